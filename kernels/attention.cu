@@ -1,0 +1,100 @@
+// A warp takes 16 queries through all keys, 16 at a time, with a running softmax. The matrix of
+// weights is never stored.
+#include "attention.h"
+
+#include "common.cuh"
+
+namespace fusedet {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kHeadChannels = 2 * kKeyChannels + kValueChannels;
+using Pairs = Vector<uint32_t, 4>;
+
+__global__ void __launch_bounds__(kWarps * 32) attentionKernel(const Attention p) {
+  const int row = threadIdx.x % 32 / 4, part = threadIdx.x % 4;
+  const int firstQuery = (blockIdx.x * kWarps + threadIdx.x / 32) * 16;
+  if (firstQuery >= p.pixels) return;
+  const int64_t firstPixel = static_cast<int64_t>(blockIdx.z) * p.pixels;
+  const __half* head = p.in + (firstPixel * p.heads + blockIdx.y) * kHeadChannels;
+  const auto read = [&](int pixel, int channel) {
+    return load<Pairs>(head + min(pixel, p.pixels - 1) * p.heads * kHeadChannels + channel);
+  };
+
+  const Pairs upper = read(firstQuery + row, part * 8), lower = read(firstQuery + row + 8, part * 8);
+  const uint4 queries[2] = {make_uint4(upper.at[0], lower.at[0], upper.at[1], lower.at[1]),
+                            make_uint4(upper.at[2], lower.at[2], upper.at[3], lower.at[3])};
+  float mixed[8][4] = {}, peak[2] = {-INFINITY, -INFINITY}, total[2] = {};
+
+  for (int firstKey = 0; firstKey < p.pixels; firstKey += 16) {
+    float weights[2][4] = {};
+    Pairs values[2][2];
+#pragma unroll
+    for (int tile = 0; tile < 2; ++tile) {
+      const Pairs key = read(firstKey + tile * 8 + row, kKeyChannels + part * 8);
+      const int ownKey = firstKey + tile * 8 + part * 2;
+      values[tile][0] = read(ownKey, 2 * kKeyChannels + row * 8);
+      values[tile][1] = read(ownKey + 1, 2 * kKeyChannels + row * 8);
+      multiplyTiles(weights[tile], queries[0], key.at[0], key.at[1]);
+      multiplyTiles(weights[tile], queries[1], key.at[2], key.at[3]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        weights[tile][i] = ownKey + i % 2 < p.pixels ? weights[tile][i] * p.scale : -INFINITY;
+      }
+    }
+#pragma unroll
+    for (int q = 0; q < 2; ++q) {
+      float highest = peak[q];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) highest = fmaxf(highest, weights[i / 2][2 * q + i % 2]);
+      highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 1));
+      highest = fmaxf(highest, __shfl_xor_sync(~0u, highest, 2));
+      const float decay = __expf(peak[q] - highest);
+      peak[q] = highest;
+      total[q] *= decay;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        float& weight = weights[i / 2][2 * q + i % 2];
+        weight = __expf(weight - highest);
+        total[q] += weight;
+      }
+#pragma unroll
+      for (int i = 0; i < 16; ++i) mixed[i / 2][2 * q + i % 2] *= decay;
+    }
+    const uint4 packed =
+        make_uint4(packHalves(weights[0][0], weights[0][1]), packHalves(weights[0][2], weights[0][3]),
+                   packHalves(weights[1][0], weights[1][1]), packHalves(weights[1][2], weights[1][3]));
+#pragma unroll
+    for (int c = 0; c < 8; ++c) {  // Tile c holds channel c of each group of 8.
+      const uint32_t selector = c % 2 ? 0x7632 : 0x5410;
+      multiplyTiles(mixed[c], packed, __byte_perm(values[0][0].at[c / 2], values[0][1].at[c / 2], selector),
+                    __byte_perm(values[1][0].at[c / 2], values[1][1].at[c / 2], selector));
+    }
+  }
+
+#pragma unroll
+  for (int q = 0; q < 2; ++q) {
+    total[q] += __shfl_xor_sync(~0u, total[q], 1);
+    total[q] += __shfl_xor_sync(~0u, total[q], 2);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int query = firstQuery + row + i / 2 * 8;
+    if (query >= p.pixels) break;
+    const float share = 1.0f / total[i / 2];
+    Pairs result;
+#pragma unroll
+    for (int c = 0; c < 4; ++c) result.at[c] = packHalves(mixed[2 * c][i] * share, mixed[2 * c + 1][i] * share);
+    __half* out = p.out + ((firstPixel + query) * p.heads + blockIdx.y) * kValueChannels;
+    store(out + (part * 2 + i % 2) * 8, result);
+  }
+}
+
+}  // namespace
+
+cudaError_t attend(const Attention& p, cudaStream_t stream) {
+  const dim3 grid(divideUp(p.pixels, 16 * kWarps), p.heads, p.batch);
+  return launch(attentionKernel, grid, kWarps * 32, 0, stream, p);
+}
+
+}  // namespace fusedet

@@ -1,0 +1,77 @@
+// Turns, resizes and pads RGB pictures into a network's input. NVRTC compiles this at start-up,
+// so it includes nothing. The arithmetic is the fixed-point bilinear filter that OpenCV applies to
+// 8-bit pictures, so a picture gives the same input whichever processor resized it.
+
+// Mirrors PICTURE in runtime/gpu/kernels.py.
+struct Picture {
+  const unsigned char* pixels;  // RGB as stored, rows tightly packed
+  int width, height;            // upright
+  int orientation;              // EXIF, 1 to 8
+  int fitWidth, fitHeight, left, top;
+  int slot;  // its place in the batch
+};
+
+constexpr int kGrey = 114;
+constexpr int kOne = 2048;
+
+struct Taps {
+  int first, second, weight;  // the weight of the second
+};
+
+__device__ Taps findTaps(int position, int fitSize, int size) {
+  const float centre = static_cast<float>((position + 0.5) * (static_cast<double>(size) / fitSize) - 0.5);
+  const int before = static_cast<int>(floorf(centre));
+  return {max(before, 0), min(before + 1, size - 1), __float2int_rn((centre - before) * kOne)};
+}
+
+__device__ const unsigned char* findPixel(const Picture& p, int x, int y) {
+  const bool swapped = p.orientation >= 5;
+  if (0b011001100 >> p.orientation & 1) x = p.width - 1 - x;   // 2, 3, 6 and 7
+  if (0b110011000 >> p.orientation & 1) y = p.height - 1 - y;  // 3, 4, 7 and 8
+  const long long index = swapped ? static_cast<long long>(x) * p.height + y : static_cast<long long>(y) * p.width + x;
+  return p.pixels + index * 3;
+}
+
+// Red in the lowest byte.
+__device__ unsigned samplePicture(const Picture& p, int x, int y) {
+  x -= p.left, y -= p.top;
+  if (x < 0 || y < 0 || x >= p.fitWidth || y >= p.fitHeight) return kGrey * 0x010101;
+  if (p.fitWidth == p.width && p.fitHeight == p.height) {
+    const unsigned char* pixel = findPixel(p, x, y);
+    return pixel[0] | pixel[1] << 8 | pixel[2] << 16;
+  }
+  const Taps across = findTaps(x, p.fitWidth, p.width), down = findTaps(y, p.fitHeight, p.height);
+  const unsigned char *a = findPixel(p, across.first, down.first), *b = findPixel(p, across.second, down.first);
+  const unsigned char *c = findPixel(p, across.first, down.second), *d = findPixel(p, across.second, down.second);
+  unsigned packed = 0;
+  for (int i = 0; i < 3; ++i) {
+    const int upper = (a[i] * (kOne - across.weight) + b[i] * across.weight) >> 4;
+    const int lower = (c[i] * (kOne - across.weight) + d[i] * across.weight) >> 4;
+    packed |= ((upper * (kOne - down.weight) >> 16) + (lower * down.weight >> 16) + 2) >> 2 << 8 * i;
+  }
+  return packed;
+}
+
+// Mirrors LETTERBOX in runtime/gpu/kernels.py.
+struct Letterbox {
+  const Picture* pictures;
+  void* out;
+  int width, height;
+  int packed;  // one int32 a pixel, or else FP32 planes from 0 to 1
+};
+
+// Grid: blocks over the input's pixels, by pictures.
+extern "C" __global__ void letterbox(const Letterbox p) {
+  const int area = p.width * p.height, index = blockIdx.x * blockDim.x + threadIdx.x;
+  if (index >= area) return;
+  const Picture picture = p.pictures[blockIdx.y];
+  const unsigned pixel = samplePicture(picture, index % p.width, index / p.width);
+  const long long slot = picture.slot;
+  if (p.packed) {
+    static_cast<unsigned*>(p.out)[slot * area + index] = pixel;
+    return;
+  }
+  for (int i = 0; i < 3; ++i) {
+    static_cast<float*>(p.out)[(slot * 3 + i) * area + index] = (pixel >> 8 * i & 255) / 255.0f;
+  }
+}
