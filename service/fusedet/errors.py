@@ -1,0 +1,21 @@
+"""Errors whose messages are written for users: each names its cause and the fix."""
+
+
+class FusedetError(Exception):
+    """Shown without a traceback."""
+
+
+class ModelError(FusedetError):
+    """A model file or folder cannot be used."""
+
+
+class GpuError(FusedetError):
+    """CUDA, TensorRT or the plugin library is missing or has failed."""
+
+
+class Refusal(FusedetError):
+    """A request that is not answered with detections. `code` is stable, for programs to read."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code

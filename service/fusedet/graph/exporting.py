@@ -1,0 +1,66 @@
+"""From an edited graph to an ONNX model, with a local function for each custom node."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+import onnxruntime
+
+from fusedet.ops import OPERATORS
+from fusedet.ops.operator import DOMAIN
+
+_IR_VERSION = 8  # the first with local functions
+
+
+def export_plain(graph: gs.Graph) -> onnx.ModelProto:
+    model: onnx.ModelProto = gs.export_onnx(graph, do_type_check=False)
+    model.ir_version = _IR_VERSION
+    del model.graph.value_info[:], model.functions[:], model.opset_import[:]
+    model.opset_import.add(domain="", version=graph.opset)
+    for domain in sorted({node.domain for node in model.graph.node} - {""}):
+        model.opset_import.add(domain=domain, version=1)
+    return model
+
+
+def operator_name(op_type: str) -> str:
+    return op_type.partition(".")[0]
+
+
+def export_model(graph: gs.Graph) -> onnx.ModelProto:
+    """An operator's second and later definitions are called NAME.1, NAME.2 and so on.
+
+    ONNX's function overloads would say the same, but ONNX Runtime confuses them.
+    """
+    model = export_plain(graph)
+    variants: dict[str, list[str]] = {}
+    for node in model.graph.node:
+        if node.domain != DOMAIN:
+            continue
+        attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        definition = OPERATORS[node.op_type].define(attributes)
+        bodies = variants.setdefault(node.op_type, [])
+        is_new = definition.body not in bodies
+        if is_new:
+            bodies.append(definition.body)
+        if index := bodies.index(definition.body):
+            node.op_type += f".{index}"
+        if is_new:
+            function = definition.to_function(node.op_type, graph.opset)
+            function.attribute.extend(attributes)
+            model.functions.append(function)
+    return model
+
+
+def evaluate(
+    model: onnx.ModelProto, feeds: Mapping[str, np.ndarray], outputs: Sequence[str] | None = None
+) -> list[np.ndarray]:
+    """Runs a model once on ONNX Runtime."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = False
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+    return list(session.run(outputs, dict(feeds)))

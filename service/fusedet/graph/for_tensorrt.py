@@ -1,0 +1,27 @@
+"""Derives TensorRT's copy of an optimised model."""
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from fusedet.contract import Precision
+from fusedet.graph.editing import nodes_of, tidy
+from fusedet.graph.exporting import export_plain, operator_name
+from fusedet.graph.precision import narrow_body
+from fusedet.ops import OPERATORS
+
+
+def for_tensorrt(model: onnx.ModelProto, precision: Precision) -> onnx.ModelProto:
+    """Typed, with no local functions: the parser would silently run one in its plugin's place."""
+    bare = onnx.shape_inference.infer_shapes(model)
+    del bare.functions[:]
+    for each in bare.graph.node:
+        each.op_type = operator_name(each.op_type)
+    graph = gs.import_onnx(bare)
+    for node in nodes_of(graph, *OPERATORS):
+        for name in reversed(OPERATORS[node.op].stored_inputs):
+            node.attrs[name] = node.inputs.pop().values.astype(np.float32).ravel().tolist()
+    tidy(graph)
+    if precision == "fp16":
+        narrow_body(graph)
+    return export_plain(graph)

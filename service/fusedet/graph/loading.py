@@ -1,0 +1,55 @@
+"""Opens an ONNX file, or says what the file is instead."""
+
+import ast
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from fusedet.errors import ModelError
+
+EXPORT_HINT = "yolo export model=MODEL.pt format=onnx"
+
+
+def load_model(path: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.load(path, format="protobuf")
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except DecodeError:
+        model = onnx.ModelProto()
+    except onnx.checker.ValidationError as error:
+        raise ModelError(
+            f"{path} keeps its weights in another file, which must lie beside it: {error}"
+        ) from error
+    if not (model.graph.node and model.opset_import):
+        raise ModelError(f"{path} {_identify(path)}")
+    return model
+
+
+def _identify(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(64)
+    if not start:
+        return "is empty. Export or download the model again."
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the model. Run `git lfs pull` to get the real file."
+    if start.startswith((b"PK\x03\x04", b"\x80\x02")):
+        return f"is a PyTorch checkpoint, not ONNX. Export it first: {EXPORT_HINT}"
+    if start.startswith((b"ptrt", b"ftrt")) or start[4:6] == b'{"':
+        return "is a TensorRT engine. Give the ONNX file instead: fusedet builds its own engines."
+    if start.lstrip().startswith(b"<"):
+        return "is a web page, not a model. Download the raw file."
+    return "is not an ONNX model, or is cut short. Export or download it again."
+
+
+def metadata_value(model: onnx.ModelProto, key: str) -> Any:
+    """Ultralytics stores Python literals, and some plain words."""
+    for entry in model.metadata_props:
+        if entry.key == key:
+            try:
+                return ast.literal_eval(entry.value)
+            except (ValueError, SyntaxError):
+                return entry.value
+    return None

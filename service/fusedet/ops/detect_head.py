@@ -1,0 +1,130 @@
+"""From a YOLO head's raw convolutions to final detections, with every parameter set per image.
+
+Inputs: distances and class logits for each level; then conf, iou, max_det, agnostic, class_mask.
+Attributes: strides (one a level), classes, bins (1 without DFL), slots (output rows an image).
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fusedet.ops.operator import Definition, Operator, floats, ints, reshaped, slice_of
+from fusedet.ops.selection import candidates
+
+MAX_LEVELS = 5
+
+
+def _decode_level(level: int, stride: float, classes: int, bins: int) -> str:
+    at = f"level{level}"
+    body = floats(f"{at}_stride", stride) + reshaped(f"{at}_logits", f"logits{level}", 0, classes, -1)
+    if bins == 1:
+        body += f"{at}_sides = Identity (distances{level})\n"
+    else:
+        body += f"{at}_shape = Shape (distances{level})\n"
+        body += slice_of(f"{at}_size", f"{at}_shape", 0, 2, 4)
+        body += reshaped(f"{at}_bins", f"distances{level}", 0, 4, bins, -1)
+        body += f"""
+        {at}_shares = Softmax <axis = 2> ({at}_bins)
+        {at}_means = MatMul (bin_numbers, {at}_shares)
+        {at}_sides_shape = Concat <axis = 0> (four_sides, {at}_size)
+        {at}_sides = Reshape ({at}_means, {at}_sides_shape)
+        """
+    body += slice_of(f"{at}_plane", f"{at}_sides", 1, 0, 1)
+    body += f"""
+    {at}_plane_shape = Shape ({at}_plane)
+    {at}_ones = Expand (unit, {at}_plane_shape)
+    {at}_x = CumSum ({at}_ones, x_axis)
+    {at}_y = CumSum ({at}_ones, y_axis)
+    {at}_counts = Concat <axis = 1> ({at}_x, {at}_y, {at}_x, {at}_y)
+    {at}_centres = Sub ({at}_counts, one_half)
+    {at}_offsets = Mul ({at}_sides, directions)
+    {at}_cells = Add ({at}_centres, {at}_offsets)
+    {at}_corners = Mul ({at}_cells, {at}_stride)
+    """
+    return body + reshaped(f"{at}_boxes", f"{at}_corners", 0, 4, -1)
+
+
+def decoding(strides: list[float], classes: int, bins: int) -> Definition:
+    """The first half of the operator: corners [B,A,4] and scores [B,A,C] of every anchor."""
+    levels = range(len(strides))
+    body = (
+        floats("unit", 1)
+        + floats("one_half", 0.5)
+        + floats("bin_numbers", *range(bins))
+        + floats("signs", -1, -1, 1, 1)
+        + reshaped("directions", "signs", 4, 1, 1)
+        + ints("four_sides", 0, 4)
+        + "x_axis = Constant <value = int64 {3}> ()\ny_axis = Constant <value = int64 {2}> ()\n"
+        + "".join(_decode_level(level, strides[level], classes, bins) for level in levels)
+        + f"""
+        box_columns = Concat <axis = 2> ({", ".join(f"level{level}_boxes" for level in levels)})
+        logit_columns = Concat <axis = 2> ({", ".join(f"level{level}_logits" for level in levels)})
+        score_columns = Sigmoid (logit_columns)
+        all_boxes = Transpose <perm = [0, 2, 1]> (box_columns)
+        all_scores = Transpose <perm = [0, 2, 1]> (score_columns)
+        """
+    )
+    inputs = [f"{kind}{level}" for level in levels for kind in ("distances", "logits")]
+    return Definition(inputs, ["all_boxes", "all_scores"], body)
+
+
+# NonMaxSuppression takes one IoU a call, so the images take turns.
+_ONE_IMAGE = """
+    position = Unsqueeze (image, axis0)
+    own_boxes = Gather (all_boxes, position)
+    own_contenders = Gather (contenders, position)
+    own_iou = Gather (iou, position)
+    own_limit = Gather (limits, position)
+    picks = NonMaxSuppression (own_boxes, own_contenders, own_limit, own_iou, floor)
+    pick_scores = GatherND (own_contenders, picks)
+    pick_count = Shape (pick_scores)
+    kept_count = Min (pick_count, own_limit)
+    padded_scores = Concat <axis = 0> (pick_scores, no_scores)
+    sorted_scores, order = TopK (padded_scores, slot_count)
+    padded_picks = Concat <axis = 0> (picks, no_picks)
+    sorted_picks = Gather (padded_picks, order)
+    anchors = Gather <axis = 1> (sorted_picks, anchor_column)
+    rows = Gather <axis = 1> (sorted_picks, axis1)
+    owners = Expand (position, column_shape)
+    triples = Concat <axis = 1> (owners, rows, slot_numbers)
+    used = Less (slot_numbers, kept_count)
+    own_selected = Where (used, triples, unused)
+    image_boxes = Gather (all_boxes, image)
+    image_scores = Gather (all_scores, image)
+    slot_boxes = Gather (image_boxes, anchors)
+    slot_scores = Gather (image_scores, anchors)
+    go_on = Identity (going)
+"""
+
+
+def _define(attributes: Mapping[str, Any]) -> Definition:
+    classes, slots = attributes["classes"], attributes["slots"]
+    decode = decoding(attributes["strides"], classes, attributes["bins"])
+    body = (
+        decode.body
+        + candidates(classes).body
+        + ints("axis0", 0)
+        + ints("axis1", 1)
+        + ints("unused", -1)
+        + ints("slot_count", slots)
+        + ints("column_shape", slots, 1)
+        + ints("picks_shape", slots, 3)
+        + ints("slot_range", *range(slots))
+        + f"""
+        anchor_column = Constant <value = int64 {{2}}> ()
+        slot_numbers = Reshape (slot_range, column_shape)
+        no_scores = ConstantOfShape (slot_count)
+        no_picks = Expand (axis0, picks_shape)
+        limits = Cast <to = 7> (max_det)
+        batch = Size (conf)
+        per_image, boxes, scores = Loop (batch, "") <body = one_image (int64 image, bool going)
+            => (bool go_on, int64[{slots}, 3] own_selected, float[{slots}, 4] slot_boxes,
+                float[{slots}, {classes}] slot_scores) {{ {_ONE_IMAGE} }}>
+        """
+        + reshaped("wide_indices", "per_image", -1, 3)
+        + "selected_indices = Cast <to = 6> (wide_indices)"
+    )
+    inputs = [*decode.inputs, "conf", "iou", "max_det", "agnostic", "class_mask"]
+    return Definition(inputs, ["selected_indices", "boxes", "scores"], body)
+
+
+DETECT_HEAD = Operator("DetectHead_TRT", "1", _define, widens=True)
