@@ -1,7 +1,7 @@
 // Follows `selected_indices` into `boxes` and `scores`, and writes each image's best detections
 // one after the other. NVRTC compiles this at start-up, so it includes nothing.
 
-// Mirrors GATHER in runtime/gpu/kernels.py.
+// Mirrors GATHER in runtime/gpu/kernel_arguments.py.
 struct Gather {
   const int* selected;  // rows of (image, class row, box), by image and then by falling score
   const float *boxes, *scores;

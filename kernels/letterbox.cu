@@ -2,7 +2,7 @@
 // so it includes nothing. The arithmetic is the fixed-point bilinear filter that OpenCV applies to
 // 8-bit pictures, so a picture gives the same input whichever processor resized it.
 
-// Mirrors PICTURE in runtime/gpu/kernels.py.
+// Mirrors PICTURE in runtime/gpu/kernel_arguments.py.
 struct Picture {
   const unsigned char* pixels;  // RGB as stored, rows tightly packed
   int width, height;            // upright
@@ -52,7 +52,7 @@ __device__ unsigned samplePicture(const Picture& p, int x, int y) {
   return packed;
 }
 
-// Mirrors LETTERBOX in runtime/gpu/kernels.py.
+// Mirrors LETTERBOX in runtime/gpu/kernel_arguments.py.
 struct Letterbox {
   const Picture* pictures;
   void* out;

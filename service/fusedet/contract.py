@@ -30,6 +30,15 @@ class Parameters(BaseModel):
     agnostic_nms: bool = False
 
 
+class BuildOptions(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    recipe: Recipe | None = None  # None is the fastest that the plugins at hand allow.
+    precision: Precision = "fp16"
+    max_batch: int = 32
+    optimization_level: int = 3
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     dtype: type[np.generic]

@@ -1,0 +1,53 @@
+"""What the scheduler needs of a backend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+from pydantic import BaseModel
+
+from fusedet.contract import Description, Precision
+
+UNDECODED = -1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The arrays belong to the worker, and hold until its next run."""
+
+    counts: np.ndarray  # int32, one for each job: its number of rows, or UNDECODED
+    rows: np.ndarray  # float32 x1, y1, x2, y2, confidence, class, in the network's pixels
+    inference_seconds: float
+
+
+class Worker(Protocol):
+    def run(self, jobs: np.ndarray) -> Outcome:
+        """Runs jobs of one model, and of one IoU where the model shares it. One thread at a time."""
+
+
+class ServedModel(BaseModel):
+    name: str
+    description: Description
+    precision: Precision
+    max_batch: int
+
+
+class BackendInfo(BaseModel):
+    backend: Literal["tensorrt", "cpu"]
+    device: str
+    runtime_version: str
+    max_jpeg_pixels: int = 0  # 0 where workers take pixels only
+    models: list[ServedModel]
+
+    @property
+    def most_classes(self) -> int:
+        return max(model.description.layout.classes for model in self.models)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Loaded and warmed up."""
+
+    info: BackendInfo
+    workers: Sequence[Worker]

@@ -1,0 +1,148 @@
+"""The few CUDA resources that fusedet uses. A process works on the first GPU that it can see."""
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fusedet.errors import GpuError
+
+try:
+    from cuda.bindings import driver
+except ImportError as error:
+    raise GpuError('The GPU packages are missing. Install them: pip install "fusedet[gpu]"') from error
+
+OUT_OF_MEMORY = (
+    "The GPU has too little free memory. Lower --workers or --max-batch, or stop what else uses it."
+)
+
+
+def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+    status, *values = function(*arguments)
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise GpuError(OUT_OF_MEMORY)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise GpuError(f"{function.__name__} failed with {status.name}. Check the GPU with nvidia-smi.")
+    return values[0] if len(values) == 1 else values
+
+
+def count_gpus() -> int:
+    try:
+        call(driver.cuInit, 0)
+    except (RuntimeError, GpuError) as error:
+        raise GpuError(
+            f"No NVIDIA GPU can be used ({error}). Install the driver, or give the container a GPU."
+        ) from error
+    return int(call(driver.cuDeviceGetCount))
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    architecture: str
+    driver_version: str
+    context: Any
+
+    def use_in_this_thread(self) -> None:
+        call(driver.cuCtxSetCurrent, self.context)
+
+
+@functools.cache
+def _open_gpu() -> Gpu:
+    count_gpus()
+    device, names = call(driver.cuDeviceGet, 0), driver.CUdevice_attribute
+    major = call(driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+    minor = call(driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+    version = call(driver.cuDriverGetVersion)
+    return Gpu(
+        call(driver.cuDeviceGetName, 128, device).split(b"\0")[0].decode(),
+        f"sm_{major}{minor}",
+        f"{version // 1000}.{version % 1000 // 10}",
+        call(driver.cuDevicePrimaryCtxRetain, device),
+    )
+
+
+def current_gpu() -> Gpu:
+    gpu = _open_gpu()
+    gpu.use_in_this_thread()
+    return gpu
+
+
+def _release_with(owner: object, release: Callable[[Any], Any], handle: Any) -> None:
+    weakref.finalize(owner, release, handle).atexit = False
+
+
+class DeviceMemory:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.address = int(call(driver.cuMemAlloc, max(size, 1)))
+        _release_with(self, driver.cuMemFree, self.address)
+
+
+class PinnedMemory:
+    """Kernels may use `address` too. Views of `array` must not outlive this object."""
+
+    def __init__(self, size: int) -> None:
+        self.address = int(call(driver.cuMemHostAlloc, size, driver.CU_MEMHOSTALLOC_DEVICEMAP))
+        self.array = np.frombuffer((ctypes.c_uint8 * size).from_address(self.address), np.uint8)
+        _release_with(self, driver.cuMemFreeHost, self.address)
+
+
+class Graph:
+    def __init__(self, executable: Any) -> None:
+        self.executable = executable
+        _release_with(self, driver.cuGraphExecDestroy, executable)
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.handle = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self.address = int(self.handle)
+        _release_with(self, driver.cuStreamDestroy, self.handle)
+
+    def upload(self, device: int, host: int, size: int) -> None:
+        call(driver.cuMemcpyHtoDAsync, device, host, size, self.handle)
+
+    def download(self, host: int, device: int, size: int) -> None:
+        call(driver.cuMemcpyDtoHAsync, host, device, size, self.handle)
+
+    def clear(self, device: int, size: int) -> None:
+        call(driver.cuMemsetD8Async, device, 0, size, self.handle)
+
+    def synchronize(self) -> None:
+        call(driver.cuStreamSynchronize, self.handle)
+
+    def capture(self, enqueue: Callable[[], None]) -> Graph:
+        mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        call(driver.cuStreamBeginCapture, self.handle, mode)
+        try:
+            enqueue()
+        finally:
+            recording = call(driver.cuStreamEndCapture, self.handle)
+        graph = Graph(call(driver.cuGraphInstantiate, recording, 0))
+        call(driver.cuGraphDestroy, recording)
+        return graph
+
+    def launch(self, graph: Graph) -> None:
+        call(driver.cuGraphLaunch, graph.executable, self.handle)
+
+
+class Event:
+    def __init__(self, sleeps: bool = False) -> None:
+        """Waiting spins on a core, unless the event `sleeps`."""
+        flags = driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC if sleeps else 0
+        self._handle = call(driver.cuEventCreate, flags)
+        _release_with(self, driver.cuEventDestroy, self._handle)
+
+    def record(self, stream: Stream) -> None:
+        call(driver.cuEventRecord, self._handle, stream.handle)
+
+    def wait(self) -> None:
+        call(driver.cuEventSynchronize, self._handle)
+
+    def seconds_since(self, earlier: "Event") -> float:
+        return float(call(driver.cuEventElapsedTime, earlier._handle, self._handle)) / 1000

@@ -1,0 +1,57 @@
+"""Compiles the service's own kernels through NVRTC, so that installing needs no compiler."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cuda.bindings import nvrtc
+
+from fusedet.errors import GpuError
+from fusedet.runtime.gpu.cuda import Stream, call, current_gpu, driver
+
+THREADS = 256
+_PACKAGE = Path(__file__).parents[2]
+
+
+def compile_kernel(name: str, architecture: str) -> bytes:
+    # A wheel has the sources inside the package, and a checkout beside it.
+    in_wheel, in_checkout = (folder / f"kernels/{name}.cu" for folder in (_PACKAGE, _PACKAGE.parents[1]))
+    source = (in_wheel if in_wheel.exists() else in_checkout).read_bytes()
+    _, program = nvrtc.nvrtcCreateProgram(source, f"{name}.cu".encode(), 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, 1, [f"-arch={architecture}".encode()])
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise GpuError(
+                f"NVRTC cannot compile {name}.cu for {architecture}. The GPU must be Turing or "
+                f"later, and nvidia-cuda-nvrtc recent enough to know it: {log.decode()}"
+            )
+        binary = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, binary)
+        return bytes(binary)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+@functools.cache
+def _load(name: str) -> Any:
+    module = call(driver.cuModuleLoadData, compile_kernel(name, current_gpu().architecture))
+    return call(driver.cuModuleGetFunction, module, name.encode())
+
+
+class Kernel:
+    """A kernel with its one struct of arguments, which may be changed between launches."""
+
+    def __init__(self, name: str, struct: np.dtype, **values: int) -> None:
+        self._function = _load(name)
+        self.arguments = np.zeros((), struct)
+        for field, value in values.items():
+            self.arguments[field] = value
+        self._pointers = np.array([self.arguments.ctypes.data], np.uint64)
+        self._pointers_address = self._pointers.ctypes.data
+
+    def launch(self, stream: Stream, across: int, down: int = 1) -> None:
+        sizes = (across, down, 1, THREADS, 1, 1)
+        call(driver.cuLaunchKernel, self._function, *sizes, 0, stream.handle, self._pointers_address, 0)

@@ -1,0 +1,70 @@
+"""nvJPEG's hardware decoder, through ctypes: cuda-python has no binding for it."""
+
+import ctypes
+from ctypes import byref, c_int, c_uint, c_void_p
+
+import numpy as np
+from cuda import pathfinder
+
+from fusedet.errors import GpuError
+from fusedet.runtime.gpu.cuda import OUT_OF_MEMORY, Stream
+
+_HARDWARE, _INTERLEAVED_RGB = 3, 5
+_INTERPOLATE_CHROMA = 1 << 5  # as libjpeg does
+_ALLOCATOR_FAILURE = 5
+_IMAGE = np.dtype([("channel", "u8", (4,)), ("pitch", "u8", (4,))])
+
+
+class JpegHardware:
+    """One for the process. Raises GpuError where there is no hardware decoder."""
+
+    def __init__(self) -> None:
+        try:
+            self.library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nvjpeg").abs_path)
+        except (RuntimeError, OSError) as error:
+            raise GpuError("nvJPEG is missing. Install it: pip install nvidia-nvjpeg") from error
+        self.library.nvjpegDecodeBatched.argtypes = [c_void_p] * 6
+        self.handle = c_void_p()
+        flags = c_uint(_INTERPOLATE_CHROMA)
+        if status := self.library.nvjpegCreateEx(_HARDWARE, None, None, flags, byref(self.handle)):
+            raise GpuError(
+                f"nvJPEG finds no hardware decoder (status {status}). A100, A30, Hopper and later "
+                "have one; a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
+            )
+
+
+class JpegDecoder:
+    """One for each worker."""
+
+    def __init__(self, hardware: JpegHardware, max_batch: int) -> None:
+        self._library, self._handle = hardware.library, hardware.handle
+        self._state = c_void_p()
+        _check(self._library.nvjpegJpegStateCreate(self._handle, byref(self._state)))
+        self._prepared_for = 0
+        self._files, self._sizes = np.zeros((2, max_batch), np.uint64)
+        images = np.zeros(max_batch, _IMAGE)
+        self._outputs, self._pitches = images["channel"][:, 0], images["pitch"][:, 0]
+        self._tables = [table.ctypes.data for table in (self._files, self._sizes, images)]
+
+    def decode(self, jobs: np.ndarray, outputs: np.ndarray, stream: Stream) -> bool:
+        """Writes tightly packed RGB, as stored. One bad file fails them all.
+
+        The hardware may not wait for earlier work on the stream, so the outputs must be idle.
+        """
+        count, geometry = len(jobs), jobs["geometry"]
+        if count != self._prepared_for:
+            initialize = self._library.nvjpegDecodeBatchedInitialize
+            _check(initialize(self._handle, self._state, c_int(count), 1, _INTERLEAVED_RGB))
+        self._files[:count], self._sizes[:count] = jobs["address"], jobs["size"]
+        self._outputs[:count] = outputs
+        self._pitches[:count] = 3 * np.where(geometry[:, 2] >= 5, geometry[:, 1], geometry[:, 0])
+        status = self._library.nvjpegDecodeBatched(self._handle, self._state, *self._tables, stream.address)
+        self._prepared_for = 0 if status else count
+        return not status
+
+
+def _check(status: int) -> None:
+    if status == _ALLOCATOR_FAILURE:
+        raise GpuError(OUT_OF_MEMORY)
+    if status:
+        raise GpuError(f"nvJPEG failed with status {status}. Use --decoder cpu to do without it.")

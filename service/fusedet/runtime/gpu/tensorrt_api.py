@@ -1,0 +1,142 @@
+"""TensorRT, with every difference between its versions 8.6, 10 and 11."""
+
+import functools
+import logging
+from collections import deque
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from fusedet.contract import Precision
+from fusedet.errors import GpuError
+
+_log = logging.getLogger(__name__)
+Progress = Callable[[str], None]
+
+
+@functools.cache
+def installed_tensorrt() -> "TensorRt":
+    try:
+        import tensorrt
+    except ImportError as error:
+        raise GpuError(
+            f'TensorRT cannot be imported ({error}). Install it: pip install "fusedet[gpu]"'
+        ) from error
+    return TensorRt(tensorrt)
+
+
+class TensorRt:
+    def __init__(self, module: ModuleType) -> None:
+        self.trt: Any = module
+        self.version: str = module.__version__
+        self.major = int(self.version.split(".")[0])
+        # By feature, since TensorRT-RTX has the later interface under its own version numbers.
+        self.is_legacy = not hasattr(module, "IPluginV3")
+        self._errors: deque[str] = deque(maxlen=4)
+        self.logger = _make_logger(self.trt, self._errors)
+
+    def failure(self, what: str, fix: str) -> GpuError:
+        said = "; ".join(self._errors) or "no reason given"
+        self._errors.clear()
+        return GpuError(f"TensorRT {self.version} {what} ({said}). {fix}")
+
+    def create_network(self, builder: Any) -> Any:
+        flags = self.trt.NetworkDefinitionCreationFlag
+        return builder.create_network(1 << int(flags.EXPLICIT_BATCH if self.is_legacy else flags.STRONGLY_TYPED))
+
+    def configure(self, config: Any, network: Any, precision: Precision, progress: Progress) -> None:
+        trt = self.trt
+        if precision == "fp32":
+            config.clear_flag(trt.BuilderFlag.TF32)
+        if not self.is_legacy:
+            config.progress_monitor = _make_monitor(trt, progress)
+            return
+        config.set_preview_feature(trt.PreviewFeature.PROFILE_SHARING_0806, True)
+        config.set_tactic_sources(
+            1 << int(trt.TacticSource.EDGE_MASK_CONVOLUTIONS) | 1 << int(trt.TacticSource.JIT_CONVOLUTIONS)
+        )
+        if precision == "fp16":
+            config.set_flag(trt.BuilderFlag.FP16)
+            config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
+            self._hold_fp32_layers(network)
+
+    def _hold_fp32_layers(self, network: Any) -> None:
+        """8.6 takes the file's types as hints, and would compute boxes in FP16."""
+        kinds, fp32 = self.trt.LayerType, self.trt.float32
+        for layer in network:
+            inputs = [layer.get_input(index) for index in range(layer.num_inputs)]
+            types = {tensor.dtype for tensor in inputs if tensor is not None}
+            if layer.type in (kinds.PLUGIN_V2, kinds.SHAPE, kinds.CAST, kinds.IDENTITY):
+                continue
+            if fp32 in types and self.trt.float16 not in types:
+                layer.precision = fp32
+                for index in range(layer.num_outputs):
+                    if layer.get_output(index).dtype == fp32:
+                        layer.set_output_type(index, fp32)
+
+    def count_plugin_layers(self, network: Any) -> int:
+        kind = self.trt.LayerType.PLUGIN_V2 if self.is_legacy else self.trt.LayerType.PLUGIN_V3
+        return sum(network.get_layer(index).type == kind for index in range(network.num_layers))
+
+    def activation_bytes(self, engine: Any) -> int:
+        return int(engine.device_memory_size if self.is_legacy else engine.device_memory_size_v2)
+
+    def create_context(self, engine: Any, activations: int) -> Any:
+        """The context works in the caller's memory, so that contexts on one stream can share it."""
+        if self.is_legacy:
+            context = engine.create_execution_context_without_device_memory()
+        else:
+            context = engine.create_execution_context(self.trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+        if context is None:
+            raise self.failure("cannot create a context", "Lower --workers or --max-batch.")
+        if self.is_legacy:
+            context.device_memory = activations
+        else:
+            context.set_device_memory(activations, self.activation_bytes(engine))
+        return context
+
+    def output_allocator(self, allocate: Callable[[int], int]) -> Any:
+        """For an output whose size depends on the data. Its `rows` are set by each enqueue."""
+        base = self.trt.IOutputAllocator
+
+        class Allocator(base):  # type: ignore[misc, valid-type]
+            rows = 0
+
+            def reallocate_output(self, _name: str, _memory: int, size: int, *_: int) -> int:
+                return allocate(size)
+
+            reallocate_output_async = reallocate_output
+
+            def notify_shape(self, _name: str, shape: Any) -> None:
+                self.rows = int(shape[0])
+
+        return Allocator()
+
+
+def _make_logger(trt: Any, errors: deque[str]) -> Any:
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.ERROR):
+                errors.append(message)
+                _log.error("TensorRT: %s", message)
+            elif severity == trt.ILogger.WARNING:
+                _log.debug("TensorRT: %s", message)
+
+    return Logger()
+
+
+def _make_monitor(trt: Any, progress: Progress) -> Any:
+    steps: dict[str, int] = {}
+
+    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        def phase_start(self, name: str, _parent: str | None, count: int) -> None:
+            steps[name] = count
+
+        def step_complete(self, name: str, step: int) -> bool:
+            progress(f"Building: {name}, step {step + 1} of {steps.get(name, '?')}")
+            return True
+
+        def phase_finish(self, name: str) -> None:
+            steps.pop(name, None)
+
+    return Monitor()

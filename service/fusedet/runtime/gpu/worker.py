@@ -1,0 +1,42 @@
+"""A GPU worker: a stream, and its own contexts and buffers for every engine."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fusedet.runtime.backend import UNDECODED, Outcome
+from fusedet.runtime.gpu.cuda import Event, Stream, current_gpu
+from fusedet.runtime.gpu.engine import Engine, EngineRunner
+from fusedet.runtime.gpu.nvjpeg import JpegDecoder, JpegHardware
+from fusedet.runtime.gpu.preprocessing import Preprocessor
+
+# Spinning answers sooner, and sleeping frees a core when the server is busy.
+_LARGEST_BATCH_TO_SPIN_FOR = 4
+
+
+class GpuWorker:
+    def __init__(self, engines: Sequence[Engine], hardware: JpegHardware | None) -> None:
+        self._gpu, self._stream = current_gpu(), Stream()
+        max_batch = max(engine.max_batch for engine in engines)
+        decoder = JpegDecoder(hardware, max_batch) if hardware else None
+        self._preprocessor = Preprocessor(self._stream, decoder, max_batch)
+        self._runners = [EngineRunner(engine, self._stream) for engine in engines]
+        self._started, self._spinning, self._sleeping = Event(), Event(), Event(sleeps=True)
+
+    def run(self, jobs: np.ndarray) -> Outcome:
+        self._gpu.use_in_this_thread()
+        runner = self._runners[jobs["model"][0]]
+        refused = self._preprocessor.enqueue(jobs, runner.layout, runner.images.address)
+        if refused:  # Their slots hold older pictures, which must give no rows.
+            jobs = jobs.copy()
+            jobs["class_mask"][refused] = 0
+        self._started.record(self._stream)
+        runner.enqueue(jobs)
+        finished = self._spinning if len(jobs) <= _LARGEST_BATCH_TO_SPIN_FOR else self._sleeping
+        finished.record(self._stream)
+        finished.wait()
+        counts = runner.counts[: len(jobs)]
+        rows = runner.rows[: counts.sum()]
+        if refused:
+            counts[refused] = UNDECODED
+        return Outcome(counts, rows, finished.seconds_since(self._started))

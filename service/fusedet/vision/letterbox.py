@@ -1,0 +1,25 @@
+"""The CPU's counterpart of kernels/letterbox.cu."""
+
+import cv2
+import numpy as np
+
+from fusedet.vision.geometry import Fit
+
+GREY = 114
+
+
+def resize_to_fit(pixels: np.ndarray, fit: Fit) -> np.ndarray:
+    if pixels.shape[:2] == (fit.fit_height, fit.fit_width):
+        return pixels
+    return cv2.resize(pixels, (fit.fit_width, fit.fit_height), interpolation=cv2.INTER_LINEAR)
+
+
+def letterbox(pixels: np.ndarray, fit: Fit, out: np.ndarray) -> None:
+    """Fills `out`, which is FP32 planes [3, H, W] or packed pixels [H, W], from upright RGB."""
+    canvas = np.full((*out.shape[-2:], 3), GREY, np.uint8)
+    rows, columns = slice(fit.top, fit.top + fit.fit_height), slice(fit.left, fit.left + fit.fit_width)
+    canvas[rows, columns] = resize_to_fit(pixels, fit)
+    if out.ndim == 3:
+        np.divide(canvas.transpose(2, 0, 1), np.float32(255), out=out)
+    else:
+        out[:] = cv2.cvtColor(canvas, cv2.COLOR_RGB2RGBA).view(np.int32)[..., 0] & 0xFFFFFF
