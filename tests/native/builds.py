@@ -1,0 +1,70 @@
+"""Compiles the libraries and programs that tests drive, or skips with the reason."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def tensorrt_headers():
+    """Include folders by major version, from TensorRT_ROOT and FUSEDET_TEST_HEADERS."""
+    roots = [os.getenv("TensorRT_ROOT"), *os.getenv("FUSEDET_TEST_HEADERS", "").split(":")]  # noqa: SIM112
+    found = {}
+    for root in filter(None, roots):
+        text = Path(root, "include/NvInferVersion.h").read_text()
+        major = re.search(r"#define (?:TRT_MAJOR_ENTERPRISE|NV_TENSORRT_MAJOR) (\d+)", text)[1]
+        found[int(major)] = Path(root, "include").resolve()
+    return found
+
+
+def _cmake(source, name, *settings):
+    if not shutil.which("cmake"):
+        pytest.skip("CMake is not installed")
+    folder = ROOT / "build" / name
+    for arguments in (
+        ["-S", ROOT / source, "-B", folder, *settings],
+        ["--build", folder, "--parallel", str(os.cpu_count())],
+    ):
+        done = subprocess.run(["cmake", *arguments], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    return folder
+
+
+@functools.cache
+def emulation():
+    return _cmake("tests/native/emulation", "emulation") / "libemulated.so"
+
+
+@functools.cache
+def _native_folder():
+    if prebuilt := os.getenv("FUSEDET_TEST_NATIVE"):
+        return Path(prebuilt)
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is not installed")
+    headers = ";".join(f"{major}={folder}" for major, folder in tensorrt_headers().items())
+    architectures = os.getenv("CUDAARCHS", "75-real;90")
+    return _cmake(
+        "tests/native",
+        "native",
+        "-DCMAKE_BUILD_TYPE=Release",
+        f"-DCMAKE_CUDA_ARCHITECTURES={architectures}",
+        f"-DTENSORRT_HEADERS={headers}",
+    )
+
+
+def operator_harness():
+    return _native_folder() / "liboperator_harness.so"
+
+
+def for_tensorrt(pattern, major):
+    """A file compiled against one TensorRT's headers, such as libplugins_{}.so."""
+    path = _native_folder() / pattern.format(major)
+    if not path.exists():
+        pytest.skip(f"no TensorRT {major} headers: set TensorRT_ROOT or FUSEDET_TEST_HEADERS")
+    return path

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from fusedet.runtime.gpu.kernel_arguments import GATHER, LETTERBOX, PICTURE
+from fusedet.vision.decoding import turn_upright
+from fusedet.vision.gathering import gather
+from fusedet.vision.geometry import fit_picture
+from fusedet.vision.letterbox import letterbox
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("size", [(48, 64), (31, 64), (130, 77), (9, 5), (1, 1), (1, 500)])
+def test_letterbox_gives_opencvs_pixels_in_every_orientation(device, random, size, packed):
+    height, width = 48, 64
+    stored = random.integers(0, 256, (*size, 3), np.uint8)
+    expected = np.zeros((8, height, width), "i4") if packed else np.zeros((8, 3, height, width), "f4")
+    table = np.zeros(8, PICTURE)
+    for index in range(8):
+        upright = turn_upright(stored, index + 1)
+        fit = fit_picture(upright.shape[1], upright.shape[0], width, height)
+        letterbox(upright, fit, expected[7 - index])
+        table[index] = device.share(stored)[1], (*fit[:2], index + 1, *fit[2:]), 7 - index
+    out, address = device.share(np.zeros_like(expected))
+    sizes = {"width": width, "height": height, "packed": packed}
+    grid = (height * width // 256, 8)
+    device.launch("letterbox", LETTERBOX, grid, pictures=device.share(table)[1], out=address, **sizes)
+    levels = [each.view("u1").astype(int) if packed else each * 255 for each in (out, expected)]
+    np.testing.assert_allclose(*levels, atol=1.001)
+    assert np.isclose(*levels, atol=0.01).mean() > 0.99
+
+
+@pytest.mark.parametrize(("dtype", "slotted"), [("i4", True), ("i4", False), ("i8", False)])
+@pytest.mark.parametrize("found", [[0, 0, 0], [5, 0, 300, 1], [0, 40]])
+def test_gather(device, random, dtype, slotted, found):
+    batch, candidates, classes = len(found), 300, 7
+    boxes = random.random((batch, candidates, 4), "f4")
+    scores = random.random((batch, candidates, classes), "f4")
+    max_det = np.array([300, 10, 280, 300][:batch], "i4")
+    rows = []
+    for image, count in enumerate(found):
+        picks = sorted(random.permutation(candidates)[:count], key=lambda i: -scores[image, i].max())
+        rows += [(image, scores[image, pick].argmax() * (image % 2), pick) for pick in picks]
+        rows += [(-1, -1, -1)] * (candidates - count) * slotted
+    selected = np.array(rows, dtype).reshape(-1, 3)
+    counts, counts_address = device.share(np.full(batch, -5, "i4"))
+    detections, detections_address = device.share(np.zeros((batch * candidates, 6), "f4"))
+    inputs = {"selected": selected, "boxes": boxes, "scores": scores, "max_det": max_det}
+    device.launch(
+        "gather",
+        GATHER,
+        (batch, 1),
+        **{name: device.share(array)[1] for name, array in inputs.items()},
+        counts=counts_address,
+        detections=detections_address,
+        rows=len(selected),
+        words_per_index=selected.itemsize // 4,
+        slotted=slotted,
+        candidates=candidates,
+        classes=classes,
+    )
+    assert counts.tolist() == np.minimum(found, max_det).tolist()
+    np.testing.assert_array_equal(detections[: counts.sum()], gather(**inputs)[1])
+    assert not detections[counts.sum() :].any()
