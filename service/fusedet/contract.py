@@ -1,5 +1,6 @@
 """What every optimised graph and engine takes and gives, whichever recipe made it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -97,6 +98,15 @@ class Description(BaseModel):
     class_names: tuple[str, ...]
     defaults: Parameters = Parameters()
     plugins: dict[str, str] = {}
+
+    def ids_of(self, wanted: int | str) -> list[int]:
+        """Text is a name first, since some models name their classes with digits."""
+        if isinstance(wanted, str):
+            if named := [index for index, name in enumerate(self.class_names) if name == wanted]:
+                return named
+            if not re.fullmatch(r"[0-9]{1,9}", wanted):
+                return []
+        return [int(wanted)] if 0 <= int(wanted) < self.layout.classes else []
 
     def with_labels(self, labels: Sequence[str] | None) -> "Description":
         if labels is None:

@@ -45,7 +45,18 @@ def check(device, random, inputs, sources, out, kernel, stride=1, **options):
 @pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (3, 1), (3, 2)])
 @pytest.mark.parametrize(
     ("channels", "out"),
-    [(8, 16), (16, 8), (24, 32), (32, 48), (64, 64), (40, 80), (16, 96), (72, 128), (16, 3), (8, 200)],
+    [
+        (8, 16),
+        (16, 8),
+        (24, 32),
+        (32, 48),
+        (64, 64),
+        (40, 80),
+        (16, 96),
+        (72, 128),
+        (16, 3),
+        (8, 200),
+    ],
 )
 def test_plain_convolution(device, random, channels, out, kernel, stride):
     inputs = [halves(random, 2, channels, 7, 9)]

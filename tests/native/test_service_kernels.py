@@ -13,7 +13,9 @@ from fusedet.vision.letterbox import letterbox
 def test_letterbox_gives_opencvs_pixels_in_every_orientation(device, random, size, packed):
     height, width = 48, 64
     stored = random.integers(0, 256, (*size, 3), np.uint8)
-    expected = np.zeros((8, height, width), "i4") if packed else np.zeros((8, 3, height, width), "f4")
+    expected = (
+        np.zeros((8, height, width), "i4") if packed else np.zeros((8, 3, height, width), "f4")
+    )
     table = np.zeros(8, PICTURE)
     for index in range(8):
         upright = turn_upright(stored, index + 1)
@@ -23,7 +25,9 @@ def test_letterbox_gives_opencvs_pixels_in_every_orientation(device, random, siz
     out, address = device.share(np.zeros_like(expected))
     sizes = {"width": width, "height": height, "packed": packed}
     grid = (height * width // 256, 8)
-    device.launch("letterbox", LETTERBOX, grid, pictures=device.share(table)[1], out=address, **sizes)
+    device.launch(
+        "letterbox", LETTERBOX, grid, pictures=device.share(table)[1], out=address, **sizes
+    )
     levels = [each.view("u1").astype(int) if packed else each * 255 for each in (out, expected)]
     np.testing.assert_allclose(*levels, atol=1.001)
     assert np.isclose(*levels, atol=0.01).mean() > 0.99
@@ -38,7 +42,9 @@ def test_gather(device, random, dtype, slotted, found):
     max_det = np.array([300, 10, 280, 300][:batch], "i4")
     rows = []
     for image, count in enumerate(found):
-        picks = sorted(random.permutation(candidates)[:count], key=lambda i: -scores[image, i].max())
+        picks = sorted(
+            random.permutation(candidates)[:count], key=lambda i: -scores[image, i].max()
+        )
         rows += [(image, scores[image, pick].argmax() * (image % 2), pick) for pick in picks]
         rows += [(-1, -1, -1)] * (candidates - count) * slotted
     selected = np.array(rows, dtype).reshape(-1, 3)

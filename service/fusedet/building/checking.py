@@ -19,7 +19,9 @@ def draw_picture(seed: int, height: int, width: int) -> np.ndarray:
     random = np.random.default_rng(seed)
     picture = cv2.resize(random.integers(0, 256, (6, 6, 3), np.uint8), (width, height))
     for _ in range(40):
-        x, y, across, down = (random.random(4) * (width, height, width / 6, height / 6)).astype(int).tolist()
+        x, y, across, down = (
+            (random.random(4) * (width, height, width / 6, height / 6)).astype(int).tolist()
+        )
         colour = random.integers(0, 256, 3).tolist()
         cv2.ellipse(picture, (x, y), (across, down), random.random() * 180, 0, 360, colour, -1)
     return picture
@@ -27,7 +29,9 @@ def draw_picture(seed: int, height: int, width: int) -> np.ndarray:
 
 def check_against_cpu(worker: Worker, reference: Worker, layout: Layout, max_batch: int) -> float:
     """Returns the share of boxes that agree, or raises if it is too low."""
-    pictures = [draw_picture(seed, layout.height, layout.width) for seed in range(min(3, max_batch))]
+    pictures = [
+        draw_picture(seed, layout.height, layout.width) for seed in range(min(3, max_batch))
+    ]
     shares = []
     for iou in (1.0, 0.7):  # first with nothing suppressed
         parameters = Parameters(conf=0, iou=iou, max_det=MAX_DETECTIONS)
@@ -35,7 +39,10 @@ def check_against_cpu(worker: Worker, reference: Worker, layout: Layout, max_bat
         for actual, expected in zip(*results, strict=True):
             assert actual is not None and expected is not None
             compared = _COMPARED if iou == 1 else _COMPARED // 4
-            shares += [_share_found(actual[:compared], expected), _share_found(expected[:compared], actual)]
+            shares += [
+                _share_found(actual[:compared], expected),
+                _share_found(expected[:compared], actual),
+            ]
     agreement = float(np.mean(shares))
     if agreement < _LEAST_AGREEMENT:
         raise GpuError(
@@ -50,7 +57,9 @@ def _share_found(rows: np.ndarray, among: np.ndarray) -> float:
         return float(not len(among))
     ours, theirs = rows[:, None].astype(np.float64), among[None].astype(np.float64)
     size = np.abs(ours[..., 2:4] - ours[..., :2]).max(axis=2)
-    near = np.abs(ours[..., :4] - theirs[..., :4]).max(axis=2) <= _CORNER_PIXELS + _CORNER_SHARE * size
+    near = (
+        np.abs(ours[..., :4] - theirs[..., :4]).max(axis=2) <= _CORNER_PIXELS + _CORNER_SHARE * size
+    )
     alike = np.abs(_logit(ours[..., 4]) - _logit(theirs[..., 4])) <= _LOGIT_TOLERANCE
     return float((near & alike & (ours[..., 5] == theirs[..., 5])).any(axis=1).mean())
 

@@ -26,7 +26,9 @@ def build_plan(
     parser = api.trt.OnnxParser(network, api.logger)  # It owns the weights until the build ends.
     if not parser.parse(typed.SerializeToString()):
         errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
-        raise ModelError(f"TensorRT {api.version} cannot read the model: {errors}. Try another opset.")
+        raise ModelError(
+            f"TensorRT {api.version} cannot read the model: {errors}. Try another opset."
+        )
     wanted = sum(node.op_type in OPERATORS for node in typed.graph.node)
     if (found := api.count_plugin_layers(network)) != wanted:
         raise GpuError(

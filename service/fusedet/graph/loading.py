@@ -14,17 +14,19 @@ EXPORT_HINT = "yolo export model=MODEL.pt format=onnx"
 
 def load_model(path: Path) -> onnx.ModelProto:
     try:
-        model = onnx.load(path, format="protobuf")
+        model = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except DecodeError:
         model = onnx.ModelProto()
-    except onnx.checker.ValidationError as error:
-        raise ModelError(
-            f"{path} keeps its weights in another file, which must lie beside it: {error}"
-        ) from error
     if not (model.graph.node and model.opset_import):
         raise ModelError(f"{path} {_identify(path)}")
+    if any(weights.external_data for weights in model.graph.initializer):
+        # Its hash would not cover them, so a plan could outlive a retraining.
+        raise ModelError(
+            f"{path} keeps its weights in another file. Join them: "
+            f"python -c \"import onnx; onnx.save(onnx.load('{path}'), 'joined.onnx')\""
+        )
     return model
 
 

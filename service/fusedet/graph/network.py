@@ -72,16 +72,21 @@ def import_network(model: onnx.ModelProto, image_size: tuple[int, int] | None = 
     free_batch(graph)
     _check_batch_is_free(frozen, graph, input_shape)
     _, anchors, classes = graph.outputs[1].shape
-    layout = Layout(height=input_shape[2], width=input_shape[3], classes=classes, candidates=anchors)
+    layout = Layout(
+        height=input_shape[2], width=input_shape[3], classes=classes, candidates=anchors
+    )
     return Network(graph, layout, defaults)
 
 
 def _import_graph(model: onnx.ModelProto) -> gs.Graph:
     opset = max(
-        (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0
+        (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")),
+        default=0,
     )
     if opset < 12:
-        raise ModelError(f"The model has opset {opset}, and 12 is the least: {EXPORT_HINT} opset=17")
+        raise ModelError(
+            f"The model has opset {opset}, and 12 is the least: {EXPORT_HINT} opset=17"
+        )
     # The converter leaves a node alone only if it is in a domain of its own.
     for node in model.graph.node:
         if node.op_type == "EfficientNMS_TRT" and not node.domain:

@@ -87,13 +87,10 @@ def optimize(
         update={"source_sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
     )
     metadata_now = {entry.key: entry.value for entry in model.metadata_props}
-    onnx.helper.set_model_props(model, metadata_now | {_METADATA_KEY: description.model_dump_json()})
+    onnx.helper.set_model_props(
+        model, metadata_now | {_METADATA_KEY: description.model_dump_json()}
+    )
     return Optimized(model, description)
-
-
-def stored_recipe(path: Path) -> Recipe | None:
-    description = _stored_description(load_model(path))
-    return description.recipe if description else None
 
 
 def _stored_description(model: onnx.ModelProto) -> Description | None:
@@ -103,7 +100,7 @@ def _stored_description(model: onnx.ModelProto) -> Description | None:
                 return Description.model_validate_json(entry.value)
             except ValidationError as error:
                 raise ModelError(
-                    "The file was optimised by a later fusedet. Upgrade, or give the original export."
+                    "A later fusedet optimised this file. Upgrade, or give the original export."
                 ) from error
     return None
 

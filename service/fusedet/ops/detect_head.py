@@ -15,7 +15,9 @@ MAX_LEVELS = 5
 
 def _decode_level(level: int, stride: float, classes: int, bins: int) -> str:
     at = f"level{level}"
-    body = floats(f"{at}_stride", stride) + reshaped(f"{at}_logits", f"logits{level}", 0, classes, -1)
+    body = floats(f"{at}_stride", stride) + reshaped(
+        f"{at}_logits", f"logits{level}", 0, classes, -1
+    )
     if bins == 1:
         body += f"{at}_sides = Identity (distances{level})\n"
     else:

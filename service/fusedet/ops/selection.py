@@ -39,4 +39,6 @@ def candidates(classes: int) -> Definition:
         floor = Max (lowest_conf, above_zero)
         """
     )
-    return Definition(["all_scores", "conf", "agnostic", "class_mask"], ["contenders", "floor"], body)
+    return Definition(
+        ["all_scores", "conf", "agnostic", "class_mask"], ["contenders", "floor"], body
+    )

@@ -1,6 +1,6 @@
 """What the scheduler needs of a backend."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -23,7 +23,7 @@ class Outcome:
 
 class Worker(Protocol):
     def run(self, jobs: np.ndarray) -> Outcome:
-        """Runs jobs of one model, and of one IoU where the model shares it. One thread at a time."""
+        """Runs jobs of one model, and of one IoU if it shares that. One thread at a time."""
 
 
 class ServedModel(BaseModel):
@@ -51,3 +51,5 @@ class Backend:
 
     info: BackendInfo
     workers: Sequence[Worker]
+    # Makes an address range quick to read from, until the function that it returns is called.
+    pin: Callable[[int, int], Callable[[], object]] | None = None

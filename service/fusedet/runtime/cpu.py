@@ -41,10 +41,12 @@ class CpuWorker:
         for job, image in zip(jobs, images, strict=True):
             width, height, _, *placement = job["geometry"].tolist()
             memory = (ctypes.c_uint8 * int(job["size"])).from_address(int(job["address"]))
-            pixels = np.frombuffer(memory, np.uint8).reshape(height, width, 3)
+            pixels = np.asarray(memory).reshape(height, width, 3)
             letterbox(pixels, Fit(width, height, *placement), image)
         values = {"images": images, **parameter_feeds(jobs, model.layout)}
-        feeds = {name: np.ascontiguousarray(values[name], spec.dtype) for name, spec in specs.items()}
+        feeds = {
+            name: np.ascontiguousarray(values[name], spec.dtype) for name, spec in specs.items()
+        }
         start = time.perf_counter()
         selected, boxes, scores = model.session.run(OUTPUTS, feeds)
         seconds = time.perf_counter() - start

@@ -52,7 +52,9 @@ def pack_job(
 ) -> bytes:
     """With no `jpeg_orientation`, the bytes are pixels that are already resized to fit."""
     is_jpeg = jpeg_orientation is not None
-    stored = (fit.width, fit.height, jpeg_orientation) if is_jpeg else (fit.fit_width, fit.fit_height, 1)
+    stored = (
+        (fit.width, fit.height, jpeg_orientation) if is_jpeg else (fit.fit_width, fit.fit_height, 1)
+    )
     return _HEAD.pack(ticket, link, address, size, model, is_jpeg, *stored, *fit[2:]) + parameters
 
 

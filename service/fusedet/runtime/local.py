@@ -25,12 +25,20 @@ def run_pictures(
     for picture in pictures:
         if isinstance(picture, PlainJpeg):
             fit = fit_picture(picture.width, picture.height, layout.width, layout.height)
-            data, orientation = np.frombuffer(b"".join(picture.parts), np.uint8), picture.orientation
+            data, orientation = (
+                np.frombuffer(b"".join(picture.parts), np.uint8),
+                picture.orientation,
+            )
         else:
             fit = fit_picture(picture.shape[1], picture.shape[0], layout.width, layout.height)
             data, orientation = np.ascontiguousarray(resize_to_fit(picture, fit)), None
         held.append(data)
-        records.append(pack_job(0, 0, data.ctypes.data, data.nbytes, model, fit, orientation, packed))
+        records.append(
+            pack_job(0, 0, data.ctypes.data, data.nbytes, model, fit, orientation, packed)
+        )
     outcome = worker.run(np.frombuffer(b"".join(records), job_type(layout.classes)))
     parts = np.split(outcome.rows.copy(), outcome.counts.clip(0).cumsum()[:-1])
-    return [None if count == UNDECODED else rows for count, rows in zip(outcome.counts, parts, strict=True)]
+    return [
+        None if count == UNDECODED else rows
+        for count, rows in zip(outcome.counts, parts, strict=True)
+    ]

@@ -26,7 +26,8 @@ def open_picture(data: bytes) -> Image.Image:
         if data.startswith(_SIGNATURES) or data[8:12] == b"WEBP":
             raise _damaged("its header cannot be read") from error
         raise Refusal(
-            "not_an_image", "The bytes are not an image. Send JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF or HEIC."
+            "not_an_image",
+            "The bytes are not an image. Send JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF or HEIC.",
         ) from error
     except Exception as error:  # Decoders raise errors of many types on damaged files.
         raise _damaged(str(error)) from error
@@ -80,4 +81,6 @@ def _to_rgb(picture: Image.Image) -> np.ndarray:
 
 
 def _damaged(cause: str) -> Refusal:
-    return Refusal("damaged_image", f"The image is damaged or cut short ({cause}). Send the whole file.")
+    return Refusal(
+        "damaged_image", f"The image is damaged or cut short ({cause}). Send the whole file."
+    )

@@ -18,7 +18,11 @@ def gather(
     rank = np.arange(len(order)) - np.searchsorted(owners, owners)
     kept = order[rank < max_det[owners]]
     rows = np.column_stack(
-        (boxes[images[kept], candidates[kept]], confidences[kept], class_scores[kept].argmax(axis=1))
+        (
+            boxes[images[kept], candidates[kept]],
+            confidences[kept],
+            class_scores[kept].argmax(axis=1),
+        )
     )
     counts = np.bincount(images[kept], minlength=len(max_det))
     return counts.astype(np.int32), rows.astype(np.float32)

@@ -40,9 +40,7 @@ def read_plain_jpeg(data: bytes) -> PlainJpeg | None:
             frame = data[at + 4 : end]
         elif marker == _EXIF and not orientation and data.startswith(b"Exif\0\0", at + 4):
             orientation = _exif_orientation(data[at + 10 : end])
-        elif marker == _ADOBE and data[at + 15 : at + 16] != b"\x01":  # not YCbCr
-            return None
-        elif not (0xE0 <= marker <= 0xEF or marker == _COMMENT):
+        elif not _is_metadata(marker, data[at + 15 : at + 16]):
             return None
         at = end
     else:
@@ -59,6 +57,12 @@ def read_plain_jpeg(data: bytes) -> PlainJpeg | None:
         width, height = height, width
     parts = b"".join(kept), memoryview(data)[at : last + 2]
     return PlainJpeg(width, height, orientation or 1, parts)
+
+
+def _is_metadata(marker: int, adobe_transform: bytes) -> bool:
+    if marker == _ADOBE:  # Unless it says YCbCr, it changes what the pixels mean.
+        return adobe_transform == b"\x01"
+    return 0xE0 <= marker <= 0xEF or marker == _COMMENT
 
 
 def _is_plain_frame(frame: bytes) -> bool:

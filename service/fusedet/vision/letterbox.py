@@ -17,7 +17,10 @@ def resize_to_fit(pixels: np.ndarray, fit: Fit) -> np.ndarray:
 def letterbox(pixels: np.ndarray, fit: Fit, out: np.ndarray) -> None:
     """Fills `out`, which is FP32 planes [3, H, W] or packed pixels [H, W], from upright RGB."""
     canvas = np.full((*out.shape[-2:], 3), GREY, np.uint8)
-    rows, columns = slice(fit.top, fit.top + fit.fit_height), slice(fit.left, fit.left + fit.fit_width)
+    rows, columns = (
+        slice(fit.top, fit.top + fit.fit_height),
+        slice(fit.left, fit.left + fit.fit_width),
+    )
     canvas[rows, columns] = resize_to_fit(pixels, fit)
     if out.ndim == 3:
         np.divide(canvas.transpose(2, 0, 1), np.float32(255), out=out)

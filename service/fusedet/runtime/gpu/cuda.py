@@ -14,7 +14,9 @@ from fusedet.errors import GpuError
 try:
     from cuda.bindings import driver
 except ImportError as error:
-    raise GpuError('The GPU packages are missing. Install them: pip install "fusedet[gpu]"') from error
+    raise GpuError(
+        'The GPU packages are missing. Install them: pip install "fusedet[gpu]"'
+    ) from error
 
 OUT_OF_MEMORY = (
     "The GPU has too little free memory. Lower --workers or --max-batch, or stop what else uses it."
@@ -26,7 +28,9 @@ def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise GpuError(OUT_OF_MEMORY)
     if status != driver.CUresult.CUDA_SUCCESS:
-        raise GpuError(f"{function.__name__} failed with {status.name}. Check the GPU with nvidia-smi.")
+        raise GpuError(
+            f"{function.__name__} failed with {status.name}. Check the GPU with nvidia-smi."
+        )
     return values[0] if len(values) == 1 else values
 
 
@@ -55,8 +59,12 @@ class Gpu:
 def _open_gpu() -> Gpu:
     count_gpus()
     device, names = call(driver.cuDeviceGet, 0), driver.CUdevice_attribute
-    major = call(driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
-    minor = call(driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+    major = call(
+        driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
+    )
+    minor = call(
+        driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
+    )
     version = call(driver.cuDriverGetVersion)
     return Gpu(
         call(driver.cuDeviceGetName, 128, device).split(b"\0")[0].decode(),
@@ -88,8 +96,20 @@ class PinnedMemory:
 
     def __init__(self, size: int) -> None:
         self.address = int(call(driver.cuMemHostAlloc, size, driver.CU_MEMHOSTALLOC_DEVICEMAP))
-        self.array = np.frombuffer((ctypes.c_uint8 * size).from_address(self.address), np.uint8)
+        self.array = np.asarray((ctypes.c_uint8 * size).from_address(self.address))
         _release_with(self, driver.cuMemFreeHost, self.address)
+
+
+def pin(address: int, size: int) -> Callable[[], object]:
+    """Returns the means to unpin. Where the system refuses to pin, copies are only slower."""
+    gpu = current_gpu()
+    driver.cuMemHostRegister(address, size, 0)
+
+    def unpin() -> None:
+        gpu.use_in_this_thread()
+        driver.cuMemHostUnregister(address)
+
+    return unpin
 
 
 class Graph:

@@ -40,7 +40,7 @@ class _Parameters:
         self._host, self._device = PinnedMemory(size), DeviceMemory(size)
         self._host.array[:] = 0
         self.addresses = {name: self._device.address + at for name, at in offsets.items()}
-        self.views = {
+        self.views: dict[str, np.ndarray] = {
             name: np.ndarray(spec.shape_for(max_batch), spec.dtype, self._host.array, offsets[name])
             for name, spec in specs.items()
         }
@@ -61,7 +61,10 @@ class EngineRunner:
         stream.clear(self.images.address, self.images.size)
         self._parameters = _Parameters(layout, batch)
         self._activations = DeviceMemory(self._api.activation_bytes(engine.handle))
-        self._boxes, self._scores = DeviceMemory(candidates * 16), DeviceMemory(candidates * layout.classes * 4)
+        self._boxes, self._scores = (
+            DeviceMemory(candidates * 16),
+            DeviceMemory(candidates * layout.classes * 4),
+        )
         self._selected = DeviceMemory(candidates * 12)
         # The gather kernel writes kept rows straight to the host.
         self._results = PinnedMemory(batch * 4), PinnedMemory(batch * MAX_DETECTIONS * 24)

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cuda.bindings import nvrtc
+from cuda.bindings import driver, nvrtc
 
 from fusedet.errors import GpuError
-from fusedet.runtime.gpu.cuda import Stream, call, current_gpu, driver
+from fusedet.runtime.gpu.cuda import Stream, call, current_gpu
 
 THREADS = 256
 _PACKAGE = Path(__file__).parents[2]
@@ -16,7 +16,9 @@ _PACKAGE = Path(__file__).parents[2]
 
 def compile_kernel(name: str, architecture: str) -> bytes:
     # A wheel has the sources inside the package, and a checkout beside it.
-    in_wheel, in_checkout = (folder / f"kernels/{name}.cu" for folder in (_PACKAGE, _PACKAGE.parents[1]))
+    in_wheel, in_checkout = (
+        folder / f"kernels/{name}.cu" for folder in (_PACKAGE, _PACKAGE.parents[1])
+    )
     source = (in_wheel if in_wheel.exists() else in_checkout).read_bytes()
     _, program = nvrtc.nvrtcCreateProgram(source, f"{name}.cu".encode(), 0, [], [])
     try:
@@ -54,4 +56,12 @@ class Kernel:
 
     def launch(self, stream: Stream, across: int, down: int = 1) -> None:
         sizes = (across, down, 1, THREADS, 1, 1)
-        call(driver.cuLaunchKernel, self._function, *sizes, 0, stream.handle, self._pointers_address, 0)
+        call(
+            driver.cuLaunchKernel,
+            self._function,
+            *sizes,
+            0,
+            stream.handle,
+            self._pointers_address,
+            0,
+        )

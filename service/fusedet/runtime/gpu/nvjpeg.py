@@ -58,7 +58,9 @@ class JpegDecoder:
         self._files[:count], self._sizes[:count] = jobs["address"], jobs["size"]
         self._outputs[:count] = outputs
         self._pitches[:count] = 3 * np.where(geometry[:, 2] >= 5, geometry[:, 1], geometry[:, 0])
-        status = self._library.nvjpegDecodeBatched(self._handle, self._state, *self._tables, stream.address)
+        status = self._library.nvjpegDecodeBatched(
+            self._handle, self._state, *self._tables, stream.address
+        )
         self._prepared_for = 0 if status else count
         return not status
 

@@ -12,14 +12,18 @@ from fusedet.runtime.gpu.tensorrt_api import TensorRt
 
 _log = logging.getLogger(__name__)
 _FILE = "libfusedet_plugins.so"
-_FOLDERS = (Path(sys.prefix, "lib"), Path("/usr/local/lib"), Path(__file__).parents[4] / "build/plugins")
+_FOLDERS = (
+    Path(sys.prefix, "lib"),
+    Path("/usr/local/lib"),
+    Path(__file__).parents[4] / "build/plugins",
+)
 BUILD_HINT = "Build it with `make plugins TensorRT_ROOT=...`"
 
 _loaded: dict[str, str] = {}  # TensorRT's registry belongs to the process, so this does too.
 
 
 def load_plugin_libraries(api: TensorRt, given: Sequence[Path]) -> dict[str, str]:
-    """Loads those given, then the installed one unless they replace it. Returns operators' versions."""
+    """Loads those given, then the installed one unless they replace it. Gives each version."""
     installed = [folder / _FILE for folder in _FOLDERS if (folder / _FILE).exists()]
     for path in [*given, *installed[:1]]:
         major, operators = _describe(path)
@@ -42,7 +46,9 @@ def _describe(path: Path) -> tuple[int, dict[str, str]]:
     try:
         describe = ctypes.CDLL(str(path.resolve())).fusedetDescribe
     except (OSError, AttributeError) as error:
-        raise GpuError(f"{path} is not a usable fusedet plugin library ({error}). {BUILD_HINT}.") from error
+        raise GpuError(
+            f"{path} is not a usable fusedet plugin library ({error}). {BUILD_HINT}."
+        ) from error
     describe.restype = ctypes.c_char_p
     description = json.loads(describe())
     return description["tensorrt_major"], description["operators"]

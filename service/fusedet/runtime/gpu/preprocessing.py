@@ -21,16 +21,26 @@ class Preprocessor:
         self._host_table = PinnedMemory(max_batch * PICTURE.itemsize)
         self._device_table = DeviceMemory(max_batch * PICTURE.itemsize)
         table = self._host_table.array.view(PICTURE)
-        self._pixels, self._geometry, self._slots = table["pixels"], table["geometry"], table["slot"]
+        self._pixels, self._geometry, self._slots = (
+            table["pixels"],
+            table["geometry"],
+            table["slot"],
+        )
         self._letterbox = Kernel("letterbox", LETTERBOX, pictures=self._device_table.address)
 
     def enqueue(self, jobs: np.ndarray, layout: Layout, images: int) -> list[int]:
         """The stream must be idle. Returns the positions of the JPEGs that nvJPEG refused."""
         self._letterbox.arguments[()] = (
-            self._device_table.address, images, layout.width, layout.height, layout.pixels == "packed"
+            self._device_table.address,
+            images,
+            layout.width,
+            layout.height,
+            layout.pixels == "packed",
         )
         geometry = jobs["geometry"]
-        sizes = (geometry[:, 0].astype(np.int64) * geometry[:, 1] * 3 + _ALIGNMENT - 1) & -_ALIGNMENT
+        sizes = (
+            geometry[:, 0].astype(np.int64) * geometry[:, 1] * 3 + _ALIGNMENT - 1
+        ) & -_ALIGNMENT
         ends = sizes.cumsum()
         starts = ends - sizes
         refused, first = [], 0
@@ -42,7 +52,9 @@ class Preprocessor:
             self._pixels[:count] = starts[first:last] + (self._pool.address - starts[first])
             self._geometry[:count], self._slots[:count] = geometry[first:last], range(first, last)
             refused += [first + index for index in self._fill_pool(jobs[first:last])]
-            self._stream.upload(self._device_table.address, self._host_table.address, count * PICTURE.itemsize)
+            self._stream.upload(
+                self._device_table.address, self._host_table.address, count * PICTURE.itemsize
+            )
             self._letterbox.launch(self._stream, -(-layout.width * layout.height // THREADS), count)
             first = last
         return refused
@@ -54,7 +66,9 @@ class Preprocessor:
         jpegs, decoded = np.flatnonzero(is_jpeg), np.flatnonzero(is_jpeg == 0)
         refused = self._decode(jobs[jpegs], targets[jpegs]) if len(jpegs) else []
         columns = (targets, jobs["address"], jobs["size"])
-        for target, address, size in zip(*(each[decoded].tolist() for each in columns), strict=True):
+        for target, address, size in zip(
+            *(each[decoded].tolist() for each in columns), strict=True
+        ):
             self._stream.upload(target, address, size)
         return jpegs[refused].tolist()
 
@@ -65,6 +79,8 @@ class Preprocessor:
         refused = []
         for index in range(len(jobs)):
             self._stream.synchronize()
-            if not self._decoder.decode(jobs[index : index + 1], targets[index : index + 1], self._stream):
+            if not self._decoder.decode(
+                jobs[index : index + 1], targets[index : index + 1], self._stream
+            ):
                 refused.append(index)
         return refused

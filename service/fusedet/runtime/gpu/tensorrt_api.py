@@ -42,9 +42,13 @@ class TensorRt:
 
     def create_network(self, builder: Any) -> Any:
         flags = self.trt.NetworkDefinitionCreationFlag
-        return builder.create_network(1 << int(flags.EXPLICIT_BATCH if self.is_legacy else flags.STRONGLY_TYPED))
+        return builder.create_network(
+            1 << int(flags.EXPLICIT_BATCH if self.is_legacy else flags.STRONGLY_TYPED)
+        )
 
-    def configure(self, config: Any, network: Any, precision: Precision, progress: Progress) -> None:
+    def configure(
+        self, config: Any, network: Any, precision: Precision, progress: Progress
+    ) -> None:
         trt = self.trt
         if precision == "fp32":
             config.clear_flag(trt.BuilderFlag.TF32)
@@ -53,7 +57,8 @@ class TensorRt:
             return
         config.set_preview_feature(trt.PreviewFeature.PROFILE_SHARING_0806, True)
         config.set_tactic_sources(
-            1 << int(trt.TacticSource.EDGE_MASK_CONVOLUTIONS) | 1 << int(trt.TacticSource.JIT_CONVOLUTIONS)
+            1 << int(trt.TacticSource.EDGE_MASK_CONVOLUTIONS)
+            | 1 << int(trt.TacticSource.JIT_CONVOLUTIONS)
         )
         if precision == "fp16":
             config.set_flag(trt.BuilderFlag.FP16)
@@ -86,7 +91,9 @@ class TensorRt:
         if self.is_legacy:
             context = engine.create_execution_context_without_device_memory()
         else:
-            context = engine.create_execution_context(self.trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+            context = engine.create_execution_context(
+                self.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+            )
         if context is None:
             raise self.failure("cannot create a context", "Lower --workers or --max-batch.")
         if self.is_legacy:

@@ -1,0 +1,50 @@
+"""The ASGI application of one HTTP process."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from fusedet import __version__
+from fusedet.api.detect_routes import add_detect_routes
+from fusedet.api.errors import quoted, refusal_response
+from fusedet.api.middleware import Envelope
+from fusedet.api.service import Service
+from fusedet.api.status_routes import add_status_routes
+from fusedet.errors import Refusal
+
+
+def create_app(service: Service) -> ASGIApp:
+    app = FastAPI(title="fusedet", version=__version__, redoc_url=None, redirect_slashes=False)
+    add_detect_routes(app, service)
+    add_status_routes(app, service)
+    app.add_exception_handler(HTTPException, _explain_routing)
+    app.add_middleware(Envelope, service=service)
+    if service.settings.api_keys:
+        _describe_keys(app.openapi())
+    return app
+
+
+async def _explain_routing(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    path = quoted(request.scope["path"])
+    if error.status_code != 405:
+        raise Refusal(
+            "unknown_route", f"There is no route {path}. See /docs, or POST to /v1/detect."
+        )
+    allowed = (error.headers or {})["Allow"]
+    response = refusal_response(Refusal("wrong_method", f"{path} takes {allowed}."))
+    response.headers["Allow"] = allowed
+    return response
+
+
+def _describe_keys(document: dict[str, Any]) -> None:
+    document["components"]["securitySchemes"] = {
+        "bearer": {"type": "http", "scheme": "bearer"},
+        "header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
+    }
+    for path in document["paths"].values():
+        for operation in path.values():
+            if "401" in operation["responses"]:
+                operation["security"] = [{"bearer": []}, {"header": []}]

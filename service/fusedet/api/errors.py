@@ -1,0 +1,44 @@
+"""The HTTP status and body for each refusal."""
+
+import json
+
+from fastapi import Response
+
+from fusedet.errors import Refusal
+
+STATUSES = {
+    "no_image": 400,
+    "malformed_body": 400,
+    "damaged_image": 400,
+    "invalid_parameter": 400,
+    "unknown_class": 400,
+    "unauthorized": 401,
+    "unknown_model": 404,
+    "unknown_route": 404,
+    "wrong_method": 405,
+    "upload_timeout": 408,
+    "body_too_large": 413,
+    "image_too_large": 413,
+    "too_many_images": 413,
+    "not_an_image": 415,
+    "overloaded": 429,
+    "client_gone": 499,
+    "internal_error": 500,
+    "not_ready": 503,
+    "backend_restarted": 503,
+    "deadline_exceeded": 503,
+}
+_RETRY = {"Retry-After": "1"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
+
+
+def refusal_response(refusal: Refusal) -> Response:
+    status = STATUSES[refusal.code]
+    body = json.dumps({"error": {"code": refusal.code, "message": str(refusal)}})
+    return Response(body, status, _HEADERS.get(status), "application/json")
+
+
+def quoted(text: object) -> str:
+    """A user's text, short and escaped, for a message."""
+    shown = repr(text)
+    return shown if len(shown) <= 80 else f"{shown[:77]}..."

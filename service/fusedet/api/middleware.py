@@ -1,0 +1,90 @@
+"""What happens around every request: its id, its API key, its errors, its log line."""
+
+import hashlib
+import hmac
+import logging
+import random
+import re
+import time
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fusedet.api.errors import refusal_response
+from fusedet.api.service import Service
+from fusedet.errors import Refusal
+
+_log = logging.getLogger(__name__)
+_OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
+_SAFE_ID = re.compile(rb"[\w.:/+=-]{1,128}")
+# Logging these one by one would deepen an overload. The metrics count them.
+_UNLOGGED = ("overloaded", "not_ready", "client_gone")
+
+
+class Envelope:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+        self._keys = [hashlib.sha256(key.encode()).digest() for key in service.settings.api_keys]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        service, state, start = self._service, scope["state"], time.monotonic()
+        state["headers"] = headers = dict(scope["headers"])
+        request_id = headers.get(b"x-request-id", b"")
+        if not (request_id and _SAFE_ID.fullmatch(request_id)):
+            request_id = b"%016x" % random.getrandbits(64)
+        status, refusal = 0, None
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+                if service.draining or start > state["connection"].expires:
+                    message["headers"].append((b"connection", b"close"))
+            await send(message)
+
+        try:
+            if self._keys and scope["path"] not in _OPEN_PATHS:
+                self._check_key(headers)
+            await self._app(scope, receive, send_with_headers)
+        except Refusal as error:
+            # Without its traceback, which would keep the upload alive until a collection.
+            refusal = Refusal(error.code, str(error))
+            error.__traceback__ = None
+        except Exception:
+            _log.exception("A request failed", extra={"request_id": request_id.decode()})
+            refusal = Refusal(
+                "internal_error", "fusedet failed. Its log has the cause, under this X-Request-ID."
+            )
+        if refusal:
+            service.metrics.refusals(refusal.code).inc()
+            if not status:
+                await refusal_response(refusal)(scope, receive, send_with_headers)
+        seconds = time.monotonic() - start
+        if (model := state.get("model")) is not None:
+            service.metrics.requests(model, status).inc()
+            if not refusal:
+                service.metrics.latency(model).observe(seconds)
+        if service.settings.access_log or (refusal and refusal.code not in _UNLOGGED):
+            fields = {
+                "request_id": request_id.decode(),
+                "method": scope["method"],
+                "path": scope["path"][:200],
+                "status": status,
+                "ms": round(seconds * 1000, 2),
+            }
+            _log.info(
+                "%s",
+                refusal or "Answered",
+                extra=fields | ({"code": refusal.code} if refusal else {}),
+            )
+
+    def _check_key(self, headers: dict[bytes, bytes]) -> None:
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        offered = (headers.get(b"x-api-key", b""), token if scheme.lower() == b"bearer" else b"")
+        # Digests have one length, so the time taken tells nothing of a key's.
+        digests = [hashlib.sha256(each.strip()).digest() for each in offered]
+        if not sum(hmac.compare_digest(digest, key) for digest in digests for key in self._keys):
+            raise Refusal(
+                "unauthorized",
+                "Send a valid API key, as `Authorization: Bearer KEY` or `X-API-Key: KEY`.",
+            )

@@ -1,0 +1,128 @@
+"""The replies and requests as OpenAPI shows them. For speed, routes build replies without these."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from fusedet.api.errors import STATUSES
+from fusedet.contract import MAX_DETECTIONS, Parameters, Precision, Recipe
+
+
+class Box(BaseModel):
+    """Corners, in the pixels of the upright picture."""
+
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+
+
+class Detection(BaseModel):
+    class_id: int = Field(alias="class")
+    name: str
+    confidence: float
+    box: Box
+
+
+class Speed(BaseModel):
+    """Milliseconds. Work on a batch counts in full for each of its images."""
+
+    preprocess: float
+    inference: float
+    postprocess: float
+
+
+class ImageResults(BaseModel):
+    shape: tuple[int, int] = Field(description="Height and width.")
+    results: list[Detection] = Field(description="By falling confidence.")
+    speed: Speed
+
+
+class Metadata(BaseModel):
+    imageCount: int
+    model: str
+    sourceSha256: str
+    backend: Literal["tensorrt", "cpu"]
+
+
+class Detections(BaseModel):
+    images: list[ImageResults]
+    metadata: Metadata
+
+
+class ModelEntry(BaseModel):
+    name: str
+    sourceSha256: str
+    recipe: Recipe
+    precision: Precision
+    imageSize: tuple[int, int] = Field(description="Height and width.")
+    maxBatch: int
+    classes: tuple[str, ...]
+    defaults: Parameters
+
+
+class Models(BaseModel):
+    models: list[ModelEntry]
+    backend: Literal["tensorrt", "cpu"]
+    device: str
+    runtimeVersion: str
+    jpegDecoder: Literal["nvjpeg", "cpu"]
+
+
+class Status(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class Cause(BaseModel):
+    code: str = Field(description="Stable, for programs.")
+    message: str = Field(description="The cause and the fix, for people.")
+
+
+class Error(BaseModel):
+    error: Cause
+
+
+def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    def codes(status: int) -> str:
+        return ", ".join(f"`{code}`" for code, its in STATUSES.items() if its == status)
+
+    return {status: {"model": Error, "description": codes(status)} for status in statuses}
+
+
+_FRACTION = {"type": "number", "minimum": 0, "maximum": 1}
+_PARAMETERS: dict[str, dict[str, Any]] = {
+    "conf": {**_FRACTION, "description": "Keep boxes that score above this. Usually 0.25."},
+    "iou": {**_FRACTION, "description": "Drop a box that overlaps a better one more. Usually 0.7."},
+    "max_det": {
+        "type": "integer",
+        "minimum": 1,
+        "maximum": MAX_DETECTIONS,
+        "description": "The most boxes for an image. Usually 300.",
+    },
+    "classes": {"type": "string", "description": "Names or ids to keep, with commas between."},
+    "agnostic_nms": {"type": "boolean", "description": "Let boxes suppress other classes too."},
+}
+_FILE = {"type": "string", "format": "binary"}
+_BASE64 = {"type": "string", "description": "Base64, or a data URL."}
+_CLASS_LIST = {"type": "array", "items": {"type": ["string", "integer"]}}
+
+
+def detect_request(*path_parameters: str) -> dict[str, Any]:
+    form = {"file": {"type": "array", "items": _FILE, "minItems": 1}, **_PARAMETERS}
+    in_json = {"image": _BASE64, "images": {"type": "array", "items": _BASE64}, **_PARAMETERS}
+    in_json["classes"] = {"anyOf": [_PARAMETERS["classes"], _CLASS_LIST]}
+    bodies = {
+        "multipart/form-data": {"type": "object", "properties": form, "required": ["file"]},
+        "application/octet-stream": _FILE,
+        "application/json": {"type": "object", "properties": in_json},
+    }
+    in_path = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in path_parameters
+    ]
+    in_query = [
+        {"name": name, "in": "query", "description": schema["description"], "schema": schema}
+        for name, schema in _PARAMETERS.items()
+    ]
+    content = {kind: {"schema": schema} for kind, schema in bodies.items()}
+    return {"parameters": in_path + in_query, "requestBody": {"required": True, "content": content}}

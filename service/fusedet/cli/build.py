@@ -1,0 +1,81 @@
+"""fusedet build"""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fusedet.cli import options
+from fusedet.contract import BuildOptions
+from fusedet.repository.labels import read_labels
+from fusedet.repository.models import open_for_folder, open_model, save_in_folder
+
+_DEFAULTS = BuildOptions()
+
+
+@click.command()
+@click.argument("source", metavar="MODEL")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FOLDER",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The model folder to make or add to.  [default: MODEL if it is one, or else the cache]",
+)
+@options.setting(
+    "--recipe", type=options.RECIPES, help="By default, the fastest that the plugins allow."
+)
+@options.setting("--precision", type=options.PRECISIONS, default=_DEFAULTS.precision)
+@options.setting("--max-batch", type=options.BATCHES, default=_DEFAULTS.max_batch)
+@options.setting(
+    "--optimization-level",
+    type=options.LEVELS,
+    default=_DEFAULTS.optimization_level,
+    help="TensorRT's. Higher levels build more slowly.",
+)
+@options.image_size
+@options.labels
+@options.plugin_library
+def build(
+    source: str,
+    output: Path | None,
+    imgsz: tuple[int, int] | None,
+    labels: Path | None,
+    plugin_libraries: tuple[Path, ...],
+    **chosen: Any,
+) -> None:
+    """Build and check a TensorRT engine for this GPU.
+
+    MODEL is an ONNX file, a model folder, or yolo11n.
+    """
+    model = open_model(source)
+    names = read_labels(labels) if labels else model.labels
+    wanted = replace(model, image_size=imgsz or model.image_size, labels=names)
+    if output:
+        wanted = open_for_folder(wanted, output)
+    with _progress() as report:
+        from fusedet.building.engines import build_engine
+
+        plan = build_engine(wanted, BuildOptions(**chosen), plugin_libraries, report)
+    if output or (model.folder and wanted != model):
+        save_in_folder(wanted)
+    click.echo(f"{plan.folder}\nServe it with: fusedet serve --model {wanted.folder or source}")
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda step: None if "step" in step else logging.getLogger(__name__).info(step)
+        return
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=console, transient=True) as progress:
+        task = progress.add_task("Loading TensorRT")
+        yield lambda step: progress.update(task, description=step)

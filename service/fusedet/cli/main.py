@@ -1,0 +1,31 @@
+"""The `fusedet` command. Commands import their libraries when run, so that --help is quick."""
+
+from typing import Any
+
+import click
+
+from fusedet import __version__
+from fusedet.cli.build import build
+from fusedet.cli.optimize import optimize
+from fusedet.cli.serve import serve
+from fusedet.errors import FusedetError
+from fusedet.logs import LogStyle, configure_logs
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FusedetError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(
+    cls=_Commands,
+    commands=[optimize, build, serve],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="fusedet")
+def main() -> None:
+    """Turns an ONNX vision model into a fast TensorRT deployment, and serves it."""
+    configure_logs(LogStyle())

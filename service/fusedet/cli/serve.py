@@ -1,0 +1,157 @@
+"""fusedet serve"""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Any, Literal
+
+import click
+
+from fusedet.api import supervisor
+from fusedet.api.settings import HttpSettings
+from fusedet.cli import options
+from fusedet.cli.options import Amount, setting
+from fusedet.contract import Precision, Recipe
+from fusedet.errors import FusedetError
+from fusedet.logs import LogStyle, configure_logs
+from fusedet.repository.files import read_text
+from fusedet.repository.matching import Wanted
+from fusedet.repository.models import open_models
+from fusedet.scheduling.machine import choose_gpus, usable_cores
+from fusedet.scheduling.options import BackendOptions
+
+_COUNT = click.IntRange(1)
+_MOST_HTTP_PROCESSES_FOR_A_GPU = 10
+
+
+@click.command()
+@setting(
+    "--model",
+    "models",
+    type=options.CommaList(),
+    multiple=True,
+    default=["yolo11n"],
+    metavar="FILE|FOLDER|yolo11n",
+    help="Repeatable. The first answers /v1/detect.",
+)
+@setting("--backend", type=click.Choice(["auto", "tensorrt", "cpu"]), default="auto")
+@setting("--host", default="127.0.0.1", help="0.0.0.0 listens on every interface.")
+@setting("--port", type=click.IntRange(0, 65535), default=8000)
+@setting(
+    "--workers",
+    type=_COUNT,
+    help="Batches that run at once: by default 3 on each GPU, 2 on the CPU.",
+)
+@setting("--max-batch", type=options.BATCHES, help="By default the engine's, or 2 on the CPU.")
+@setting(
+    "--recipe", type=options.RECIPES, help="By default the fastest that is stored, or can be built."
+)
+@setting("--precision", type=options.PRECISIONS, help="By default as stored, or fp16.")
+@setting("--optimization-level", type=options.LEVELS, help="By default as stored, or 3.")
+@setting("--build/--no-build", default=True, help="Build an engine that is missing or stale.")
+@options.plugin_library
+@setting(
+    "--decoder",
+    type=click.Choice(["auto", "hardware", "cpu"]),
+    default="auto",
+    help="For JPEGs, on a GPU.",
+)
+@setting("--http-processes", type=_COUNT, help="By default from the usable cores and GPUs.")
+@setting(
+    "--max-queue",
+    type=_COUNT,
+    help="Images held at once: by default 1024 for each GPU, 32 on the CPU.",
+)
+@setting("--max-body-mb", type=Amount(), default=50)
+@setting("--max-megapixels", type=Amount(), default=120, help="For an image.")
+@setting("--max-images", type=_COUNT, default=64, help="For a request.")
+@setting("--shared-memory-mb", type=_COUNT, default=32, help="For each HTTP process.")
+@setting("--request-timeout", type=Amount(), default=30, help="Seconds from upload to answer.")
+@setting("--upload-timeout", type=Amount(), default=30, help="Seconds for a body to arrive.")
+@setting(
+    "--idle-timeout", type=Amount(), default=75, help="Seconds between a connection's requests."
+)
+@setting(
+    "--max-connection-age",
+    type=Amount(zero_allowed=True),
+    default=300,
+    help="Seconds; 0 for no limit.",
+)
+@setting(
+    "--hang-timeout",
+    type=click.FloatRange(1),
+    default=20,
+    help="Seconds until a stuck process is replaced.",
+)
+@setting("--api-key", "api_keys", type=options.CommaList(), multiple=True, help="Repeatable.")
+@setting("--api-key-file", type=options.EXISTING_FILE, help="One key on each line.")
+@setting(
+    "--log-format",
+    type=click.Choice(["auto", "json", "text"]),
+    default="auto",
+    help="auto is text on a terminal.",
+)
+@setting(
+    "--log-level", type=click.Choice(["debug", "info", "warning", "error"], False), default="info"
+)
+@setting("--access-log/--no-access-log", default=False, help="Log every request.")
+def serve(
+    models: tuple[str, ...],
+    backend: str,
+    workers: int | None,
+    max_batch: int | None,
+    recipe: Recipe | None,
+    precision: Precision | None,
+    optimization_level: int | None,
+    build: bool,
+    plugin_libraries: tuple[Path, ...],
+    decoder: Literal["auto", "hardware", "cpu"],
+    http_processes: int | None,
+    max_queue: int | None,
+    api_keys: tuple[str, ...],
+    api_key_file: Path | None,
+    log_format: str,
+    log_level: str,
+    **http: Any,
+) -> None:
+    """Answer HTTP posts of images with detections."""
+    as_json = log_format == "json" or (log_format == "auto" and not sys.stderr.isatty())
+    configure_logs(LogStyle(as_json, log_level))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the supervisor takes over
+    try:
+        keys = _read_keys(api_keys, api_key_file)
+        wanted = Wanted(recipe, precision, max_batch, optimization_level)
+        loading = BackendOptions(
+            open_models(models), wanted, workers, build, plugin_libraries, decoder
+        )
+        gpus, cores = choose_gpus(backend), usable_cores()
+        processes = http_processes or _http_processes(cores, len(gpus))
+        settings = HttpSettings(
+            http_processes=processes,
+            decode_threads=-(-cores // processes),
+            max_queue=max_queue or 1024 * len(gpus) or 32,
+            api_keys=keys,
+            **http,
+        )
+        supervisor.serve(settings, loading, gpus)
+    except FusedetError as error:
+        logging.getLogger(__name__).critical("%s", error)
+        sys.exit(1)
+
+
+def _http_processes(cores: int, gpus: int) -> int:
+    """The other cores are for the inference processes."""
+    return max(
+        1, min(cores * 5 // 8, gpus * _MOST_HTTP_PROCESSES_FOR_A_GPU) if gpus else cores // 16
+    )
+
+
+def _read_keys(given: tuple[str, ...], file: Path | None) -> tuple[str, ...]:
+    lines = [*given, *(read_text(file).split("\n") if file else ())]
+    keys = tuple(line.strip() for line in lines if line.strip())
+    if (given or file) and not keys:
+        raise FusedetError(
+            "The API key is empty. Give a key, or leave out the option to need none."
+        )
+    return keys

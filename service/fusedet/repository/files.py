@@ -1,0 +1,68 @@
+"""Reads and writes that leave a folder whole, whatever goes wrong."""
+
+import errno
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from fusedet.errors import ModelError
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("FUSEDET_CACHE_DIR") or platformdirs.user_cache_path("fusedet"))
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    try:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Check its path.") from error
+    return digest.hexdigest()
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or UTF-16 with a byte order mark, as Windows tools write it."""
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Check its path.") from error
+    except UnicodeDecodeError as error:
+        raise ModelError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    if "\0" in text:
+        raise ModelError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Makes the folder, and explains any failure to write in it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        fix = "Free some space there" if full else "Make it writable, or choose another folder"
+        raise ModelError(f"Cannot write to {folder}: {error.strerror}. {fix}.") from error
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path = path.resolve()  # so that a link stays a link
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    with writing_to(path.parent):
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)

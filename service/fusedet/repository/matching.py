@@ -1,0 +1,82 @@
+"""Chooses among stored plans, and says why the others will not do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+from fusedet.contract import BuildOptions, Precision, Recipe
+from fusedet.errors import ModelError
+from fusedet.repository.models import Model
+from fusedet.repository.plans import Manifest, StoredPlan, Target, list_plans
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """None takes whatever has been built."""
+
+    recipe: Recipe | None = None
+    precision: Precision | None = None
+    max_batch: int | None = None
+    optimization_level: int | None = None
+
+    def as_options(self) -> BuildOptions:
+        return BuildOptions(
+            **{key: value for key, value in vars(self).items() if value is not None}
+        )
+
+
+def choose_plan(
+    model: Model, wanted: Wanted, target: Target, plugins: Mapping[str, str]
+) -> tuple[StoredPlan | None, list[str]]:
+    """The fastest plan that fits, or else what is wrong with each."""
+    reasons = []
+    for plan in sorted(list_plans(model.plan_folders()), key=lambda each: _rank(each.manifest)):
+        if differences := _differences(plan.manifest, model, wanted, target, plugins):
+            reasons.append(f"{plan.folder} {', and '.join(differences)}")
+            continue
+        try:
+            plan.read()
+        except ModelError as error:
+            reasons.append(str(error))
+        else:
+            return plan, []
+    return None, reasons
+
+
+def _rank(manifest: Manifest) -> tuple[int, ...]:
+    options = manifest.options
+    return (
+        get_args(Precision).index(options.precision),
+        get_args(Recipe).index(manifest.model.recipe),
+        -options.optimization_level,
+        -options.max_batch,
+    )
+
+
+def _differences(
+    manifest: Manifest, model: Model, wanted: Wanted, target: Target, plugins: Mapping[str, str]
+) -> list[str]:
+    described, options = manifest.model, manifest.options
+    size = (described.layout.height, described.layout.width)
+    pairs = [
+        ("the source", described.source_sha256[:12], model.source_sha256[:12]),
+        ("TensorRT", manifest.target.tensorrt_version, target.tensorrt_version),
+        ("the GPU", manifest.target.gpu, target.gpu),
+        ("the recipe", described.recipe, wanted.recipe),
+        ("the precision", options.precision, wanted.precision),
+        ("optimization level", options.optimization_level, wanted.optimization_level),
+        ("the size", size, model.image_size or (manifest.image_size and "the export's own")),
+    ]
+    found = [
+        f"was built for {what} {built}, not {needed}"
+        for what, built, needed in pairs
+        if needed is not None and built != needed
+    ]
+    if options.max_batch < (wanted.max_batch or 1):
+        found.append(f"takes batches of {options.max_batch}, not {wanted.max_batch}")
+    missing = [
+        f"{op} {version}" for op, version in described.plugins.items() if plugins.get(op) != version
+    ]
+    if missing:
+        found.append(f"needs a plugin library with {', '.join(missing)} (see --plugin-library)")
+    return found

@@ -1,0 +1,138 @@
+"""From what a user names (a file, a folder, a published model) to the models to serve."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fusedet.contract import Description
+from fusedet.errors import ModelError
+from fusedet.repository import settings
+from fusedet.repository.downloads import PUBLISHED, download
+from fusedet.repository.files import cache_folder, sha256_of, write_atomically
+from fusedet.repository.labels import read_labels
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    source: Path
+    source_sha256: str
+    folder: Path | None = None
+    labels: tuple[str, ...] | None = None
+    image_size: tuple[int, int] | None = None
+    defaults: dict[str, Any] = field(default_factory=dict)
+
+    def plan_folders(self) -> list[Path]:
+        """Where plans are looked for. New ones go to the first."""
+        cached = cache_folder() / "plans" / self.source_sha256[:12]
+        if self.folder is None:
+            return [cached]
+        own = self.folder / "plans"
+        writable = os.access(own if own.exists() else self.folder, os.W_OK)
+        return [own, cached] if writable else [cached, own]
+
+    def customise(self, description: Description) -> Description:
+        """Applies the user's labels and defaults, which need no rebuild."""
+        if description.source_sha256 != self.source_sha256:
+            raise ModelError(f"{self.source} has changed since fusedet started. Start it again.")
+        described = description.with_labels(self.labels)
+        defaults = described.defaults.model_copy(update=self.defaults)
+        for wanted in defaults.classes or ():
+            if not described.ids_of(wanted):
+                raise ModelError(
+                    f"{self.name} has no class {wanted!r}. Correct defaults.classes in model.toml."
+                )
+        return described.model_copy(update={"defaults": defaults})
+
+
+def open_models(given: Sequence[str]) -> list[Model]:
+    models = [model for each in given for model in _open(each)]
+    names = [model.name for model in models]
+    for name in names:
+        if names.count(name) > 1:
+            raise ModelError(f"Two models are named {name!r}. Rename one file or folder.")
+    return models
+
+
+def open_model(given: str) -> Model:
+    first, *others = _open(given)
+    if others:
+        raise ModelError(f"{given} holds several models. Name one of its folders.")
+    return first
+
+
+def open_for_folder(model: Model, folder: Path) -> Model:
+    """`model` as it would be served from `folder`, whose settings fill in what it leaves open."""
+    if not (folder / settings.FILE).exists():
+        return replace(model, folder=folder)
+    stored = _customisations(folder, settings.read_settings(folder))
+    return replace(
+        model,
+        folder=folder,
+        labels=model.labels or stored["labels"],
+        image_size=model.image_size or stored["image_size"],
+        defaults=stored["defaults"] | model.defaults,
+    )
+
+
+def save_in_folder(model: Model) -> None:
+    """Makes the folder serve this model. Earlier sources stay, for servers that still use them."""
+    folder = model.folder
+    assert folder
+    source = model.source
+    if source.parent.resolve() != folder.resolve():
+        source = folder / f"{source.stem}-{model.source_sha256[:12]}.onnx"
+        write_atomically(source, model.source.read_bytes())
+    before = open_for_folder(Model(model.name, source, model.source_sha256), folder)
+    changes = {
+        key: now
+        for key, now, stored in (
+            ("labels", model.labels, before.labels),
+            ("imgsz", model.image_size, before.image_size),
+            ("defaults", model.defaults, before.defaults),
+        )
+        if now != stored
+    }
+    settings.update_settings(folder, source=source.name, **changes)
+
+
+def _open(given: str) -> list[Model]:
+    path = Path(given).expanduser()
+    if (path / settings.FILE).is_file():
+        return [_open_folder(path)]
+    if path.name == settings.FILE and path.is_file():
+        return [_open_folder(path.parent)]
+    if path.is_dir() and (found := sorted(path.glob(f"[!.]*/{settings.FILE}"))):
+        return [_open_folder(file.parent) for file in found]
+    if path.is_file():
+        return [Model(path.stem, path, sha256_of(path))]
+    if given in PUBLISHED:
+        return [Model(given, download(given), PUBLISHED[given].sha256)]
+    if path.is_dir():
+        raise ModelError(
+            f"Neither {path} nor a folder in it has a {settings.FILE}. Name an ONNX file, or make "
+            f"a model folder with `fusedet build MODEL.onnx -o {path}`."
+        )
+    raise ModelError(
+        f"There is no {given}. Give an ONNX file, a model folder, or {' or '.join(PUBLISHED)}."
+    )
+
+
+def _open_folder(folder: Path) -> Model:
+    stored = settings.read_settings(folder)
+    source = download(stored.source) if stored.source in PUBLISHED else folder / stored.source
+    if not source.is_file():
+        raise ModelError(f"There is no {source}. Correct `source` in {folder / settings.FILE}.")
+    name = Path(os.path.abspath(folder)).name
+    return Model(name, source, sha256_of(source), folder, **_customisations(folder, stored))
+
+
+def _customisations(folder: Path, stored: settings.ModelSettings) -> dict[str, Any]:
+    labels, size = stored.labels, stored.imgsz
+    return {
+        "labels": read_labels(folder / labels) if isinstance(labels, str) else labels,
+        "image_size": (size, size) if isinstance(size, int) else size,
+        "defaults": stored.defaults.model_dump(exclude_unset=True),
+    }

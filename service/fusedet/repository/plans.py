@@ -1,0 +1,128 @@
+"""Plans and their manifests. Each has a folder, which appears whole and never changes."""
+
+import hashlib
+import logging
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from fusedet.contract import BuildOptions, Description
+from fusedet.errors import ModelError
+from fusedet.repository.files import write_atomically, writing_to
+
+_log = logging.getLogger(__name__)
+_PLAN, _MANIFEST = "engine.plan", "manifest.json"
+
+
+class Target(BaseModel):
+    """A plan runs only with the TensorRT and on the GPU that built it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    tensorrt_version: str
+    gpu: str
+    gpu_architecture: str
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: Literal[1] = 1
+    fusedet_version: str
+    target: Target
+    options: BuildOptions
+    image_size: tuple[int, int] | None  # as asked for; None is the export's own
+    model: Description
+    plan_sha256: str
+    agreement_with_cpu: float
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    folder: Path
+    manifest: Manifest
+
+    def read(self) -> bytes:
+        try:
+            plan = (self.folder / _PLAN).read_bytes()
+        except OSError as error:
+            raise self._damaged(f"cannot be read ({error.strerror})") from error
+        if hashlib.sha256(plan).hexdigest() != self.manifest.plan_sha256:
+            raise self._damaged("is damaged or cut short")
+        return plan
+
+    def _damaged(self, how: str) -> ModelError:
+        return ModelError(f"{self.folder / _PLAN} {how}")
+
+
+def plan_name(
+    model: Description, target: Target, options: BuildOptions, image_size: tuple[int, int] | None
+) -> str:
+    key = (
+        model.source_sha256,
+        target.model_dump(),
+        options.model_dump(),
+        image_size,
+        model.plugins,
+    )
+    digest = hashlib.sha256(repr(key).encode()).hexdigest()[:12]
+    words = f"{options.recipe}-{options.precision}-{target.gpu}-trt{target.tensorrt_version}"
+    return f"{re.sub(r'[^a-z0-9.]+', '-', words.lower())}-{digest}"
+
+
+def list_plans(folders: Sequence[Path]) -> list[StoredPlan]:
+    plans = []
+    for path in (each for folder in folders for each in sorted(folder.glob(f"[!.]*/{_MANIFEST}"))):
+        try:
+            plans.append(StoredPlan(path.parent, Manifest.model_validate_json(path.read_bytes())))
+        except (OSError, ValidationError):
+            _log.warning("Ignoring %s: it is damaged, or from a later fusedet.", path)
+    return plans
+
+
+def whole_plan(folder: Path) -> StoredPlan | None:
+    try:
+        plan = StoredPlan(folder, Manifest.model_validate_json((folder / _MANIFEST).read_bytes()))
+        plan.read()
+    except (OSError, ValidationError, ModelError):
+        return None
+    return plan
+
+
+@contextmanager
+def sole_builder(folder: Path) -> Iterator[None]:
+    """Waits for any other build of this plan. The lock ends with its process."""
+    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
+    with writing_to(folder.parent):
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            _log.info("Waiting for another process that is building %s", folder)
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def store_plan(folder: Path, plan: bytes, manifest: Manifest) -> StoredPlan:
+    """Call as the `sole_builder`. Replaces only a plan that is not whole."""
+    partial = folder.with_name(f".{folder.name}.partial")
+    with writing_to(folder.parent):
+        try:
+            write_atomically(partial / _PLAN, plan)
+            write_atomically(partial / _MANIFEST, manifest.model_dump_json(indent=2).encode())
+            if stored := whole_plan(folder):  # Some network volumes ignore locks.
+                return stored
+            shutil.rmtree(folder, ignore_errors=True)
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    return StoredPlan(folder, manifest)

@@ -1,0 +1,75 @@
+"""model.toml: the part of a model folder that users edit."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomlkit
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from tomlkit.exceptions import TOMLKitError
+
+from fusedet.contract import Parameters
+from fusedet.errors import ModelError
+from fusedet.repository.files import read_text, write_atomically
+
+FILE = "model.toml"
+FORMAT_VERSION = 1
+_TEMPLATE = f"""\
+format_version = {FORMAT_VERSION}
+source = ""
+
+# For requests that do not choose: conf, iou, max_det, classes, agnostic_nms.
+[defaults]
+"""
+_Side = Annotated[int, Field(gt=0, strict=True)]
+
+
+class ModelSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: int = Field(FORMAT_VERSION, ge=1)
+    source: str = Field(min_length=1)
+    labels: tuple[str, ...] | str | None = None
+    imgsz: tuple[_Side, _Side] | _Side | None = None
+    defaults: Parameters = Parameters()
+
+
+def read_settings(folder: Path) -> ModelSettings:
+    path = folder / FILE
+    values = _parse(path).unwrap()
+    version = values.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ModelError(f"{path} has format_version {version}, from a later fusedet. Upgrade.")
+    try:
+        return ModelSettings.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(str(part) for part in problem["loc"] if str(part).isidentifier())
+        raise ModelError(f"{path}: {key}: {_explain(problem)}.") from error
+
+
+def update_settings(folder: Path, **values: Any) -> None:
+    """Keeps the user's comments, and the other values."""
+    path = folder / FILE
+    document = _parse(path) if path.exists() else tomlkit.parse(_TEMPLATE)
+    document.update({key: value for key, value in values.items() if value is not None})
+    write_atomically(path, tomlkit.dumps(document).encode())
+
+
+def _parse(path: Path) -> tomlkit.TOMLDocument:
+    try:
+        return tomlkit.parse(read_text(path))
+    except TOMLKitError as error:
+        raise ModelError(f"{path} is not valid TOML: {error}. Correct that line.") from error
+
+
+def _explain(problem: Any) -> str:
+    if problem["type"] == "extra_forbidden":
+        known = (
+            Parameters if problem["loc"][0] == "defaults" and problem["loc"][1:] else ModelSettings
+        )
+        return f"there is no such key. Use {', '.join(known.model_fields)}"
+    return {
+        "labels": "give a list of names, or the path of a file",
+        "imgsz": "give a number of pixels, or [height, width]",
+        "source": 'give the ONNX file, as in source = "model.onnx"',
+    }.get(problem["loc"][0], problem["msg"])

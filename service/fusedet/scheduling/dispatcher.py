@@ -1,0 +1,65 @@
+"""Sends an HTTP process's jobs to the least busy inference process."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+
+from fusedet.errors import Refusal
+from fusedet.runtime.backend import BackendInfo
+from fusedet.scheduling.arena import Arena
+from fusedet.scheduling.link import Answer, Job, Link
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        arena: Arena,
+        on_info: Callable[[BackendInfo], None],
+        on_crash: Callable[[list[bytes]], None],
+        on_batch: Callable[[int], None],
+    ) -> None:
+        self.arena = arena
+        self._on_info, self._on_crash, self._on_batch = on_info, on_crash, on_batch
+        self._links: list[Link] = []
+        self.link_count = 0
+
+    async def connect(self, descriptor: int) -> None:
+        end = socket.socket(fileno=descriptor)
+        await asyncio.get_running_loop().create_unix_connection(
+            lambda: Link(self.arena, self), sock=end
+        )
+
+    def require_link(self) -> None:
+        if not self._links:
+            raise Refusal(
+                "not_ready", "The models are loading. Try again when /readyz answers 200."
+            )
+
+    async def run(self, job: Job) -> Answer:
+        region = await self.arena.allocate(sum(map(len, job.parts)))
+        if not self._links:
+            self.arena.free(region)
+            self.require_link()
+        at = region.offset
+        for part in job.parts:
+            self.arena.memory[at : at + len(part)] = part
+            at += len(part)
+        link = self._links[0] if self.link_count == 1 else min(self._links, key=_load)
+        return await link.run(job, region)
+
+    def link_up(self, link: Link) -> None:
+        self._links.append(link)
+        self.link_count += 1
+        self._on_info(link.greeting.info)
+
+    def link_down(self, link: Link, uploads: list[bytes]) -> None:
+        self._links.remove(link)
+        self.link_count -= 1
+        self._on_crash(uploads)
+
+    def batch_ran(self, size: int) -> None:
+        self._on_batch(size)
+
+
+def _load(link: Link) -> int:
+    return len(link.tickets)

@@ -1,0 +1,131 @@
+"""An HTTP process's end of its link to one inference process."""
+
+import asyncio
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, cast
+
+import numpy as np
+
+from fusedet.errors import Refusal
+from fusedet.runtime.backend import UNDECODED
+from fusedet.runtime.jobs import pack_cancellation, pack_job
+from fusedet.scheduling.arena import Arena, Region
+from fusedet.scheduling.wire import LENGTH, REPLY, Greeting
+from fusedet.vision.geometry import Fit
+
+
+class Job(NamedTuple):
+    model: int
+    fit: Fit
+    parts: Sequence[bytes | memoryview]  # together, a JPEG or resized pixels
+    jpeg_orientation: int | None
+    parameters: bytes
+    upload: bytes
+
+
+class Answer(NamedTuple):
+    rows: np.ndarray | None  # None if the GPU could not decode the JPEG
+    batch_seconds: float
+    inference_seconds: float
+
+
+@dataclass(slots=True)
+class _Ticket:
+    region: Region
+    upload: bytes
+    answer: asyncio.Future[Answer]
+
+
+class LinkEvents(Protocol):
+    def link_up(self, link: "Link") -> None: ...
+    def link_down(self, link: "Link", uploads: list[bytes]) -> None: ...
+    def batch_ran(self, size: int) -> None: ...
+
+
+class Link(asyncio.Protocol):
+    """Only its reply or the other process's end frees a region: until then it may be read."""
+
+    greeting: Greeting
+
+    def __init__(self, arena: Arena, events: LinkEvents) -> None:
+        self._arena, self._events = arena, events
+        self._loop = asyncio.get_running_loop()
+        self._unread, self._last_ticket, self._greeted = b"", 0, False
+        self.tickets: dict[int, _Ticket] = {}
+
+    async def run(self, job: Job, region: Region) -> Answer:
+        """Takes over the region, which holds the job's bytes."""
+        self._last_ticket = number = (self._last_ticket + 1) & 0xFFFFFFFF
+        link, address = self.greeting.link, self.greeting.arena_address + region.offset
+        record = pack_job(
+            number,
+            link,
+            address,
+            region.size,
+            job.model,
+            job.fit,
+            job.jpeg_orientation,
+            job.parameters,
+        )
+        self.tickets[number] = ticket = _Ticket(region, job.upload, self._loop.create_future())
+        self._write(record)
+        try:
+            return await ticket.answer
+        except asyncio.CancelledError:
+            if number in self.tickets:
+                self._write(pack_cancellation(number, link, len(record)))
+            raise
+
+    def _write(self, record: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(record)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        data, at = self._unread + data, 0
+        while at + LENGTH.size <= len(data):
+            start = at + LENGTH.size
+            end = start + LENGTH.unpack_from(data, at)[0]
+            if end > len(data):
+                break
+            if self._greeted:
+                self._read_reply(data, start)
+            else:
+                self.greeting, self._greeted = Greeting.model_validate_json(data[start:end]), True
+                self._events.link_up(self)
+            at = end
+        self._unread = data[at:]
+
+    def _read_reply(self, data: bytes, at: int) -> None:
+        jobs, batch, is_first, seconds, inference_seconds = REPLY.unpack_from(data, at)
+        numbers = struct.unpack_from(f"<{jobs}I{jobs}i", data, at + REPLY.size)
+        at += REPLY.size + 8 * jobs
+        if is_first:
+            self._events.batch_ran(batch)
+        for number, count in zip(numbers[:jobs], numbers[jobs:], strict=True):
+            ticket = self.tickets.pop(number)
+            self._arena.free(ticket.region)
+            rows: np.ndarray = np.ndarray((max(count, 0), 6), np.float32, data, at)
+            at += rows.nbytes
+            if not ticket.answer.done():
+                ticket.answer.set_result(
+                    Answer(None if count == UNDECODED else rows, seconds, inference_seconds)
+                )
+
+    def connection_lost(self, _error: Exception | None) -> None:
+        tickets, self.tickets = list(self.tickets.values()), {}
+        if self._greeted:
+            self._events.link_down(self, [ticket.upload for ticket in tickets])
+        for ticket in tickets:
+            self._arena.free(ticket.region)
+            if not ticket.answer.done():
+                ticket.answer.set_exception(
+                    Refusal(
+                        "backend_restarted",
+                        "The inference process ended while it held this image. Try again.",
+                    )
+                )

@@ -1,0 +1,131 @@
+"""The one queue of an inference process, which all HTTP processes feed."""
+
+import itertools
+import mmap
+import os
+import select
+import socket
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusedet.runtime.backend import Backend
+from fusedet.runtime.jobs import job_type
+from fusedet.scheduling.wire import CANCELLED, Greeting, frame, frame_reply
+
+
+class Peer:
+    """One HTTP process. Its pictures stay mapped while a batch or the queue refers to this."""
+
+    def __init__(self, end: socket.socket, arena: int, backend: Backend) -> None:
+        self.socket, self.unread = end, b""
+        self._sending = threading.Lock()
+        memory = np.frombuffer(mmap.mmap(arena, 0), np.uint8)
+        self.arena_address: int = memory.ctypes.data
+        unpin = backend.pin(self.arena_address, memory.size) if backend.pin else None
+        weakref.finalize(self, _release, end, unpin, memory).atexit = False
+
+    def send(self, data: bytes) -> None:
+        with self._sending, suppress(ConnectionError):
+            self.socket.sendall(data)
+
+
+def _release(end: socket.socket, unpin: Callable[[], object] | None, _memory: np.ndarray) -> None:
+    end.close()
+    if unpin:
+        unpin()
+
+
+@dataclass(frozen=True)
+class Batch:
+    jobs: np.ndarray  # ordered by link
+    peers: dict[int, Peer]
+
+
+class JobQueue:
+    """There is no timer and no dispatching thread: a free worker reads what is waiting."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._models = backend, backend.info.models
+        self._type = job_type(backend.info.most_classes)
+        self._waiting = np.empty(0, self._type)
+        self._peers: dict[int, Peer] = {}  # replaced, never changed, since batches keep it
+        self._links: dict[int, int] = {}  # by descriptor
+        self._next_link = itertools.count()
+        self._poll = select.epoll()
+        self._taking, self._changing_peers = threading.Lock(), threading.Lock()
+
+    def attach(self, end: int, arena: int) -> None:
+        """Takes over both descriptors."""
+        link, peer = next(self._next_link), Peer(socket.socket(fileno=end), arena, self._backend)
+        os.close(arena)
+        with self._changing_peers:
+            self._peers, self._links[end] = self._peers | {link: peer}, link
+        greeting = Greeting(info=self._backend.info, link=link, arena_address=peer.arena_address)
+        peer.send(frame(greeting.model_dump_json().encode()))
+        self._poll.register(end, select.EPOLLIN)
+
+    def take(self) -> Batch:
+        """Waits for a job. Returns the oldest, and others that can share its batch."""
+        with self._taking:
+            self._read(timeout=0 if len(self._waiting) else None)
+            while not len(self._waiting):
+                self._read(timeout=None)
+            waiting = self._waiting
+            model = self._models[waiting["model"][0]]
+            shares_iou = model.description.layout.shares_iou
+            if len(self._models) == 1 and not shares_iou:
+                jobs, self._waiting = waiting[: model.max_batch], waiting[model.max_batch :]
+            else:
+                alike = waiting["model"] == waiting["model"][0]
+                if shares_iou:
+                    alike &= waiting["iou"] == waiting["iou"][0]
+                chosen = alike & (alike.cumsum() <= model.max_batch)
+                jobs, self._waiting = waiting[chosen], waiting[~chosen]
+            peers = self._peers
+        return Batch(jobs.take(jobs["link"].argsort(kind="stable")), peers)
+
+    def _read(self, timeout: float | None) -> None:
+        parts, gone = [], []
+        for descriptor, _ in self._poll.poll(timeout):
+            peer = self._peers[self._links[descriptor]]
+            try:
+                data = peer.socket.recv(1 << 16)
+            except ConnectionError:
+                data = b""
+            if not data:
+                gone.append(descriptor)
+                continue
+            data = peer.unread + data
+            whole = len(data) - len(data) % self._type.itemsize
+            parts.append(data[:whole])
+            peer.unread = data[whole:]
+        if parts:
+            self._waiting = np.frombuffer(b"".join([self._waiting.tobytes(), *parts]), self._type)
+            if not self._waiting["size"].all():
+                self._cancel()
+        for descriptor in gone:
+            self._detach(descriptor)
+
+    def _cancel(self) -> None:
+        """A job that has left the queue gets its usual reply instead."""
+        waiting = self._waiting
+        keys = waiting["link"].astype(np.uint64) << np.uint64(32) | waiting["ticket"]
+        is_order = waiting["size"] == 0
+        is_named = np.isin(keys, keys[is_order])
+        dropped, self._waiting = waiting[is_named & ~is_order], waiting[~is_named]
+        for link in set(dropped["link"].tolist()):
+            tickets = dropped["ticket"][dropped["link"] == link]
+            counts = np.full(len(tickets), CANCELLED, np.int32)
+            self._peers[link].send(frame_reply(tickets, counts, np.empty(0)))
+
+    def _detach(self, descriptor: int) -> None:
+        self._poll.unregister(descriptor)
+        with self._changing_peers:
+            link = self._links.pop(descriptor)
+            self._peers = {key: peer for key, peer in self._peers.items() if key != link}
+        self._waiting = self._waiting[self._waiting["link"] != link]
