@@ -62,5 +62,5 @@ class Share:
         if size > settings.max_body_bytes:
             raise Refusal(
                 "body_too_large",
-                f"The body is over {settings.max_body_mb:g} MB (--max-body-mb). Send fewer or smaller images.",
+                f"The body is over {settings.max_body_mb:g} MB (--max-body-mb). Send less.",
             )

@@ -15,6 +15,7 @@ from fusedet.runtime.jobs import pack_parameters
 
 Fields = Iterable[tuple[str, Any]]
 _LONGEST_CACHED_QUERY = 1024
+_NAMES = ", ".join(Parameters.model_fields)
 
 
 class CatalogModel:
@@ -51,7 +52,7 @@ class CatalogModel:
             if name not in Parameters.model_fields:
                 raise Refusal(
                     "invalid_parameter",
-                    f"There is no parameter {quoted(name)}. Use {', '.join(Parameters.model_fields)}.",
+                    f"There is no parameter {quoted(name)}. Use {_NAMES}.",
                 )
             if name == "classes":
                 values.setdefault(name, []).extend(self._split_classes(value))

@@ -1,4 +1,4 @@
-"""The first process: starts the others, joins them up, deals out connections, restarts what fails."""
+"""The first process: starts and joins the others, deals out connections, restarts what fails."""
 
 import logging
 import os

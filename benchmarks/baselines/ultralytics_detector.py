@@ -1,0 +1,15 @@
+"""Ultralytics' own `predict`: FP16 PyTorch for a .pt, and ONNX Runtime for an .onnx."""
+
+import numpy as np
+from ultralytics import YOLO
+
+
+class Detector:
+    def __init__(self, weights: str) -> None:
+        self._model = YOLO(weights, task="detect")
+        self._options = (
+            {"half": True, "device": 0} if weights.endswith(".pt") else {"device": "cpu"}
+        )
+
+    def detect(self, pixels: np.ndarray) -> list[list[float]]:
+        return self._model.predict(pixels, verbose=False, **self._options)[0].boxes.data.tolist()

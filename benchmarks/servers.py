@@ -1,0 +1,91 @@
+"""Starts the servers that are compared, and measures their memory."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+
+@dataclass
+class Running:
+    base: str
+    process: subprocess.Popen
+
+    @property
+    def url(self) -> str:
+        return f"{self.base}/v1/detect"
+
+    def host_megabytes(self) -> float:
+        """Proportional set size, so that shared pages count once."""
+        root = psutil.Process(self.process.pid)
+        return sum(each.memory_full_info().pss for each in [root, *root.children(True)]) / 1e6
+
+
+def gpu_megabytes() -> float:
+    import pynvml
+
+    pynvml.nvmlInit()
+    device = pynvml.nvmlDeviceGetHandleByIndex(0)
+    return pynvml.nvmlDeviceGetMemoryInfo(device, pynvml.nvmlMemory_v2).used / 1e6
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def fusedet(*arguments: object) -> Iterator[Running]:
+    port = _free_port()
+    command = [sys.executable, "-m", "fusedet", "serve", "--port", port, "--log-level", "warning"]
+    with _started([*command, *arguments], port, 1, {}) as running:
+        yield running
+
+
+@contextmanager
+def baseline(
+    name: str, model: Path, processes: int, python: str = sys.executable
+) -> Iterator[Running]:
+    port = _free_port()
+    command = [python, "-m", "benchmarks.baselines.serving", name, model, port, processes]
+    threads = {"OMP_NUM_THREADS": "1"} if processes > 1 else {}
+    with _started(command, port, processes, threads) as running:
+        yield running
+
+
+@contextmanager
+def _started(
+    command: list, port: int, processes: int, variables: dict[str, str]
+) -> Iterator[Running]:
+    process = subprocess.Popen(
+        list(map(str, command)), env=os.environ | variables, start_new_session=True
+    )
+    running, answered = Running(f"http://127.0.0.1:{port}", process), set()
+    try:
+        while len(answered) < processes:  # A baseline's probe names its process.
+            if process.poll() is not None:
+                raise RuntimeError(f"{command} ended with status {process.returncode}")
+            try:
+                answered.add(
+                    httpx.get(f"{running.base}/readyz", trust_env=False, verify=False)
+                    .raise_for_status()
+                    .text
+                )
+            except httpx.HTTPError:
+                time.sleep(0.1)
+        yield running
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)

@@ -1,0 +1,58 @@
+"""TensorRT's own FP16 engine of a network, with no surgery and no NMS."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fusedet.contract import BuildOptions
+from fusedet.runtime.gpu.cuda import DeviceMemory, Stream
+from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
+
+
+def build_stock(source: Path, options: BuildOptions) -> bytes:
+    """Only the batch is freed, and the types set, as TensorRT 11 needs."""
+    import onnx_graphsurgeon as gs
+
+    from fusedet.building.plan import build_plan
+    from fusedet.graph.editing import BATCH, add_node, tidy
+    from fusedet.graph.exporting import export_plain
+    from fusedet.graph.for_tensorrt import for_tensorrt
+    from fusedet.graph.loading import load_model
+    from fusedet.graph.network import import_network
+
+    network = import_network(load_model(source))
+    graph, layout = network.graph, network.layout
+    columns = [output.inputs[0].inputs[0] for output in graph.outputs]  # before their Transposes
+    output: gs.Variable = add_node(
+        graph, "Concat", columns, [BATCH, 4 + layout.classes, layout.candidates], axis=1
+    )
+    output.name, output.dtype, graph.outputs = "output0", np.dtype(np.float32), [output]
+    tidy(graph)
+    typed, inputs = for_tensorrt(export_plain(graph), "fp16"), {"images": layout.inputs()["images"]}
+    return build_plan(installed_tensorrt(), typed, inputs, options, lambda _: None)
+
+
+def load_stock(plan: Path) -> tuple[Any, Any]:
+    api = installed_tensorrt()
+    runtime = api.trt.Runtime(api.logger)
+    return runtime.deserialize_cuda_engine(plan.read_bytes()), runtime
+
+
+class StockRunner:
+    def __init__(self, loaded: tuple[Any, Any], batch: int) -> None:
+        self._loaded, engine, self.stream = loaded, loaded[0], Stream()
+        self._context = context = engine.create_execution_context()
+        shape = (batch, *tuple(engine.get_tensor_shape("images"))[1:])
+        context.set_input_shape("images", shape)
+        self.output_shape = tuple(context.get_tensor_shape("output0"))
+        self.output_type = np.dtype(f"f{engine.get_tensor_dtype('output0').itemsize}")
+        self.input = DeviceMemory(math.prod(shape) * 4)
+        self.output = DeviceMemory(math.prod(self.output_shape) * self.output_type.itemsize)
+        context.set_tensor_address("images", self.input.address)
+        context.set_tensor_address("output0", self.output.address)
+
+    def enqueue(self) -> None:
+        if not self._context.execute_async_v3(self.stream.address):
+            raise RuntimeError("the stock engine refused to run")
