@@ -11,6 +11,7 @@ import click
 
 from fusedet.cli import options
 from fusedet.contract import BuildOptions
+from fusedet.repository.files import require_writable
 from fusedet.repository.labels import read_labels
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
 
@@ -56,6 +57,7 @@ def build(
     names = read_labels(labels) if labels else model.labels
     wanted = replace(model, image_size=imgsz or model.image_size, labels=names)
     if output:
+        require_writable(output / "plans")
         wanted = open_for_folder(wanted, output)
     with _progress() as report:
         from fusedet.building.engines import build_engine

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,6 +53,11 @@ def writing_to(folder: Path) -> Iterator[None]:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         fix = "Free some space there" if full else "Make it writable, or choose another folder"
         raise ModelError(f"Cannot write to {folder}: {error.strerror}. {fix}.") from error
+
+
+def require_writable(folder: Path) -> None:
+    with writing_to(folder):
+        tempfile.TemporaryFile(dir=folder).close()
 
 
 def write_atomically(path: Path, data: bytes) -> None:
