@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.stock import StockRunner, load_stock
+from benchmarks.stock import StockRunner
 from fusedet.contract import Layout, Parameters
 from fusedet.runtime.gpu.cuda import Stream, current_gpu
 from fusedet.runtime.gpu.engine import Engine, EngineRunner
@@ -31,13 +31,10 @@ class Timing:
 
 def time_stock(plan: Path, layout: Layout, photos: Path, seconds: float = 0.4) -> list[Timing]:
     current_gpu()
-    images, engine = (
-        _inputs(layout.model_copy(update={"pixels": "planes"}), photos),
-        load_stock(plan),
-    )
+    images = _inputs(layout.model_copy(update={"pixels": "planes"}), photos)
 
     def lane(batch: int) -> Lane:
-        runner = StockRunner(engine, batch)
+        runner = StockRunner(plan, batch)
         runner.stream.upload(runner.input.address, images.ctypes.data, runner.input.size)
         runner.enqueue()
         runner.stream.synchronize()

@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -34,15 +33,13 @@ def build_stock(source: Path, options: BuildOptions) -> bytes:
     return build_plan(installed_tensorrt(), typed, inputs, options, lambda _: None)
 
 
-def load_stock(plan: Path) -> tuple[Any, Any]:
-    api = installed_tensorrt()
-    runtime = api.trt.Runtime(api.logger)
-    return runtime.deserialize_cuda_engine(plan.read_bytes()), runtime
-
-
 class StockRunner:
-    def __init__(self, loaded: tuple[Any, Any], batch: int) -> None:
-        self._loaded, engine, self.stream = loaded, loaded[0], Stream()
+    """With an engine of its own, since in TensorRT 8.6 a profile serves one context."""
+
+    def __init__(self, plan: Path, batch: int) -> None:
+        api, self.stream = installed_tensorrt(), Stream()
+        self._runtime = api.trt.Runtime(api.logger)
+        self._engine = engine = self._runtime.deserialize_cuda_engine(plan.read_bytes())
         self._context = context = engine.create_execution_context()
         shape = (batch, *tuple(engine.get_tensor_shape("images"))[1:])
         context.set_input_shape("images", shape)

@@ -230,7 +230,12 @@ std::vector<__half> packConvolution(const float* weights, int out, int in, int k
 Tiling chooseTiling(const Convolution& c) {
   const int tiles = channelTiles(c.outChannels), across = divideUp(c.outChannels, 16 * tiles);
   const int64_t work = static_cast<int64_t>(c.batch) * c.outHeight * c.outWidth * across;
-  return {work >= 32 * 1024 ? 4 : 2, across % 2 == 0 ? 2 : 1};
+  const int warpsAcross = across % 2 == 0 ? 2 : 1;
+  // Measured on an H100. Little work must be spread thinly, and large maps wait for memory.
+  if (work < 24 * 1024) return {2, warpsAcross};
+  if (work >= 128 * 1024) return {c.kernel == 1 || c.stride == 2 ? 2 : 4, warpsAcross};
+  const bool longSums = tiles == 4 && c.kernel * c.kernel * c.inChannels >= 256;
+  return {longSums && work >= 48 * 1024 ? 8 : 4, warpsAcross};
 }
 
 cudaError_t convolve(const Convolution& c, Tiling tiling, cudaStream_t stream) {

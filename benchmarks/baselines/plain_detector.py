@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.stock import StockRunner, load_stock
+from benchmarks.stock import StockRunner
 from fusedet.runtime.gpu.cuda import PinnedMemory, current_gpu
 from fusedet.vision.geometry import fit_picture, to_picture
 
@@ -15,7 +15,7 @@ _SIZE, _CONF, _IOU = 640, 0.25, 0.7
 class Detector:
     def __init__(self, plan: str) -> None:
         current_gpu()
-        self._runner = runner = StockRunner(load_stock(Path(plan)), batch=1)
+        self._runner = runner = StockRunner(Path(plan), batch=1)
         self._input, self._output = (
             PinnedMemory(runner.input.size),
             PinnedMemory(runner.output.size),

@@ -13,7 +13,9 @@ from tests.support.server import Server
 
 @pytest.fixture(scope="module", params=["cpu", *GPU_RECIPES])
 def served(request):
-    with Server(*backend_arguments(request.param), "--max-batch", 8, "--http-processes", 2) as running:
+    with Server(
+        *backend_arguments(request.param), "--max-batch", 8, "--http-processes", 2
+    ) as running:
         running.on_gpu = request.param != "cpu"
         yield running
 

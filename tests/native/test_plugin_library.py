@@ -12,7 +12,7 @@ _CREATE_WITH_LEAN_RUNTIME = """
 import sys
 import tensorrt_lean_bindings as trt
 
-registry = trt.Runtime(trt.Logger()).get_plugin_registry()
+registry = trt.get_plugin_registry()
 assert registry.load_library(sys.argv[1])
 creator = registry.get_creator("SigmoidMul_TRT", "1", "fusedet")
 plugin = creator.create_plugin("fused", trt.PluginFieldCollection([]), trt.TensorRTPhase.RUNTIME)

@@ -7,6 +7,7 @@ import onnx
 
 from fusedet.contract import BuildOptions, TensorSpec
 from fusedet.errors import GpuError, ModelError
+from fusedet.graph.for_tensorrt import tensor_precisions
 from fusedet.ops import OPERATORS
 from fusedet.runtime.gpu.tensorrt_api import Progress, TensorRt
 
@@ -39,7 +40,7 @@ def build_plan(
     config.builder_optimization_level = options.optimization_level
     config.set_memory_pool_limit(api.trt.MemoryPoolType.WORKSPACE, _WORKSPACE_BYTES)
     config.add_optimization_profile(_profile(builder, inputs, options.max_batch))
-    api.configure(config, network, options.precision, progress)
+    api.configure(config, network, tensor_precisions(typed), progress)
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise api.failure("cannot build the engine", "Try a lower --max-batch, or --recipe native.")

@@ -7,7 +7,7 @@ import onnx_graphsurgeon as gs
 from fusedet.contract import Precision
 from fusedet.graph.editing import nodes_of, tidy
 from fusedet.graph.exporting import export_plain, operator_name
-from fusedet.graph.precision import narrow_body
+from fusedet.graph.precision import FLOAT, HALF, narrow_body
 from fusedet.ops import OPERATORS
 
 
@@ -25,3 +25,17 @@ def for_tensorrt(model: onnx.ModelProto, precision: Precision) -> onnx.ModelProt
     if precision == "fp16":
         narrow_body(graph)
     return export_plain(graph)
+
+
+def tensor_precisions(typed: onnx.ModelProto) -> dict[str, Precision]:
+    """By name, the precision of the part of the graph that each tensor is in."""
+    names: dict[int, Precision] = {HALF: "fp16", FLOAT: "fp32"}
+    found = {each.name: names.get(each.type.tensor_type.elem_type) for each in typed.graph.input}
+    for node in typed.graph.node:
+        precision = next(filter(None, map(found.get, node.input)), None)
+        if node.op_type == "Cast":
+            precision = names.get(onnx.helper.get_node_attr_value(node, "to"))
+        elif node.op_type in OPERATORS:
+            precision = "fp32" if OPERATORS[node.op_type].widens else precision or "fp16"
+        found.update(dict.fromkeys(node.output, precision))
+    return {name: precision for name, precision in found.items() if precision}

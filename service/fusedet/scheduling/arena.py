@@ -1,6 +1,7 @@
 """The shared memory in which one HTTP process hands pictures to the inference processes."""
 
 import asyncio
+import ctypes
 import mmap
 import os
 from collections import deque
@@ -9,11 +10,15 @@ from typing import NamedTuple
 from fusedet.errors import FusedetError
 
 _BLOCK = 16 << 10
+_CLOSE_ON_EXEC = 1
 
 
 def create_arena(size: int) -> int:
     """It has no name, so it needs no /dev/shm and ends with its last user."""
-    descriptor = os.memfd_create("fusedet-pictures")
+    # Through libc, since conda's Pythons lack os.memfd_create.
+    descriptor = ctypes.CDLL(None).memfd_create(b"fusedet-pictures", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise FusedetError("Cannot create shared memory. Allow the system call memfd_create.")
     try:
         os.posix_fallocate(descriptor, 0, size)
     except OSError as error:

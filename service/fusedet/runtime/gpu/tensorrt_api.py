@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -47,8 +47,10 @@ class TensorRt:
         )
 
     def configure(
-        self, config: Any, network: Any, precision: Precision, progress: Progress
+        self, config: Any, network: Any, types: Mapping[str, Precision], progress: Progress
     ) -> None:
+        """`types` is the precision that the file gives each tensor, by name."""
+        precision = "fp16" if "fp16" in types.values() else "fp32"
         trt = self.trt
         if precision == "fp32":
             config.clear_flag(trt.BuilderFlag.TF32)
@@ -63,21 +65,27 @@ class TensorRt:
         if precision == "fp16":
             config.set_flag(trt.BuilderFlag.FP16)
             config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
-            self._hold_fp32_layers(network)
+            self._hold_fp32_layers(network, types)
 
-    def _hold_fp32_layers(self, network: Any) -> None:
-        """8.6 takes the file's types as hints, and would compute boxes in FP16."""
+    def _hold_fp32_layers(self, network: Any, types: Mapping[str, Precision]) -> None:
+        """8.6 ignores the file's types, and would compute boxes in FP16."""
         kinds, fp32 = self.trt.LayerType, self.trt.float32
+
+        def type_of(tensor: Any) -> Precision | None:
+            is_real = tensor is not None and tensor.dtype in (fp32, self.trt.float16)
+            return types.get(tensor.name) if is_real else None
+
         for layer in network:
-            inputs = [layer.get_input(index) for index in range(layer.num_inputs)]
-            types = {tensor.dtype for tensor in inputs if tensor is not None}
-            if layer.type in (kinds.PLUGIN_V2, kinds.SHAPE, kinds.CAST, kinds.IDENTITY):
+            if layer.type in (kinds.PLUGIN_V2, kinds.SHAPE):
                 continue
-            if fp32 in types and self.trt.float16 not in types:
+            inputs = [layer.get_input(index) for index in range(layer.num_inputs)]
+            outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
+            named = {type_of(tensor) for tensor in inputs + outputs}
+            if named - {None} == {"fp32"} and layer.type not in (kinds.CAST, kinds.IDENTITY):
                 layer.precision = fp32
-                for index in range(layer.num_outputs):
-                    if layer.get_output(index).dtype == fp32:
-                        layer.set_output_type(index, fp32)
+            for index, tensor in enumerate(outputs):
+                if type_of(tensor) == "fp32":
+                    layer.set_output_type(index, fp32)
 
     def count_plugin_layers(self, network: Any) -> int:
         kind = self.trt.LayerType.PLUGIN_V2 if self.is_legacy else self.trt.LayerType.PLUGIN_V3
