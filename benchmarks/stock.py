@@ -5,31 +5,27 @@ from pathlib import Path
 
 import numpy as np
 
-from fusedet.contract import BuildOptions
+from fusedet.contract import BuildOptions, TensorSpec
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 
 
 def build_stock(source: Path, options: BuildOptions) -> bytes:
-    """Only the batch is freed, and the types set, as TensorRT 11 needs."""
+    """From a plain export. Only the batch is freed, and the types set, as TensorRT 11 needs."""
     import onnx_graphsurgeon as gs
 
     from fusedet.building.plan import build_plan
-    from fusedet.graph.editing import BATCH, add_node, tidy
     from fusedet.graph.exporting import export_plain
     from fusedet.graph.for_tensorrt import for_tensorrt
     from fusedet.graph.loading import load_model
-    from fusedet.graph.network import import_network
+    from fusedet.graph.shapes import free_batch, freeze
 
-    network = import_network(load_model(source))
-    graph, layout = network.graph, network.layout
-    columns = [output.inputs[0].inputs[0] for output in graph.outputs]  # before their Transposes
-    output: gs.Variable = add_node(
-        graph, "Concat", columns, [BATCH, 4 + layout.classes, layout.candidates], axis=1
-    )
-    output.name, output.dtype, graph.outputs = "output0", np.dtype(np.float32), [output]
-    tidy(graph)
-    typed, inputs = for_tensorrt(export_plain(graph), "fp16"), {"images": layout.inputs()["images"]}
+    graph = gs.import_onnx(load_model(source))
+    shape = graph.inputs[0].shape
+    freeze(graph, shape)
+    free_batch(graph)
+    typed = for_tensorrt(export_plain(graph), "fp16")
+    inputs = {"images": TensorSpec(np.float32, tuple(shape[1:]))}
     return build_plan(installed_tensorrt(), typed, inputs, options, lambda _: None)
 
 
