@@ -38,5 +38,5 @@ class Detector:
         starts, sizes = rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]
         boxes = np.hstack([starts, sizes]).tolist()
         kept = list(cv2.dnn.NMSBoxesBatched(boxes, scores.tolist(), kinds.tolist(), _CONF, _IOU))
-        corners = to_picture(np.hstack([starts, starts + sizes]), fit)
-        return np.column_stack([corners, scores, kinds])[kept].tolist()
+        table = np.column_stack([starts, starts + sizes, scores, kinds])
+        return to_picture(table[kept], fit).tolist()

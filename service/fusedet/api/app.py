@@ -1,13 +1,14 @@
 """The ASGI application of one HTTP process."""
 
+from collections.abc import Awaitable
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fusedet import __version__
-from fusedet.api.detect_routes import add_detect_routes
+from fusedet.api.detect_routes import DetectRoutes
 from fusedet.api.errors import quoted, refusal_response
 from fusedet.api.middleware import Envelope
 from fusedet.api.service import Service
@@ -17,24 +18,35 @@ from fusedet.errors import Refusal
 
 def create_app(service: Service) -> ASGIApp:
     app = FastAPI(title="fusedet", version=__version__, redoc_url=None, redirect_slashes=False)
-    add_detect_routes(app, service)
+    detection = DetectRoutes(service)
+    detection.add_to(app)
     add_status_routes(app, service)
     app.add_exception_handler(HTTPException, _explain_routing)
-    app.add_middleware(Envelope, service=service)
+    app.add_exception_handler(Refusal, _refuse)
     if service.settings.api_keys:
         _describe_keys(app.openapi())
-    return app
+
+    def route(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        """FastAPI's own layers would take a quarter of a detection request's time."""
+        return (detection if detection.matches(scope) else app)(scope, receive, send)
+
+    return Envelope(route, service)
+
+
+async def _refuse(request: Request, refusal: Exception) -> Response:
+    assert isinstance(refusal, Refusal)
+    request.scope["state"]["refusal"] = refusal
+    return refusal_response(refusal)
 
 
 async def _explain_routing(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     path = quoted(request.scope["path"])
     if error.status_code != 405:
-        raise Refusal(
-            "unknown_route", f"There is no route {path}. See /docs, or POST to /v1/detect."
-        )
+        message = f"There is no route {path}. See /docs, or POST to /v1/detect."
+        return await _refuse(request, Refusal("unknown_route", message))
     allowed = (error.headers or {})["Allow"]
-    response = refusal_response(Refusal("wrong_method", f"{path} takes {allowed}."))
+    response = await _refuse(request, Refusal("wrong_method", f"{path} takes {allowed}."))
     response.headers["Allow"] = allowed
     return response
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from fusedet.api.settings import HttpSettings
 from fusedet.processes import start_child
-from fusedet.scheduling.arena import create_arena
+from fusedet.scheduling.arena import create_shared_memory
 from fusedet.scheduling.control import Control, control_pair
 from fusedet.scheduling.options import BackendOptions
 
@@ -53,27 +53,18 @@ class HttpChild(Child):
     role = "http"
 
     def __init__(
-        self, slot: int, settings: HttpSettings, metrics_folder: str, gpus: list[str]
+        self, slot: int, settings: HttpSettings, table: int, models: list[str], gpus: list[str]
     ) -> None:
         super().__init__()
-        self._slot, self._settings, self._metrics_folder, self._gpus = (
-            slot,
-            settings,
-            metrics_folder,
-            gpus,
-        )
-        self.links = 0
+        self._table, self._arguments = table, (slot, settings, models, gpus)
+        self._arena_bytes, self.links = settings.shared_memory_mb << 20, 0
 
     def start(self) -> None:
         # A new arena, since batches may still be reading the last one.
-        self.arena, self.links = create_arena(self._settings.shared_memory_mb << 20), 0
-        variables = {"PROMETHEUS_MULTIPROC_DIR": self._metrics_folder}
-        arguments = self._slot, self._settings, self._gpus
+        self.arena, self.links = create_shared_memory(self._arena_bytes), 0
+        shared = [self.arena, self._table]
         self._start(
-            "fusedet.api.http_process:main",
-            *arguments,
-            descriptors=[self.arena],
-            variables=variables,
+            "fusedet.api.http_process:main", *self._arguments, descriptors=shared, variables={}
         )
 
     def stop(self) -> int:

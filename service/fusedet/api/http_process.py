@@ -27,9 +27,17 @@ _MAX_CONNECTIONS = 4096
 _LAST_IDLE_SECONDS = 1.0
 
 
-def main(control: int, arena: int, slot: int, settings: HttpSettings, gpus: list[str]) -> None:
+def main(
+    control: int,
+    arena: int,
+    table: int,
+    slot: int,
+    settings: HttpSettings,
+    models: list[str],
+    gpus: list[str],
+) -> None:
     cv2.setNumThreads(0)  # Pictures are decoded side by side instead.
-    metrics = Metrics(slot, settings.max_queue, gpus)
+    metrics = Metrics(table, slot, settings, models, gpus)
     uvloop.run(
         HttpProcess(Control(socket.socket(fileno=control)), Arena(arena), settings, metrics).run()
     )

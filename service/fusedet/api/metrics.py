@@ -1,94 +1,56 @@
-"""Prometheus metrics. Each HTTP process writes its own files, and any of them adds them up."""
+"""The Prometheus metrics. docs/operating.md describes each."""
 
-import functools
 from collections.abc import Iterator, Mapping
 
-import prometheus_client as prometheus
-from prometheus_client import multiprocess, values
+from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from fusedet import __version__
 from fusedet.api.errors import STATUSES
 from fusedet.api.gpu_metrics import GpuCollector
+from fusedet.api.settings import HttpSettings
+from fusedet.api.tally import Tally
 from fusedet.runtime.backend import BackendInfo
 
-_SECONDS = (
-    0.0005,
-    0.001,
-    0.002,
-    0.004,
-    0.008,
-    0.015,
-    0.03,
-    0.06,
-    0.125,
-    0.25,
-    0.5,
-    1,
-    2.5,
-    5,
-    10,
-    30,
-)
-STAGES = ("upload", "decode", "queue", "preprocess", "inference", "postprocess")
+_SECONDS = (0.0005, 0.001, 0.002, 0.004, 0.008, 0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1, 3, 10, 30)
+_BATCHES = (1, 2, 4, 8, 16, 24, 32, 64)
+_STAGES = ("upload", "decode", "queue", "preprocess", "inference", "postprocess")
 
 
 class Metrics(Collector):
-    def __init__(self, slot: int, max_queue: int, gpus: list[str]) -> None:
-        # By slot, not by process id, so that restarts add no files.
-        values.ValueClass = values.MultiProcessValue(lambda: slot)
+    def __init__(
+        self, table: int, slot: int, settings: HttpSettings, models: list[str], gpus: list[str]
+    ) -> None:
         self.info: BackendInfo | None = None
         self.restarts: Mapping[str, int] = {}
-        self.ready, self._max_queue = False, max_queue
-
-        def counter(name: str, text: str, *labels: str) -> prometheus.Counter:
-            return prometheus.Counter(f"fusedet_{name}", text, labels, registry=None)
-
-        def seconds(name: str, text: str, label: str) -> prometheus.Histogram:
-            return prometheus.Histogram(
-                f"fusedet_{name}", text, [label], registry=None, buckets=_SECONDS
-            )
-
-        def gauge(name: str, text: str, *labels: str) -> prometheus.Gauge:
-            return prometheus.Gauge(
-                f"fusedet_{name}", text, labels, registry=None, multiprocess_mode="sum"
-            )
-
-        # Cached, since finding a labelled series costs more than adding to it.
-        self.requests = functools.cache(
-            counter("requests", "Detection requests.", "model", "status").labels
+        self.ready, self._max_queue = False, settings.max_queue
+        self._tally = tally = Tally(table, slot, settings.http_processes)
+        statuses, slots = sorted({200, *STATUSES.values()}), range(settings.http_processes)
+        # The empty name stands for any that is not served.
+        self.requests = tally.counter(
+            "requests", "Detection requests.", model=[*models, ""], status=statuses
         )
-        self.images = functools.cache(counter("images", "Images answered.", "decoder").labels)
-        self.refusals = functools.cache(counter("refusals", "Requests refused.", "code").labels)
-        self.latency = functools.cache(
-            seconds("request_seconds", "Time to answer with detections.", "model").labels
+        self.images = tally.counter("images", "Images answered.", decoder=("nvjpeg", "cpu"))
+        self.refusals = tally.counter("refusals", "Requests refused.", code=list(STATUSES))
+        self.latency = tally.histogram(
+            "request_seconds", "Time to answer with detections.", _SECONDS, model=models
         )
-        stages = seconds("stage_seconds", "Time that an image spends in each stage.", "stage")
-        self.stages = {stage: stages.labels(stage) for stage in STAGES}
-        self.batch_size = prometheus.Histogram(
-            "fusedet_batch_size",
-            "Images in a batch.",
-            registry=None,
-            buckets=(1, 2, 4, 8, 16, 24, 32, 64),
+        self.stages = tally.histogram(
+            "stage_seconds", "An image's time in each stage.", _SECONDS, stage=_STAGES
         )
-        self.queue_depth = gauge("queue_depth", "Images accepted and not yet answered.")
-        self.connections = gauge("connections", "Open connections.", "process").labels(str(slot))
-        self.queue_depth.set(0)
-        # A series that starts at zero shows its first increase.
-        for code in STATUSES:
-            self.refusals(code)
-        for decoder in ("nvjpeg", "cpu"):
-            self.images(decoder)
-        self._registry = prometheus.CollectorRegistry()
-        multiprocess.MultiProcessCollector(self._registry)
+        self.batch_size = tally.histogram("batch_size", "Images in a batch.", _BATCHES)[()]
+        self.queue_depth = tally.gauge("queue_depth", "Images accepted and not yet answered.")[()]
+        self.connections = tally.gauge("connections", "Open connections.", process=slots)[slot]
+        self._registry = CollectorRegistry()
         self._registry.register(self)
         self._registry.register(GpuCollector(gpus))
 
     def render(self) -> bytes:
-        return prometheus.generate_latest(self._registry)
+        return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
+        yield from self._tally.collect()
         yield GaugeMetricFamily("fusedet_ready", "1 while /readyz answers 200.", int(self.ready))
         yield GaugeMetricFamily(
             "fusedet_queue_capacity", "The value of --max-queue.", self._max_queue

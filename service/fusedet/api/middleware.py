@@ -46,6 +46,7 @@ class Envelope:
             if self._keys and scope["path"] not in _OPEN_PATHS:
                 self._check_key(headers)
             await self._app(scope, receive, send_with_headers)
+            refusal = state.get("refusal")  # one that FastAPI has answered
         except Refusal as error:
             # Without its traceback, which would keep the upload alive until a collection.
             refusal = Refusal(error.code, str(error))
@@ -56,14 +57,14 @@ class Envelope:
                 "internal_error", "fusedet failed. Its log has the cause, under this X-Request-ID."
             )
         if refusal:
-            service.metrics.refusals(refusal.code).inc()
+            service.metrics.refusals[refusal.code].add()
             if not status:
                 await refusal_response(refusal)(scope, receive, send_with_headers)
         seconds = time.monotonic() - start
         if (model := state.get("model")) is not None:
-            service.metrics.requests(model, status).inc()
+            service.metrics.requests[model, status].add()
             if not refusal:
-                service.metrics.latency(model).observe(seconds)
+                service.metrics.latency[model].observe(seconds)
         if service.settings.access_log or (refusal and refusal.code not in _UNLOGGED):
             fields = {
                 "request_id": request_id.decode(),

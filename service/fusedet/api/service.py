@@ -23,6 +23,7 @@ from fusedet.scheduling.suspects import Suspects, fingerprint
 from fusedet.vision.geometry import Fit, to_picture
 
 _log = logging.getLogger(__name__)
+_STEPS = np.array([100, 100, 100, 100, 1e5, 1])  # to which each column is rounded
 
 
 class Service:
@@ -89,7 +90,7 @@ class Service:
         stages["preprocess"].observe(preprocess)
         stages["inference"].observe(inference)
         stages["postprocess"].observe(postprocess)
-        self.metrics.images("cpu" if job.jpeg_orientation is None else "nvjpeg").inc()
+        self.metrics.images["cpu" if job.jpeg_orientation is None else "nvjpeg"].add()
         speed = {
             "preprocess": round((decode + preprocess) * 1000, 3),
             "inference": round(inference * 1000, 3),
@@ -99,8 +100,6 @@ class Service:
 
     def _on_link(self, info: BackendInfo) -> None:
         self._catalog, self.metrics.info = Catalog(info), info
-        for model in info.models:
-            self.metrics.requests(model.name, 200)
         self._control.send("linked", count=self.dispatcher.link_count)
 
     def _on_crash(self, uploads: list[bytes]) -> None:
@@ -113,8 +112,7 @@ class Service:
 
 
 def _results(rows: np.ndarray, fit: Fit, names: Sequence[str]) -> list[dict[str, Any]]:
-    table = rows.astype(np.float64)
-    corners = to_picture(table[:, :4], fit).round(2).tolist()
+    table = np.rint(to_picture(rows, fit) * _STEPS) / _STEPS
     return [
         {
             "class": int(kind),
@@ -122,7 +120,5 @@ def _results(rows: np.ndarray, fit: Fit, names: Sequence[str]) -> list[dict[str,
             "confidence": confidence,
             "box": {"x1": x1, "y1": y1, "x2": x2, "y2": y2},
         }
-        for (x1, y1, x2, y2), (confidence, kind) in zip(
-            corners, table[:, 4:].round(5).tolist(), strict=True
-        )
+        for x1, y1, x2, y2, confidence, kind in table.tolist()
     ]

@@ -7,7 +7,6 @@ import select
 import signal
 import socket
 import subprocess
-import tempfile
 import time
 from collections import Counter, deque
 from contextlib import suppress
@@ -15,8 +14,10 @@ from contextlib import suppress
 from fusedet.api.children import Child, HttpChild, InferenceChild
 from fusedet.api.listener import accept_waiting, listen, url_of
 from fusedet.api.settings import HttpSettings
+from fusedet.api.tally import table_bytes
 from fusedet.errors import FusedetError
 from fusedet.processes import describe_exit
+from fusedet.scheduling.arena import create_shared_memory
 from fusedet.scheduling.control import HEARTBEAT_SECONDS, Message
 from fusedet.scheduling.options import BackendOptions
 from fusedet.scheduling.pixel_budget import PixelBank
@@ -31,12 +32,13 @@ def serve(settings: HttpSettings, options: BackendOptions, gpus: list[str]) -> N
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    try:
-        metrics_folder = tempfile.TemporaryDirectory(prefix="fusedet-metrics-")
-    except OSError as error:
-        raise FusedetError(f"Metrics need a writable folder ({error}). Set TMPDIR.") from error
-    with metrics_folder as folder, listen(settings.host, settings.port) as listener:
-        http = [HttpChild(slot, settings, folder, gpus) for slot in range(settings.http_processes)]
+    models = [model.name for model in options.models]
+    table = create_shared_memory(table_bytes(settings.http_processes, len(models)))
+    with listen(settings.host, settings.port) as listener:
+        http = [
+            HttpChild(slot, settings, table, models, gpus)
+            for slot in range(settings.http_processes)
+        ]
         inference = [InferenceChild(options, gpu) for gpu in gpus] or [
             InferenceChild(options, None)
         ]

@@ -13,10 +13,10 @@ _BLOCK = 16 << 10
 _CLOSE_ON_EXEC = 1
 
 
-def create_arena(size: int) -> int:
+def create_shared_memory(size: int) -> int:
     """It has no name, so it needs no /dev/shm and ends with its last user."""
     # Through libc, since conda's Pythons lack os.memfd_create.
-    descriptor = ctypes.CDLL(None).memfd_create(b"fusedet-pictures", _CLOSE_ON_EXEC)
+    descriptor = ctypes.CDLL(None).memfd_create(b"fusedet", _CLOSE_ON_EXEC)
     if descriptor < 0:
         raise FusedetError("Cannot create shared memory. Allow the system call memfd_create.")
     try:

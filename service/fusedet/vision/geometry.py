@@ -23,9 +23,15 @@ def fit_picture(width: int, height: int, input_width: int, input_height: int) ->
     return Fit(width, height, fit_width, fit_height, left, top)
 
 
-def to_picture(corners: np.ndarray, fit: Fit) -> np.ndarray:
-    """From x1, y1, x2, y2 in the network's pixels to the picture's, clipped to it."""
-    scaled = (corners - (fit.left, fit.top) * 2) * (
-        (fit.width / fit.fit_width, fit.height / fit.fit_height) * 2
-    )
-    return np.minimum(np.maximum(scaled, 0), (fit.width, fit.height) * 2)
+def to_picture(rows: np.ndarray, fit: Fit) -> np.ndarray:
+    """Moves x1, y1, x2, y2, confidence, class from the network's pixels into the picture."""
+    width, height, fit_width, fit_height, left, top = fit
+    across, down = width / fit_width, height / fit_height
+    start, scale, end = np.array(
+        (
+            *(left, top, left, top, 0, 0),
+            *(across, down, across, down, 1, 1),
+            *(width, height, width, height, 1, np.inf),
+        )
+    ).reshape(3, 6)
+    return np.minimum(np.maximum((rows - start) * scale, 0), end)
