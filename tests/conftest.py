@@ -1,8 +1,13 @@
 import functools
 
+import hypothesis
 import pytest
 
 from fusedet.errors import GpuError
+from tests.support.networks import detector, saved
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
 
 
 @functools.cache
@@ -19,3 +24,11 @@ def _why_no_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := _why_no_gpu()):
         pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A model that loads and runs at once."""
+    return saved(
+        detector(names={0: "cat", 1: "dog", 2: "sea lion"}), tmp_path_factory.mktemp("model")
+    )

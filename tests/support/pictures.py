@@ -22,3 +22,9 @@ def noise(width=96, height=64, seed=0):
 
 def blank(width=640, height=480, kind="JPEG"):
     return encode(Image.new("RGB", (width, height), (114, 114, 114)), kind)
+
+
+def with_orientation(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif

@@ -1,0 +1,28 @@
+import pytest
+
+from fusedet.building.checking import check_against_cpu
+from fusedet.errors import GpuError
+from fusedet.graph.recipes import optimize
+from fusedet.runtime.cpu import CpuModel, CpuWorker
+from tests.support.networks import detector, saved
+
+
+class Distorted(CpuWorker):
+    change = 0
+
+    def run(self, jobs):
+        outcome = super().run(jobs)
+        outcome.rows[:] += self.change
+        return outcome
+
+
+@pytest.mark.parametrize("change", [(9, 0, 0, 0, 0, 0), (0, 0, 0, 0, -0.1, 0), (0, 0, 0, 0, 0, 1)])
+def test_wrong_boxes_scores_or_classes_are_caught(change, tmp_path):
+    optimized = optimize(saved(detector(), tmp_path), "standard")
+    layout = optimized.description.layout
+    models = [CpuModel(optimized.model.SerializeToString(), layout, 1)]
+    worker = Distorted(models)
+    assert check_against_cpu(worker, CpuWorker(models), layout, 4) == 1
+    worker.change = change
+    with pytest.raises(GpuError, match="agree with ONNX Runtime"):
+        check_against_cpu(worker, CpuWorker(models), layout, 4)

@@ -1,0 +1,49 @@
+"""Each pass alone leaves the boxes and scores of every anchor as they were."""
+
+import numpy as np
+import onnx
+import pytest
+
+from fusedet.graph.exporting import evaluate, export_model
+from fusedet.graph.network import import_network
+from fusedet.graph.sigmoid_mul import fuse_sigmoid_mul
+from fusedet.graph.tuned.attention import fuse_attention
+from fusedet.graph.tuned.convolutions import fuse_convolutions
+from fusedet.graph.tuned.pooling import fuse_pool_pyramids
+from fusedet.graph.tuned.stem import fuse_stem
+from fusedet.vision.geometry import Fit
+from fusedet.vision.letterbox import letterbox
+from tests.support.data import weights
+from tests.support.networks import detector
+from tests.support.pictures import noise
+
+PASSES = {
+    "PixelStem_TRT": fuse_stem,
+    "PixelAttention_TRT": lambda network: fuse_attention(network.graph),
+    "PoolPyramid_TRT": lambda network: fuse_pool_pyramids(network.graph),
+    "FusedConv_TRT": lambda network: fuse_convolutions(network.graph),
+}
+
+
+def outputs(network):
+    layout = network.layout
+    spec, sides = layout.inputs()["images"], (layout.width, layout.height)
+    images = np.empty(spec.shape_for(2), spec.dtype)
+    for seed, image in enumerate(images):
+        letterbox(noise(*sides, seed), Fit(*sides, *sides, 0, 0), image)
+    return evaluate(export_model(network.graph), {"images": images})
+
+
+@pytest.mark.parametrize("operator", PASSES)
+@pytest.mark.parametrize("width", ["yolo11n", 8, 12, 40])
+def test_a_pass_changes_no_result(operator, width):
+    network = import_network(onnx.load(weights()) if width == "yolo11n" else detector(width=width))
+    boxes, scores = outputs(network)
+    fuse_sigmoid_mul(network.graph)
+    PASSES[operator](network)
+    fused = any(node.op == operator for node in network.graph.nodes)
+    if width != 12:  # Channels that are not a multiple of 8 mostly stay with TensorRT.
+        assert fused == (width == "yolo11n" or operator != "PixelAttention_TRT")
+    after = outputs(network)
+    np.testing.assert_allclose(after[0], boxes, atol=0.02)
+    np.testing.assert_allclose(after[1], scores, rtol=2e-3, atol=1e-6)
