@@ -4,6 +4,7 @@ import hypothesis
 import pytest
 
 from fusedet.errors import GpuError
+from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 from tests.support.networks import detector, saved
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -16,6 +17,7 @@ def _why_no_gpu():
         from fusedet.runtime.gpu.cuda import count_gpus
 
         count_gpus()
+        installed_tensorrt()
     except GpuError as error:
         return str(error)
     return None

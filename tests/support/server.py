@@ -22,7 +22,8 @@ def environment(**variables):
     inherited = {
         name: value for name, value in os.environ.items() if not name.startswith("FUSEDET_")
     }
-    path = os.pathsep.join(filter(None, [str(ROOT / "service"), os.getenv("PYTHONPATH")]))
+    folders = [variables.pop("PYTHONPATH", None), ROOT / "service", os.getenv("PYTHONPATH")]
+    path = os.pathsep.join(str(folder) for folder in folders if folder)
     own = {"PYTHONPATH": path, "FUSEDET_CACHE_DIR": CACHE, **variables}
     return inherited | {name: str(value) for name, value in own.items()}
 

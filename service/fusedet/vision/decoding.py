@@ -12,6 +12,7 @@ from fusedet.errors import Refusal
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+_BRANDS = (b"WEBP", b"avif", b"heic", b"heix", b"mif1")
 
 pi_heif.register_heif_opener(thumbnails=False)
 Image.MAX_IMAGE_PIXELS = None  # Callers apply their own limit, between opening and decoding.
@@ -23,7 +24,7 @@ def open_picture(data: bytes) -> Image.Image:
     try:
         return Image.open(io.BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError as error:
-        if data.startswith(_SIGNATURES) or data[8:12] == b"WEBP":
+        if data.startswith(_SIGNATURES) or data[8:12] in _BRANDS:
             raise _damaged("its header cannot be read") from error
         raise Refusal(
             "not_an_image",

@@ -22,10 +22,13 @@ BUILD_HINT = "Build it with `make plugins TensorRT_ROOT=...`"
 _loaded: dict[str, str] = {}  # TensorRT's registry belongs to the process, so this does too.
 
 
+def installed_library() -> Path | None:
+    return next((folder / _FILE for folder in _FOLDERS if (folder / _FILE).exists()), None)
+
+
 def load_plugin_libraries(api: TensorRt, given: Sequence[Path]) -> dict[str, str]:
     """Loads those given, then the installed one unless they replace it. Gives each version."""
-    installed = [folder / _FILE for folder in _FOLDERS if (folder / _FILE).exists()]
-    for path in [*given, *installed[:1]]:
+    for path in filter(None, [*given, installed_library()]):
         major, operators = _describe(path)
         if operators.keys() & _loaded.keys():
             continue

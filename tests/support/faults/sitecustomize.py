@@ -1,0 +1,41 @@
+"""On a server's PYTHONPATH, makes its workers misbehave for certain values of `conf`."""
+
+import os
+import sys
+import time
+
+import numpy as np
+
+FATAL, HANG, SLOW = 0.913, 0.917, 0.919
+
+
+def _misbehave(worker_type, fail):
+    run = worker_type.run
+
+    def faulty(self, jobs):
+        if np.float32(FATAL) in jobs["conf"]:
+            fail(self)
+        time.sleep(
+            3600 if np.float32(HANG) in jobs["conf"] else 0.3 * (np.float32(SLOW) in jobs["conf"])
+        )
+        return run(self, jobs)
+
+    worker_type.run = faulty
+
+
+def _read_a_wild_address(worker):
+    worker._gpu.use_in_this_thread()
+    Kernel("gather", GATHER, selected=8, max_det=8, counts=8, rows=9).launch(worker._stream, 1)
+
+
+if any("inference_process" in word for word in sys.orig_argv):
+    if os.getenv("FAULTS_ON") == "gpu":
+        from fusedet.runtime.gpu.kernel_arguments import GATHER
+        from fusedet.runtime.gpu.kernels import Kernel
+        from fusedet.runtime.gpu.worker import GpuWorker
+
+        _misbehave(GpuWorker, _read_a_wild_address)
+    else:
+        from fusedet.runtime.cpu import CpuWorker
+
+        _misbehave(CpuWorker, lambda _: 1 / 0)
