@@ -10,12 +10,13 @@ from fusedet.contract import Parameters
 from fusedet.errors import ModelError
 from fusedet.graph.exporting import evaluate, operator_name
 from fusedet.graph.recipes import RECIPES, optimize
+from fusedet.graph.sample import Writer
 from fusedet.runtime.cpu import CpuModel, CpuWorker
 from fusedet.runtime.local import run_pictures
 from fusedet.vision.decoding import decode, open_picture
 from fusedet.vision.geometry import fit_picture, to_picture
 from tests.support import data
-from tests.support.networks import Builder, detector, saved
+from tests.support.networks import detector, saved
 from tests.support.pictures import noise
 from tests.support.references import select
 
@@ -116,9 +117,9 @@ def test_an_optimised_file_is_served_as_it_is(tmp_path):
 
 
 def _classifier():
-    builder = Builder()
-    output = builder.op("Flatten", builder.conv("images", 3, 10, silu=False))
-    return builder.model({"images": [1, 3, 32, 32]}, {output: None})
+    writer = Writer()
+    output = writer.op("Flatten", writer.conv("images", (3, 10)))
+    return writer.model({"images": [1, 3, 32, 32]}, {output: None})
 
 
 @pytest.mark.parametrize(

@@ -4,17 +4,17 @@ import onnx_graphsurgeon as gs
 import pytest
 
 from fusedet.graph.exporting import evaluate, export_model
+from fusedet.graph.sample import Writer
 from fusedet.graph.sigmoid_mul import fuse_sigmoid_mul
-from tests.support.networks import Builder
 
 SHAPE = [2, 3, 5]
 
 
 def operators_after_fusing(write, b_shape=SHAPE):
-    builder = Builder()
-    outputs = write(builder.op, builder.op("Sigmoid", "a"))
+    writer = Writer()
+    outputs = write(writer.op, writer.op("Sigmoid", "a"))
     shapes = {"a": SHAPE, "b": b_shape}
-    model = onnx.shape_inference.infer_shapes(builder.model(shapes, dict.fromkeys(outputs, SHAPE)))
+    model = onnx.shape_inference.infer_shapes(writer.model(shapes, dict.fromkeys(outputs, SHAPE)))
     graph = gs.import_onnx(model)
     fuse_sigmoid_mul(graph)
     random = np.random.default_rng(0)

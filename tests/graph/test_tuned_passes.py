@@ -41,9 +41,7 @@ def test_a_pass_changes_no_result(operator, width):
     boxes, scores = outputs(network)
     fuse_sigmoid_mul(network.graph)
     PASSES[operator](network)
-    fused = any(node.op == operator for node in network.graph.nodes)
-    if width != 12:  # Channels that are not a multiple of 8 mostly stay with TensorRT.
-        assert fused == (width == "yolo11n" or operator != "PixelAttention_TRT")
+    assert any(node.op == operator for node in network.graph.nodes) or width == 12
     after = outputs(network)
     np.testing.assert_allclose(after[0], boxes, atol=0.02)
     np.testing.assert_allclose(after[1], scores, rtol=2e-3, atol=1e-6)

@@ -7,6 +7,7 @@ import click
 from fusedet import __version__
 from fusedet.cli.build import build
 from fusedet.cli.optimize import optimize
+from fusedet.cli.selftest import selftest
 from fusedet.cli.serve import serve
 from fusedet.errors import FusedetError
 from fusedet.logs import LogStyle, configure_logs
@@ -22,7 +23,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[optimize, build, serve],
+    commands=[optimize, build, serve, selftest],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="fusedet")

@@ -11,15 +11,16 @@ from fusedet.vision.geometry import fit_picture
 from fusedet.vision.jpeg import PlainJpeg
 from fusedet.vision.letterbox import resize_to_fit
 
+_DEFAULTS = Parameters()
 
-def run_pictures(
-    worker: Worker,
+
+def pack_pictures(
     layout: Layout,
     pictures: Sequence[np.ndarray | PlainJpeg],
-    parameters: Parameters,
+    parameters: Parameters = _DEFAULTS,
     model: int = 0,
-) -> list[np.ndarray | None]:
-    """One batch. Each picture's rows, in the network's pixels, or None if it was not decoded."""
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The jobs, and the memory that they point to."""
     packed = pack_parameters(parameters, None, layout.classes)
     held, records = [], []
     for picture in pictures:
@@ -36,7 +37,19 @@ def run_pictures(
         records.append(
             pack_job(0, 0, data.ctypes.data, data.nbytes, model, fit, orientation, packed)
         )
-    outcome = worker.run(np.frombuffer(b"".join(records), job_type(layout.classes)))
+    return np.frombuffer(b"".join(records), job_type(layout.classes)), held
+
+
+def run_pictures(
+    worker: Worker,
+    layout: Layout,
+    pictures: Sequence[np.ndarray | PlainJpeg],
+    parameters: Parameters,
+    model: int = 0,
+) -> list[np.ndarray | None]:
+    """One batch. Each picture's rows, in the network's pixels, or None if it was not decoded."""
+    jobs, _held = pack_pictures(layout, pictures, parameters, model)
+    outcome = worker.run(jobs)
     parts = np.split(outcome.rows.copy(), outcome.counts.clip(0).cumsum()[:-1])
     return [
         None if count == UNDECODED else rows

@@ -1,0 +1,136 @@
+"""python -m benchmarks --help"""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import click
+
+from benchmarks import report, servers
+from benchmarks.pictures import SETS, write_set
+from benchmarks.scenarios import Target, measure_overload, measure_service
+from fusedet.contract import BuildOptions
+from fusedet.processes import call_in_child
+from fusedet.repository.models import open_model
+from fusedet.scheduling.machine import usable_cores
+
+_PATH = click.Path(exists=True, path_type=Path)
+_STEPS = ["native", "standard", "head", "stem", "attention"]
+
+
+@click.command()
+@click.option("--model", type=_PATH, required=True, help="YOLO11n as a plain ONNX export.")
+@click.option(
+    "--coco", type=_PATH, required=True, help="A folder with images/ and annotations.json."
+)
+@click.option(
+    "--output",
+    type=Path,
+    default="build/benchmark",
+    show_default=True,
+    help="Plans here are reused.",
+)
+@click.option("--cpu", is_flag=True, help="Time the CPU backend instead of the GPU's.")
+@click.option(
+    "--level", default=1, show_default=True, help="TensorRT's builder level, for every engine."
+)
+@click.option("--plugin-library", "libraries", type=_PATH, multiple=True)
+@click.option("--steps/--no-steps", default=True, help="Time an engine for each optimisation.")
+@click.option("--seconds", default=4, show_default=True, help="For each load.")
+@click.option(
+    "--soak", default=1_000_000, show_default=True, help="Requests over which memory is watched."
+)
+@click.option(
+    "--ultralytics", type=_PATH, help="Also time Ultralytics on this .pt, or .onnx with --cpu."
+)
+@click.option(
+    "--ultralytics-python",
+    default=sys.executable,
+    help="A Python that has Ultralytics and FastAPI.",
+)
+def main(**options) -> None:
+    """Times fusedet beside its baselines in one run, and writes a table and a plot."""
+    run = Run(**options)
+    try:
+        run.on_cpu() if run.cpu else run.on_gpu()
+    finally:
+        (run.output / "results.json").write_text(json.dumps(run.results, indent=1))
+    click.echo(report.write(run.results, run.output))
+
+
+class Run:
+    def __init__(self, **options) -> None:
+        vars(self).update(options)
+        self.sets = {name: write_set(name, self.coco / "images", self.output) for name in SETS}
+        self.results = {"cores": usable_cores(), "level": self.level, "curves": {}, "sets": {}}
+
+    def on_gpu(self) -> None:
+        self._time_engines()
+        libraries = [word for path in self.libraries for word in ("--plugin-library", path)]
+        ours = ["--model", self.model, "--backend", "tensorrt", "--recipe", "tuned", *libraries]
+        ours += ["--optimization-level", self.level, "--no-build"]
+        with servers.fusedet(*ours) as server:
+            service = measure_service(self._target(server), self.coco, self.soak)
+            self.results["curves"]["fusedet"], self.results["service"] = (
+                service.pop("curve"),
+                service,
+            )
+            self._time_sets("fusedet", server, 128)
+            service["large_photos_mb"] = server.host_megabytes(), servers.gpu_megabytes()
+        with servers.fusedet(*ours, "--decoder", "cpu") as server:
+            self._time_curve("fusedet, decoding on the CPU", server, 1, 32, 128)
+        processes = max(self.results["cores"] - 2, 1)
+        with servers.baseline("plain", self.output / "stock.plan", processes) as server:
+            self._time_curve("plain server", server, 1, 32, 96)
+            self._time_sets("plain server", server, 64)
+        self._time_ultralytics(processes, 1, 32, 96)
+
+    def on_cpu(self) -> None:
+        with servers.fusedet("--model", self.model, "--backend", "cpu") as server:
+            self._time_curve("fusedet", server, 1, 8)
+            peak = max(point["rate"] for point in self.results["curves"]["fusedet"])
+            self.results["service"] = {
+                "overload": measure_overload(self._target(server), 256, rate=10 * peak)
+            }
+        self._time_ultralytics(1, 1, 8)
+
+    def _time_engines(self) -> None:
+        """In other processes, so that this one holds no GPU memory."""
+        steps, model = _STEPS if self.steps else [], open_model(str(self.model))
+        options = BuildOptions(recipe="tuned", optimization_level=self.level)
+
+        def build(step: str) -> None:
+            arguments = step, self.model, self.level, self.libraries, self.output
+            call_in_child(f"builds {step}", "benchmarks.steps:build_step", *arguments)
+
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(build, ["stock", *steps]))
+        tuned = call_in_child(
+            "builds", "fusedet.building.engines:build_engine", model, options, self.libraries
+        )
+        arguments = steps, tuned.folder, self.libraries, self.output, self.sets["coco"]
+        self.results |= call_in_child("times engines", "benchmarks.steps:time_steps", *arguments)
+
+    def _target(self, server: servers.Running, pictures: str = "coco") -> Target:
+        return Target(server, self.sets[pictures], self.seconds)
+
+    def _time_curve(self, name: str, server: servers.Running, *connections: int) -> None:
+        click.echo(name)
+        self.results["curves"][name] = self._target(server).curve(*connections)
+
+    def _time_sets(self, name: str, server: servers.Running, connections: int) -> None:
+        others = [each for each in SETS if each != "coco"]
+        self.results["sets"][name] = {
+            each: self._target(server, each).load(connections) for each in others
+        }
+
+    def _time_ultralytics(self, processes: int, *connections: int) -> None:
+        if self.ultralytics:
+            with servers.baseline(
+                "ultralytics", self.ultralytics, processes, self.ultralytics_python
+            ) as server:
+                self._time_curve("Ultralytics", server, *connections)
+
+
+main()

@@ -1,0 +1,135 @@
+"""The benchmark's tables and plot."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+_ENGINES = {
+    "stock": "Stock: no surgery, no NMS",
+    "native": "`native`: TensorRT's NMS",
+    "standard": "`standard`: and SigmoidMul",
+    "head": "and the head plugin in NMS's place",
+    "stem": "and the 8-bit stem",
+    "attention": "and attention and pooling",
+    "tuned": "`tuned`: and fused convolutions",
+}
+
+
+def write(results: dict, folder: Path) -> str:
+    text = "\n\n".join(_sections(results)) + "\n"
+    (folder / "report.md").write_text(text)
+    _plot(results).savefig(folder / "throughput-latency.png", dpi=110)
+    return text
+
+
+def _table(*head: str, rows: Iterable[Iterable[object]]) -> str:
+    return "\n".join(
+        f"| {' | '.join(map(str, row))} |" for row in [head, ["---"] * len(head), *rows]
+    )
+
+
+def _peak(curve: list[dict]) -> float:
+    return max(point["rate"] for point in curve)
+
+
+def _sections(results: dict) -> Iterator[str]:
+    curves, service = results["curves"], results["service"]
+    if "engines" in results:
+        yield "{gpu}, TensorRT {tensorrt}, builder level {level}, {cores} cores.".format(**results)
+        yield _table("Measure", "Target", "Measured", rows=_targets(results))
+        stock = results["engines"]["stock"]["rate"]
+        yield _table(
+            *("Engine", "Images a second", "Over stock", "Best batch x streams", "One image, ms"),
+            rows=(
+                (
+                    _ENGINES[step],
+                    f"{e['rate']:,.0f}",
+                    f"{e['rate'] / stock:.2f}",
+                    f"{e['batch']} x {e['streams']}",
+                    f"{e['alone_ms']:.2f}",
+                )
+                for step, e in results["engines"].items()
+            ),
+        )
+    yield _table(
+        *("Server", "Peak requests a second", "Median with one client, ms"),
+        rows=(
+            (name, f"{_peak(curve):,.1f}", f"{curve[0]['p50_ms']:.2f}")
+            for name, curve in curves.items()
+        ),
+    )
+    if sets := results["sets"]:
+        rows = (
+            (each, *(f"{loads[each]['rate']:,.0f}" for loads in sets.values()))
+            for each in sets["fusedet"]
+        )
+        yield _table("Requests a second", *sets, rows=rows)
+    overload = service["overload"]
+    share = overload["rate"] / _peak(curves["fusedet"])
+    yield (
+        f"Overload: {overload['replies'] / overload['seconds']:,.0f} requests a second offered, "
+        f"{overload['rate']:,.1f} served ({share:.0%} of peak), "
+        f"{overload['lost']} lost; deepest queue {overload['depth']:.0f}; "
+        f"slowest of {overload['probes']} probes {overload['probe_ms']:.0f} ms."
+    )
+    loads = [
+        *curves["fusedet"],
+        *sets.get("fusedet", {}).values(),
+        *service.get("soak", []),
+        overload,
+    ]
+    checked, wrong = (sum(load[key] for load in loads) for key in ("checked", "wrong"))
+    yield f"Of {checked:,} sampled replies of fusedet's, {wrong} were wrong."
+
+
+def _targets(results: dict) -> Iterator[tuple[str, str, str]]:
+    engines, service = results["engines"], results["service"]
+    ours, plain, stock = (
+        results["curves"]["fusedet"],
+        results["curves"]["plain server"],
+        engines["stock"]["rate"],
+    )
+    half, first, last = service["half_load"], service["memory"][0], service["memory"][-1]
+    yield "Our engine over the stock engine", "1.4", f"{engines['tuned']['rate'] / stock:.2f}"
+    yield "HTTP over the stock engine alone", "1.0", f"{_peak(ours) / stock:.2f}"
+    yield "HTTP over the plain server", "10", f"{_peak(ours) / _peak(plain):.1f}"
+    yield (
+        "One client's median over the plain server's",
+        "0.33",
+        f"{ours[0]['p50_ms'] / plain[0]['p50_ms']:.2f}",
+    )
+    yield (
+        f"p99 at {half['rate']:,.0f} requests a second",
+        "15 ms",
+        f"{half['p99_ms']:.1f} ms, {half['late']} sent late",
+    )
+    for key, place in (("gpu_mb", "GPU"), ("host_mb", "Host")):
+        yield (
+            f"{place} memory over {last['requests']:,} requests",
+            "4,000 MB, flat",
+            f"{first[key]:,.0f} to {last[key]:,.0f} MB",
+        )
+    yield "mAP50-95 over HTTP", "0.4026 ± 0.005", f"{service['map']:.4f}"
+
+
+def _plot(results: dict) -> Figure:
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for name, curve in results["curves"].items():
+        axes.loglog([p["rate"] for p in curve], [p["p50_ms"] for p in curve], "o-", label=name)
+    if "engines" in results:
+        axes.axvline(
+            results["engines"]["stock"]["rate"], color="grey", ls=":", label="stock engine alone"
+        )
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.set(
+        xlabel="Requests a second",
+        ylabel="Median latency, ms",
+        title="JPEG to JSON, as clients are added",
+    )
+    axes.grid(alpha=0.3)
+    axes.legend()
+    return figure

@@ -1,0 +1,104 @@
+"""The checks of `fusedet selftest`. Each returns what it found, or raises."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from fusedet.building.checking import check_against_cpu, draw_picture
+from fusedet.building.engines import build_engine
+from fusedet.contract import BuildOptions, Layout, Recipe
+from fusedet.errors import GpuError
+from fusedet.graph.recipes import optimize
+from fusedet.graph.sample import sample_detector
+from fusedet.repository.files import sha256_of
+from fusedet.repository.matching import Wanted, choose_plan
+from fusedet.repository.models import Model
+from fusedet.runtime.cpu import CpuModel, CpuWorker
+from fusedet.runtime.gpu.cuda import DeviceMemory, Stream, current_gpu
+from fusedet.runtime.gpu.engine import Engine
+from fusedet.runtime.gpu.nvjpeg import JpegDecoder, JpegHardware
+from fusedet.runtime.gpu.plugin_libraries import BUILD_HINT, load_plugin_libraries
+from fusedet.runtime.gpu.preprocessing import Preprocessor
+from fusedet.runtime.gpu.target import current_target
+from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
+from fusedet.runtime.gpu.worker import GpuWorker
+from fusedet.runtime.local import pack_pictures
+from fusedet.vision.decoding import decode_plain_jpeg
+from fusedet.vision.jpeg import read_plain_jpeg
+
+_BATCH = 3
+_MOST_MEAN_DIFFERENCE = 2.0  # levels of 255
+
+
+def checks(
+    models: Sequence[Model], libraries: Sequence[Path]
+) -> Iterator[tuple[str, Callable[[], str]]]:
+    """Raises if there is no GPU, TensorRT or usable library, since nothing else can then run."""
+    gpu = current_gpu()
+    yield "GPU", lambda: f"{gpu.name} ({gpu.architecture}), driver for CUDA {gpu.driver_version}"
+    api = installed_tensorrt()
+    yield "TensorRT", lambda: api.version
+    plugins = load_plugin_libraries(api, libraries)
+    yield "Plugins", lambda: ", ".join(plugins) or f"none, so engines are slower. {BUILD_HINT}"
+    yield "JPEG decoder", _check_decoder
+    recipes: list[Recipe] = ["native", "standard", "tuned"] if plugins else ["native"]
+    for recipe in recipes:
+        yield f"Sample, {recipe}", partial(_check_sample, recipe, libraries)
+    for model in models:
+        yield model.name, partial(_check_model, model, libraries)
+
+
+def _check_decoder() -> str:
+    try:
+        hardware = JpegHardware()
+    except GpuError as error:
+        return f"the CPU. {error}"
+    file = cv2.imencode(".jpg", draw_picture(0, 480, 640))[1].tobytes()
+    jpeg, layout = (
+        read_plain_jpeg(file),
+        Layout(height=320, width=320, classes=1, candidates=1, pixels="packed"),
+    )
+    assert jpeg
+    stream, images = Stream(), np.zeros((2, layout.height, layout.width, 4), np.uint8)
+    preprocessor, memory = (
+        Preprocessor(stream, JpegDecoder(hardware, 2), 2),
+        DeviceMemory(images.nbytes),
+    )
+    jobs, _held = pack_pictures(layout, [jpeg, decode_plain_jpeg(file, 1)])
+    preprocessor.enqueue(jobs, layout, memory.address)
+    stream.download(images.ctypes.data, memory.address, images.nbytes)
+    stream.synchronize()
+    difference = cv2.absdiff(*images)[..., :3].mean()
+    if difference > _MOST_MEAN_DIFFERENCE:
+        raise GpuError(
+            f"nvJPEG's pixels differ from libjpeg's by {difference:.0f} levels. Use --decoder cpu."
+        )
+    return f"nvJPEG's hardware, {difference:.2f} levels from libjpeg on average"
+
+
+def _check_sample(recipe: Recipe, libraries: Sequence[Path]) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "sample.onnx")).write_bytes(sample_detector().SerializeToString())
+        options = BuildOptions(recipe=recipe, max_batch=_BATCH, optimization_level=0)
+        manifest = build_engine(
+            Model("the sample", path, sha256_of(path), path.parent), options, libraries
+        ).manifest
+    layers = [*manifest.model.plugins, *["NonMaxSuppression"] * manifest.model.layout.shares_iou]
+    return f"{manifest.agreement_with_cpu:.0%} of boxes agree with the CPU ({', '.join(layers)})"
+
+
+def _check_model(model: Model, libraries: Sequence[Path]) -> str:
+    """With the plan that `serve` would use."""
+    api = installed_tensorrt()
+    plan, _ = choose_plan(model, Wanted(), current_target(), load_plugin_libraries(api, libraries))
+    plan = plan or build_engine(model, BuildOptions(), libraries)
+    layout, batch = plan.manifest.model.layout, min(_BATCH, plan.manifest.options.max_batch)
+    plain = optimize(model.source, "native", model.image_size)
+    reference = CpuWorker([CpuModel(plain.model.SerializeToString(), plain.description.layout, 2)])
+    worker = GpuWorker([Engine(api, plan.read(), layout, batch)], None)
+    agreement = check_against_cpu(worker, reference, layout, batch)
+    return f"{agreement:.0%} of boxes agree with the CPU ({plan.folder})"

@@ -1,0 +1,128 @@
+"""A small detector with random weights and each of YOLO11's structures, for checking a machine."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from fusedet.ops.pixel_attention import HEAD_CHANNELS, KEY_CHANNELS, VALUE_CHANNELS
+
+Shapes = Mapping[str, Sequence[int] | None]
+
+
+class Writer:
+    def __init__(self, opset: int = 17, dtype: type[np.floating] = np.float32) -> None:
+        self._opset, self._dtype = opset, dtype
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self._names, self._random = (f"t{n}" for n in itertools.count()), np.random.default_rng(0)
+
+    def constant(self, values: Any, dtype: type[np.generic] | None = None) -> str:
+        array, name = np.asarray(values), next(self._names)
+        array = array.astype(dtype or (self._dtype if array.dtype.kind == "f" else np.int64))
+        self._constants.append(numpy_helper.from_array(array, name))
+        return name
+
+    def op(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
+        """Inputs are tensors' names, or values. Returns a name, or a list of them."""
+        names = [next(self._names) for _ in range(outputs)]
+        read = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        self._nodes.append(helper.make_node(kind, read, names, **attributes))
+        return names[0] if outputs == 1 else names
+
+    def split(self, x: str, sizes: list[int], axis: int = 1) -> list[str]:
+        if self._opset < 13:
+            return self.op("Split", x, outputs=len(sizes), axis=axis, split=sizes)
+        return self.op("Split", x, sizes, outputs=len(sizes), axis=axis)
+
+    def conv(
+        self,
+        x: str,
+        channels: tuple[int, int],
+        kernel: int = 1,
+        stride: int = 1,
+        groups: int = 1,
+        linear_bias: float | None = None,
+    ) -> str:
+        """With SiLU, unless it has a `linear_bias`."""
+        shape = (channels[1], channels[0] // groups, kernel, kernel)
+        weights = self._random.normal(0, 1.6 / np.sqrt(np.prod(shape[1:])), shape)
+        bias = self._random.normal(linear_bias or 0, 0.1, channels[1])
+        sizes = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [kernel // 2] * 4}
+        y = self.op("Conv", x, weights, bias, outputs=1, group=groups, **sizes)
+        return self.op("Mul", y, self.op("Sigmoid", y)) if linear_bias is None else y
+
+    def model(self, inputs: Shapes, outputs: Shapes) -> onnx.ModelProto:
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(self._dtype))
+        ins, outs = (
+            [helper.make_tensor_value_info(name, kind, shape) for name, shape in each.items()]
+            for each in (inputs, outputs)
+        )
+        graph = helper.make_graph(self._nodes, "sample", ins, outs, self._constants)
+        return helper.make_model(
+            graph, ir_version=8, opset_imports=[helper.make_opsetid("", self._opset)]
+        )
+
+
+def sample_detector() -> onnx.ModelProto:
+    writer, shape = Writer(), (1, 3, 96, 96)
+    output = writer.op("Concat", *write_detector(writer, shape), axis=1)
+    return writer.model({"images": shape}, {output: None})
+
+
+def write_detector(
+    w: Writer, shape: Sequence[int], classes: int = 3, bins: int = 16, width: int = 16
+) -> tuple[str, str]:
+    """From `images` to boxes [B,4,A], as centres and sizes, and scores [B,C,A]."""
+    batch, rows, centres, strides = shape[0], [], [], []
+    for stride, x in _features(w, shape, width).items():
+        distances = w.conv(x, (width, 4 * bins), linear_bias=2)
+        logits = w.conv(
+            w.conv(x, (width, width), 3, groups=width), (width, classes), linear_bias=-1
+        )
+        joined = w.op("Concat", distances, logits, axis=1)
+        rows.append(w.op("Reshape", joined, [batch, 4 * bins + classes, -1]))
+        cells = np.indices((shape[2] // stride, shape[3] // stride)).reshape(2, -1)
+        centres.append(cells[::-1] + 0.5)
+        strides += [float(stride)] * cells.shape[1]
+    distances, logits = w.split(w.op("Concat", *rows, axis=2), [4 * bins, classes])
+    if bins > 1:
+        sides = w.op("Reshape", distances, [batch, 4, bins, len(strides)])
+        chances = w.op("Softmax", w.op("Transpose", sides, perm=[0, 3, 1, 2]), axis=3)
+        steps = np.arange(float(bins)).reshape(1, bins, 1, 1)
+        means = w.op("Conv", w.op("Transpose", chances, perm=[0, 3, 2, 1]), steps)
+        distances = w.op("Reshape", means, [batch, 4, len(strides)])
+    (before, after), anchors = w.split(distances, [2, 2]), np.hstack(centres)[None]
+    low, high = w.op("Sub", anchors, before), w.op("Add", anchors, after)
+    centre, size = w.op("Div", w.op("Add", low, high), 2.0), w.op("Sub", high, low)
+    return w.op("Mul", w.op("Concat", centre, size, axis=1), [strides]), w.op("Sigmoid", logits)
+
+
+def _features(w: Writer, shape: Sequence[int], width: int) -> dict[int, str]:
+    """By stride."""
+    x = w.conv(w.conv("images", (3, 16), 3, 2), (16, 2 * width), 3, 2)
+    left, right = w.split(w.conv(x, (2 * width, 2 * width), 3, 2), [width, width])
+    added = w.op("Add", right, w.conv(right, (width, width), 3))
+    fine = w.conv(w.op("Concat", left, right, added, axis=1), (3 * width, width))
+    pools = [w.conv(fine, (width, width), 3, 2)]
+    for _ in range(3):
+        pools.append(w.op("MaxPool", pools[-1], kernel_shape=[5, 5], pads=[2] * 4, strides=[1, 1]))
+    pooled = w.conv(w.op("Concat", *pools, axis=1), (4 * width, HEAD_CHANNELS), linear_bias=0)
+    mixed = _attend(w, pooled, shape[0], shape[2] // 16, shape[3] // 16)
+    coarse = w.conv(mixed, (VALUE_CHANNELS, width))
+    region, scales = w.constant([], np.float32), w.constant([1, 1, 2, 2], np.float32)
+    nearest = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+    raised = w.op("Resize", coarse, region, scales, outputs=1, mode="nearest", **nearest)
+    return {8: w.conv(w.op("Concat", raised, fine, axis=1), (2 * width, width)), 16: coarse}
+
+
+def _attend(w: Writer, x: str, batch: int, height: int, width: int) -> str:
+    flat, swap = w.op("Reshape", x, [batch, 1, HEAD_CHANNELS, height * width]), [0, 1, 3, 2]
+    query, key, value = w.split(flat, [KEY_CHANNELS, KEY_CHANNELS, VALUE_CHANNELS], axis=2)
+    products = w.op("MatMul", w.op("Transpose", query, perm=swap), key)
+    shares = w.op("Softmax", w.op("Mul", products, KEY_CHANNELS**-0.5), axis=3)
+    mixed = w.op("MatMul", value, w.op("Transpose", shares, perm=swap))
+    return w.op("Reshape", mixed, [batch, VALUE_CHANNELS, height, width])

@@ -1,0 +1,25 @@
+import pytest
+
+from fusedet.ops import OPERATORS
+from tests.support.backends import backend_arguments, plugin_library
+from tests.support.data import weights
+from tests.support.server import run_fusedet
+
+pytestmark = pytest.mark.gpu
+
+
+def test_a_sound_machine_passes_with_every_plugin():
+    backend_arguments("tuned")
+    done = run_fusedet("selftest", "--model", weights(), "--plugin-library", plugin_library())
+    print(done.stdout)
+    assert done.returncode == 0 and done.stdout.count(" ok ") == 8, done.stderr
+    samples = "".join(line for line in done.stdout.splitlines() if line.startswith("Sample"))
+    assert all(name in samples for name in [*OPERATORS, "NonMaxSuppression"])
+
+
+def test_a_wrong_kernel_fails():
+    backend_arguments("tuned")
+    done = run_fusedet(
+        "selftest", "--model", weights(), "--plugin-library", plugin_library("mutant")
+    )
+    assert done.returncode == 1 and "Sample, standard; yolo11n" in done.stderr, done.stdout
