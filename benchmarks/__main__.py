@@ -10,13 +10,13 @@ import click
 from benchmarks import report, servers
 from benchmarks.pictures import SETS, write_set
 from benchmarks.scenarios import Target, measure_overload, measure_service
+from benchmarks.steps import STEPS
 from fusedet.contract import BuildOptions
 from fusedet.processes import call_in_child
 from fusedet.repository.models import open_model
 from fusedet.scheduling.machine import usable_cores
 
 _PATH = click.Path(exists=True, path_type=Path)
-_STEPS = ["native", "standard", "head", "stem", "attention"]
 
 
 @click.command()
@@ -97,7 +97,7 @@ class Run:
 
     def _time_engines(self) -> None:
         """In other processes, so that this one holds no GPU memory."""
-        steps, model = _STEPS if self.steps else [], open_model(str(self.model))
+        steps, model = list(STEPS) if self.steps else ["stock"], open_model(str(self.model))
         options = BuildOptions(recipe="tuned", optimization_level=self.level)
 
         def build(step: str) -> None:
@@ -105,7 +105,7 @@ class Run:
             call_in_child(f"builds {step}", "benchmarks.steps:build_step", *arguments)
 
         with ThreadPoolExecutor() as threads:
-            list(threads.map(build, ["stock", *steps]))
+            list(threads.map(build, steps))
         tuned = call_in_child(
             "builds", "fusedet.building.engines:build_engine", model, options, self.libraries
         )

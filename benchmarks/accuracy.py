@@ -23,14 +23,14 @@ def unmatched(
     """Those with no partner of their own: the same class, place and confidence."""
     free, missing = list(among), []
     for result in results:
-        overlaps = [
-            (_iou(corners(result), corners(other)), index)
+        gaps = [
+            (abs(other["confidence"] - result["confidence"]), index)
             for index, other in enumerate(free)
             if other["class"] == result["class"]
-            and abs(other["confidence"] - result["confidence"]) <= tolerance
+            and _iou(corners(result), corners(other)) >= least_iou
         ]
-        overlap, index = max(overlaps, default=(0, 0))
-        if overlap >= least_iou:
+        gap, index = min(gaps, default=(1, 0))
+        if gap <= tolerance:
             del free[index]
         else:
             missing.append(result)

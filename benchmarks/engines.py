@@ -18,7 +18,7 @@ from fusedet.runtime.jobs import job_type, pack_job, pack_parameters
 from fusedet.vision.geometry import Fit, fit_picture
 from fusedet.vision.letterbox import letterbox
 
-BATCHES, STREAMS = (8, 16, 32), (1, 2, 4)
+BATCHES, STREAMS = (16, 32), (1, 2, 4)
 Lane = tuple[Stream, Callable[[], None]]
 
 
@@ -29,7 +29,7 @@ class Timing:
     streams: int
 
 
-def time_stock(plan: Path, layout: Layout, photos: Path, seconds: float = 0.4) -> list[Timing]:
+def time_stock(plan: Path, layout: Layout, photos: Path, seconds: float = 0.3) -> list[Timing]:
     current_gpu()
     images = _inputs(layout.model_copy(update={"pixels": "planes"}), photos)
 
@@ -44,7 +44,7 @@ def time_stock(plan: Path, layout: Layout, photos: Path, seconds: float = 0.4) -
     return _sweep(lambda batch: [lane(batch) for _ in range(max(STREAMS))], seconds)
 
 
-def time_ours(engine: Engine, photos: Path, seconds: float = 0.4) -> list[Timing]:
+def time_ours(engine: Engine, photos: Path, seconds: float = 0.3) -> list[Timing]:
     """With NMS, and with the kept rows gathered to the host."""
     layout, images = engine.layout, _inputs(engine.layout, photos)
     parameters = pack_parameters(Parameters(), None, layout.classes)

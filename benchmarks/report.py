@@ -8,12 +8,17 @@ from matplotlib.ticker import FuncFormatter
 
 _ENGINES = {
     "stock": "Stock: no surgery, no NMS",
-    "native": "`native`: TensorRT's NMS",
-    "standard": "`standard`: and SigmoidMul",
-    "head": "and the head plugin in NMS's place",
-    "stem": "and the 8-bit stem",
-    "attention": "and attention and pooling",
-    "tuned": "`tuned`: and fused convolutions",
+    "tuned": "`tuned`",
+    "no-head": "`tuned` with TensorRT's NMS for DetectHead",
+    "no-stem": "`tuned` without PixelStem",
+    "no-attention": "`tuned` without PixelAttention",
+    "no-pooling": "`tuned` without PoolPyramid",
+    "no-sigmoid-mul": "`tuned` with FusedConv for SigmoidMul's layers too",
+    "stock-0": "Level 0: stock",
+    "native-0": "Level 0: `native` (stock and NMS)",
+    "standard-0": "Level 0: `standard` (SigmoidMul alone, and NMS)",
+    "no-convolutions-0": "Level 0: `tuned` without FusedConv",
+    "tuned-0": "Level 0: `tuned`",
 }
 
 
@@ -39,20 +44,8 @@ def _sections(results: dict) -> Iterator[str]:
     if "engines" in results:
         yield "{gpu}, TensorRT {tensorrt}, builder level {level}, {cores} cores.".format(**results)
         yield _table("Measure", "Target", "Measured", rows=_targets(results))
-        stock = results["engines"]["stock"]["rate"]
-        yield _table(
-            *("Engine", "Images a second", "Over stock", "Best batch x streams", "One image, ms"),
-            rows=(
-                (
-                    _ENGINES[step],
-                    f"{e['rate']:,.0f}",
-                    f"{e['rate'] / stock:.2f}",
-                    f"{e['batch']} x {e['streams']}",
-                    f"{e['alone_ms']:.2f}",
-                )
-                for step, e in results["engines"].items()
-            ),
-        )
+        head = "Engine", "Images a second", "Over stock", "Batch x streams", "One image, ms"
+        yield _table(*head, rows=_engine_rows(results["engines"]))
     yield _table(
         *("Server", "Peak requests a second", "Median with one client, ms"),
         rows=(
@@ -82,6 +75,14 @@ def _sections(results: dict) -> Iterator[str]:
     ]
     checked, wrong = (sum(load[key] for load in loads) for key in ("checked", "wrong"))
     yield f"Of {checked:,} sampled replies of fusedet's, {wrong} were wrong."
+
+
+def _engine_rows(engines: dict) -> Iterator[tuple[str, ...]]:
+    for step, name in _ENGINES.items():
+        if timing := engines.get(step):
+            ratio = timing["rate"] / engines["stock-0" if step.endswith("-0") else "stock"]["rate"]
+            row = "{name}|{rate:,.0f}|{ratio:.2f}|{batch} x {streams}|{alone_ms:.2f}"
+            yield tuple(row.format(name=name, ratio=ratio, **timing).split("|"))
 
 
 def _targets(results: dict) -> Iterator[tuple[str, str, str]]:

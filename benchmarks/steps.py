@@ -1,4 +1,4 @@
-"""Builds the stock engine, and one of ours for each optimisation in turn."""
+"""Builds and times the engines that show what each optimisation is worth."""
 
 from pathlib import Path
 
@@ -9,8 +9,10 @@ from fusedet.contract import BuildOptions, Layout
 from fusedet.graph.exporting import export_model
 from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.loading import load_model
-from fusedet.graph.network import import_network
-from fusedet.graph.recipes import RECIPES
+from fusedet.graph.network import Network, import_network
+from fusedet.graph.nms import append_nms
+from fusedet.graph.recipes import RECIPES, Pass
+from fusedet.graph.tuned.convolutions import fuse_convolutions
 from fusedet.repository.files import write_atomically
 from fusedet.repository.plans import whole_plan
 from fusedet.runtime.gpu.cuda import current_gpu
@@ -18,12 +20,34 @@ from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 
-PASSES = {
-    "native": RECIPES["native"],
-    "standard": RECIPES["standard"],
-    "head": RECIPES["tuned"][:2],
-    "stem": RECIPES["tuned"][:3],
-    "attention": RECIPES["tuned"][:5],
+_SIGMOID_MUL, _HEAD, _STEM, _ATTENTION, _POOLING, _CONVOLUTIONS = _TUNED = RECIPES["tuned"]
+
+
+def _without(*left_out: Pass) -> list[Pass]:
+    return [
+        append_nms if each is _HEAD and each in left_out else each
+        for each in _TUNED
+        if each is _HEAD or each not in left_out
+    ]
+
+
+def _fuse_every_convolution(network: Network) -> None:
+    fuse_convolutions(network.graph, max_terms=1 << 30)
+
+
+# None is the stock engine. "-0" is builder level 0: at 1, each of those takes ten minutes.
+STEPS: dict[str, list[Pass] | None] = {
+    "stock": None,
+    "no-head": _without(_HEAD),
+    "no-stem": _without(_STEM),
+    "no-attention": _without(_ATTENTION),
+    "no-pooling": _without(_POOLING),
+    "no-sigmoid-mul": [*_without(_CONVOLUTIONS), _fuse_every_convolution],
+    "stock-0": None,
+    "native-0": RECIPES["native"],
+    "standard-0": RECIPES["standard"],
+    "no-convolutions-0": _without(_CONVOLUTIONS),
+    "tuned-0": _TUNED,
 }
 
 
@@ -32,13 +56,16 @@ def build_step(step: str, source: Path, level: int, libraries: list[Path], folde
     if (folder / f"{step}.plan").exists():
         return
     current_gpu()
-    options, api = BuildOptions(optimization_level=level), installed_tensorrt()
+    options, api = (
+        BuildOptions(optimization_level=0 if step.endswith("-0") else level),
+        installed_tensorrt(),
+    )
     load_plugin_libraries(api, libraries)
     network = import_network(load_model(source))
-    if step == "stock":
+    if STEPS[step] is None:
         plan = build_stock(source, options)
     else:
-        for rewrite in PASSES[step]:
+        for rewrite in STEPS[step]:
             rewrite(network)
         typed = for_tensorrt(export_model(network.graph), "fp16")
         plan = build_plan(api, typed, network.layout.inputs(), options, lambda _: None)
@@ -52,14 +79,14 @@ def time_steps(
     gpu, api = current_gpu(), installed_tensorrt()
     load_plugin_libraries(api, libraries)
     ours, batch = whole_plan(tuned), max(engines.BATCHES)
-    timings = {
-        "stock": engines.time_stock(folder / "stock.plan", ours.manifest.model.layout, photos)
-    }
+    timings = {}
     for step in steps:
-        layout = Layout.model_validate_json((folder / f"{step}.json").read_bytes())
-        timings[step] = engines.time_ours(
-            Engine(api, (folder / f"{step}.plan").read_bytes(), layout, batch), photos
-        )
+        plan = folder / f"{step}.plan"
+        if STEPS[step] is None:
+            timings[step] = engines.time_stock(plan, ours.manifest.model.layout, photos)
+        else:
+            layout = Layout.model_validate_json(plan.with_suffix(".json").read_bytes())
+            timings[step] = engines.time_ours(Engine(api, plan.read_bytes(), layout, batch), photos)
     timings["tuned"] = engines.time_ours(
         Engine(api, ours.read(), ours.manifest.model.layout, batch), photos
     )

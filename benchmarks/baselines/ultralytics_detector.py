@@ -8,7 +8,7 @@ class Detector:
     def __init__(self, weights: str) -> None:
         self._model = YOLO(weights, task="detect")
         self._options = (
-            {"half": True, "device": 0} if weights.endswith(".pt") else {"device": "cpu"}
+            {"quantize": 16, "device": 0} if weights.endswith(".pt") else {"device": "cpu"}
         )
 
     def detect(self, pixels: np.ndarray) -> list[list[float]]:

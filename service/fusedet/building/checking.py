@@ -8,8 +8,9 @@ from fusedet.errors import GpuError
 from fusedet.runtime.backend import Worker
 from fusedet.runtime.local import run_pictures
 
-_COMPARED = 200
-_LEAST_AGREEMENT = 0.9
+# IoU, the boxes compared, and the share that must agree. The first suppresses nothing. With the
+# second, rounding decides which of two nearly equal boxes survives.
+_TRIALS = ((1.0, 200, 0.9), (0.7, 50, 0.6))
 # Scores on drawn pictures are tiny, so they are compared as logits.
 _LOGIT_TOLERANCE = 0.2
 _CORNER_PIXELS, _CORNER_SHARE = 1.0, 0.02
@@ -32,24 +33,21 @@ def check_against_cpu(worker: Worker, reference: Worker, layout: Layout, max_bat
     pictures = [
         draw_picture(seed, layout.height, layout.width) for seed in range(min(3, max_batch))
     ]
-    shares = []
-    for iou in (1.0, 0.7):  # first with nothing suppressed
-        parameters = Parameters(conf=0, iou=iou, max_det=MAX_DETECTIONS)
+    agreements = []
+    for iou, compared, least in _TRIALS:
+        parameters, shares = Parameters(conf=0, iou=iou, max_det=MAX_DETECTIONS), []
         results = (run_pictures(each, layout, pictures, parameters) for each in (worker, reference))
         for actual, expected in zip(*results, strict=True):
             assert actual is not None and expected is not None
-            compared = _COMPARED if iou == 1 else _COMPARED // 4
-            shares += [
-                _share_found(actual[:compared], expected),
-                _share_found(expected[:compared], actual),
-            ]
-    agreement = float(np.mean(shares))
-    if agreement < _LEAST_AGREEMENT:
-        raise GpuError(
-            f"Only {agreement:.0%} of the engine's boxes and scores agree with ONNX Runtime's. "
-            "Try --precision fp32, --recipe native, or another TensorRT version."
-        )
-    return agreement
+            shares.append(_share_found(actual[:compared], expected))
+            shares.append(_share_found(expected[:compared], actual))
+        agreements.append(agreement := float(np.mean(shares)))
+        if agreement < least:
+            raise GpuError(
+                f"Only {agreement:.0%} of the engine's boxes and scores agree with ONNX Runtime's. "
+                "Try --precision fp32, --recipe native, or another TensorRT version."
+            )
+    return agreements[0]
 
 
 def _share_found(rows: np.ndarray, among: np.ndarray) -> float:

@@ -56,7 +56,7 @@ def build_engine(
         start, typed = time.monotonic(), for_tensorrt(optimized.model, options.precision)
         plan = build_plan(api, typed, layout.inputs(), options, progress)
         progress("Checking the engine against ONNX Runtime")
-        worker = GpuWorker([Engine(api, plan, layout, min(options.max_batch, 3))], None)
+        worker = GpuWorker([Engine(api, plan, layout, min(options.max_batch, 3))])
         reference = CpuWorker([CpuModel(optimized.model.SerializeToString(), layout, threads=2)])
         manifest = plans.Manifest(
             fusedet_version=__version__,

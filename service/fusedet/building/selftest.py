@@ -20,7 +20,6 @@ from fusedet.repository.models import Model
 from fusedet.runtime.cpu import CpuModel, CpuWorker
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream, current_gpu
 from fusedet.runtime.gpu.engine import Engine
-from fusedet.runtime.gpu.nvjpeg import JpegDecoder, JpegHardware
 from fusedet.runtime.gpu.plugin_libraries import BUILD_HINT, load_plugin_libraries
 from fusedet.runtime.gpu.preprocessing import Preprocessor
 from fusedet.runtime.gpu.target import current_target
@@ -53,8 +52,9 @@ def checks(
 
 
 def _check_decoder() -> str:
+    stream = Stream()
     try:
-        hardware = JpegHardware()
+        preprocessor = Preprocessor(stream, max_batch=2, decodes=True)
     except GpuError as error:
         return f"the CPU. {error}"
     file = cv2.imencode(".jpg", draw_picture(0, 480, 640))[1].tobytes()
@@ -63,11 +63,8 @@ def _check_decoder() -> str:
         Layout(height=320, width=320, classes=1, candidates=1, pixels="packed"),
     )
     assert jpeg
-    stream, images = Stream(), np.zeros((2, layout.height, layout.width, 4), np.uint8)
-    preprocessor, memory = (
-        Preprocessor(stream, JpegDecoder(hardware, 2), 2),
-        DeviceMemory(images.nbytes),
-    )
+    images = np.zeros((2, layout.height, layout.width, 4), np.uint8)
+    memory = DeviceMemory(images.nbytes)
     jobs, _held = pack_pictures(layout, [jpeg, decode_plain_jpeg(file, 1)])
     preprocessor.enqueue(jobs, layout, memory.address)
     stream.download(images.ctypes.data, memory.address, images.nbytes)
@@ -99,6 +96,6 @@ def _check_model(model: Model, libraries: Sequence[Path]) -> str:
     layout, batch = plan.manifest.model.layout, min(_BATCH, plan.manifest.options.max_batch)
     plain = optimize(model.source, "native", model.image_size)
     reference = CpuWorker([CpuModel(plain.model.SerializeToString(), plain.description.layout, 2)])
-    worker = GpuWorker([Engine(api, plan.read(), layout, batch)], None)
+    worker = GpuWorker([Engine(api, plan.read(), layout, batch)])
     agreement = check_against_cpu(worker, reference, layout, batch)
     return f"{agreement:.0%} of boxes agree with the CPU ({plan.folder})"

@@ -9,9 +9,9 @@ from fusedet.repository.matching import choose_plan
 from fusedet.repository.models import Model
 from fusedet.repository.plans import StoredPlan
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
-from fusedet.runtime.gpu.cuda import current_gpu, pin
+from fusedet.runtime.gpu.cuda import Stream, current_gpu, pin
 from fusedet.runtime.gpu.engine import Engine
-from fusedet.runtime.gpu.nvjpeg import JpegHardware
+from fusedet.runtime.gpu.nvjpeg import JpegDecoder
 from fusedet.runtime.gpu.plugin_libraries import BUILD_HINT, load_plugin_libraries
 from fusedet.runtime.gpu.preprocessing import MAX_JPEG_PIXELS
 from fusedet.runtime.gpu.target import current_target
@@ -30,7 +30,7 @@ def load_backend(options: BackendOptions) -> Backend:
         _log.warning(
             "There is no plugin library, so the slower native recipe is used. %s.", BUILD_HINT
         )
-    hardware = _jpeg_hardware(options.decoder)
+    hardware = _has_jpeg_hardware(options.decoder)
     engines, served = [], []
     for model in options.models:
         plan = _find_or_build(model, options, plugins)
@@ -78,13 +78,14 @@ def _find_or_build(model: Model, options: BackendOptions, plugins: Mapping[str, 
     )
 
 
-def _jpeg_hardware(decoder: str) -> JpegHardware | None:
+def _has_jpeg_hardware(decoder: str) -> bool:
     if decoder == "cpu":
-        return None
+        return False
     try:
-        return JpegHardware()
+        JpegDecoder(Stream(), max_batch=1)
     except GpuError as error:
         if decoder == "hardware":
             raise
         _log.warning("JPEGs are decoded on the CPU. %s", error)
-        return None
+        return False
+    return True

@@ -119,8 +119,9 @@ class Graph:
 
 
 class Stream:
-    def __init__(self) -> None:
-        self.handle = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+    def __init__(self, urgent: bool = False) -> None:
+        flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
+        self.handle = call(driver.cuStreamCreateWithPriority, flags, -1 if urgent else 0)
         self.address = int(self.handle)
         _release_with(self, driver.cuStreamDestroy, self.handle)
 
@@ -130,8 +131,11 @@ class Stream:
     def download(self, host: int, device: int, size: int) -> None:
         call(driver.cuMemcpyDtoHAsync, host, device, size, self.handle)
 
-    def clear(self, device: int, size: int) -> None:
-        call(driver.cuMemsetD8Async, device, 0, size, self.handle)
+    def fill(self, device: int, size: int, byte: int = 0) -> None:
+        call(driver.cuMemsetD8Async, device, byte, size, self.handle)
+
+    def wait_for(self, event: "Event") -> None:
+        call(driver.cuStreamWaitEvent, self.handle, event.handle, 0)
 
     def synchronize(self) -> None:
         call(driver.cuStreamSynchronize, self.handle)
@@ -155,14 +159,14 @@ class Event:
     def __init__(self, sleeps: bool = False) -> None:
         """Waiting spins on a core, unless the event `sleeps`."""
         flags = driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC if sleeps else 0
-        self._handle = call(driver.cuEventCreate, flags)
-        _release_with(self, driver.cuEventDestroy, self._handle)
+        self.handle = call(driver.cuEventCreate, flags)
+        _release_with(self, driver.cuEventDestroy, self.handle)
 
     def record(self, stream: Stream) -> None:
-        call(driver.cuEventRecord, self._handle, stream.handle)
+        call(driver.cuEventRecord, self.handle, stream.handle)
 
     def wait(self) -> None:
-        call(driver.cuEventSynchronize, self._handle)
+        call(driver.cuEventSynchronize, self.handle)
 
     def seconds_since(self, earlier: "Event") -> float:
-        return float(call(driver.cuEventElapsedTime, earlier._handle, self._handle)) / 1000
+        return float(call(driver.cuEventElapsedTime, earlier.handle, self.handle)) / 1000

@@ -15,8 +15,9 @@ _ALIGNMENT = 256
 
 
 class Preprocessor:
-    def __init__(self, stream: Stream, decoder: JpegDecoder | None, max_batch: int) -> None:
-        self._stream, self._decoder = stream, decoder
+    def __init__(self, stream: Stream, max_batch: int, decodes: bool) -> None:
+        self._stream = stream
+        self._decoder = JpegDecoder(stream, max_batch) if decodes else None
         self._pool = DeviceMemory(POOL_BYTES)
         self._host_table = PinnedMemory(max_batch * PICTURE.itemsize)
         self._device_table = DeviceMemory(max_batch * PICTURE.itemsize)
@@ -74,13 +75,11 @@ class Preprocessor:
 
     def _decode(self, jobs: np.ndarray, targets: np.ndarray) -> list[int]:
         assert self._decoder, "a backend with no decoder is sent pixels only"
-        if self._decoder.decode(jobs, targets, self._stream):
+        if self._decoder.decode(jobs, targets):
             return []
         refused = []
         for index in range(len(jobs)):
             self._stream.synchronize()
-            if not self._decoder.decode(
-                jobs[index : index + 1], targets[index : index + 1], self._stream
-            ):
+            if not self._decoder.decode(jobs[index : index + 1], targets[index : index + 1]):
                 refused.append(index)
         return refused

@@ -7,7 +7,6 @@ import numpy as np
 from fusedet.runtime.backend import UNDECODED, Outcome
 from fusedet.runtime.gpu.cuda import Event, Stream, current_gpu
 from fusedet.runtime.gpu.engine import Engine, EngineRunner
-from fusedet.runtime.gpu.nvjpeg import JpegDecoder, JpegHardware
 from fusedet.runtime.gpu.preprocessing import Preprocessor
 
 # Spinning answers sooner, and sleeping frees a core when the server is busy.
@@ -15,11 +14,11 @@ _LARGEST_BATCH_TO_SPIN_FOR = 4
 
 
 class GpuWorker:
-    def __init__(self, engines: Sequence[Engine], hardware: JpegHardware | None) -> None:
-        self._gpu, self._stream = current_gpu(), Stream()
+    def __init__(self, engines: Sequence[Engine], decodes_jpegs: bool = False) -> None:
+        # nvJPEG's many small kernels would otherwise queue behind other workers' inference.
+        self._gpu, self._preparing, self._stream = current_gpu(), Stream(urgent=True), Stream()
         max_batch = max(engine.max_batch for engine in engines)
-        decoder = JpegDecoder(hardware, max_batch) if hardware else None
-        self._preprocessor = Preprocessor(self._stream, decoder, max_batch)
+        self._preprocessor = Preprocessor(self._preparing, max_batch, decodes_jpegs)
         self._runners = [EngineRunner(engine, self._stream) for engine in engines]
         self._started, self._spinning, self._sleeping = Event(), Event(), Event(sleeps=True)
 
@@ -30,7 +29,8 @@ class GpuWorker:
         if refused:  # Their slots hold older pictures, which must give no rows.
             jobs = jobs.copy()
             jobs["class_mask"][refused] = 0
-        self._started.record(self._stream)
+        self._started.record(self._preparing)
+        self._stream.wait_for(self._started)
         runner.enqueue(jobs)
         finished = self._spinning if len(jobs) <= _LARGEST_BATCH_TO_SPIN_FOR else self._sleeping
         finished.record(self._stream)
