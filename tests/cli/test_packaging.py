@@ -20,9 +20,8 @@ def test_the_wheel_serves_outside_the_checkout(tiny, tmp_path):
         check=True,
     )
     with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
-        assert {"fusedet/kernels/letterbox.cu", "fusedet/kernels/gather.cu"} <= set(
-            wheel.namelist()
-        )
+        kernels = {f"fusedet/kernels/{name}.cu" for name in ("letterbox", "gather", "check_scan")}
+        assert kernels <= set(wheel.namelist())
         wheel.extractall(tmp_path)
     with Server(
         "--model", tiny, "--backend", "cpu", PYTHONPATH=tmp_path, PYTHONDONTWRITEBYTECODE=""

@@ -51,7 +51,7 @@ def test_the_v3_adapter_enqueues(major):
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
-@pytest.mark.parametrize("kernel", ["letterbox", "gather"])
+@pytest.mark.parametrize("kernel", ["letterbox", "gather", "check_scan"])
 def test_the_service_kernels_compile_through_nvrtc(kernel, architecture):
     pytest.importorskip("cuda.bindings")
     from fusedet.runtime.gpu.kernels import compile_kernel

@@ -80,7 +80,10 @@ class InferenceChild(Child):
         self._options, self._gpu = options, gpu
 
     def start(self) -> None:
-        variables = {} if self._gpu is None else {"CUDA_VISIBLE_DEVICES": self._gpu}
+        # With CUDA's 8 hardware queues, the workers' streams would wait for each other.
+        variables = {"CUDA_DEVICE_MAX_CONNECTIONS": os.getenv("CUDA_DEVICE_MAX_CONNECTIONS", "32")}
+        if self._gpu is not None:
+            variables["CUDA_VISIBLE_DEVICES"] = self._gpu
         on_gpu = self._gpu is not None
         self._start(
             "fusedet.scheduling.inference_process:main", self._options, on_gpu, variables=variables

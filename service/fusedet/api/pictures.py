@@ -11,6 +11,7 @@ from fusedet.api.catalog import CatalogModel
 from fusedet.api.settings import HttpSettings
 from fusedet.contract import Layout
 from fusedet.errors import Refusal
+from fusedet.runtime.backend import MAX_JPEG_BYTES
 from fusedet.scheduling.link import Job
 from fusedet.scheduling.pixel_budget import PixelBorrower
 from fusedet.scheduling.suspects import Suspects
@@ -29,7 +30,7 @@ class Pictures:
         self, settings: HttpSettings, borrower: PixelBorrower, suspects: Suspects, arena_bytes: int
     ) -> None:
         self._settings, self._borrower, self._suspects = settings, borrower, suspects
-        self._most_jpeg_bytes = arena_bytes // 2
+        self._most_jpeg_bytes = min(arena_bytes // 2, MAX_JPEG_BYTES)
         self._threads = ThreadPoolExecutor(settings.decode_threads, "decode")
 
     async def prepare(

@@ -70,7 +70,7 @@ def _check_decoder() -> str:
     stream.download(images.ctypes.data, memory.address, images.nbytes)
     stream.synchronize()
     difference = cv2.absdiff(*images)[..., :3].mean()
-    if difference > _MOST_MEAN_DIFFERENCE:
+    if preprocessor.undecoded(2) or difference > _MOST_MEAN_DIFFERENCE:
         raise GpuError(
             f"nvJPEG's pixels differ from libjpeg's by {difference:.0f} levels. Use --decoder cpu."
         )

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from fusedet.contract import Description, Precision
 
 UNDECODED = -1
+MAX_JPEG_BYTES = 16 << 20  # for a backend that takes JPEGs
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from fusedet.repository.matching import choose_plan
 from fusedet.repository.models import Model
 from fusedet.repository.plans import StoredPlan
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
-from fusedet.runtime.gpu.cuda import Stream, current_gpu, pin
+from fusedet.runtime.gpu.cuda import current_gpu, pin
 from fusedet.runtime.gpu.engine import Engine
-from fusedet.runtime.gpu.nvjpeg import JpegDecoder
+from fusedet.runtime.gpu.nvjpeg import open_hardware
 from fusedet.runtime.gpu.plugin_libraries import BUILD_HINT, load_plugin_libraries
 from fusedet.runtime.gpu.preprocessing import MAX_JPEG_PIXELS
 from fusedet.runtime.gpu.target import current_target
@@ -82,7 +82,7 @@ def _has_jpeg_hardware(decoder: str) -> bool:
     if decoder == "cpu":
         return False
     try:
-        JpegDecoder(Stream(), max_batch=1)
+        open_hardware()
     except GpuError as error:
         if decoder == "hardware":
             raise

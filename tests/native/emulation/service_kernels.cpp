@@ -1,13 +1,14 @@
 // Launches the kernels that the service compiles through NVRTC.
 #include "cuda_runtime.h"
 
+#include "check_scan.cu"
 #include "gather.cu"
 #include "letterbox.cu"
 
 extern "C" void launchServiceKernel(const char* name, int x, int y, int threads, const void* arguments) {
-  const bool gathers = std::strcmp(name, "gather") == 0;
   emulation::runGrid(dim3(x, y), threads, [&] {
-    if (gathers) gather(*static_cast<const Gather*>(arguments));
+    if (!std::strcmp(name, "check_scan")) check_scan(*static_cast<const CheckScan*>(arguments));
+    else if (!std::strcmp(name, "gather")) gather(*static_cast<const Gather*>(arguments));
     else letterbox(*static_cast<const Letterbox*>(arguments));
   });
 }

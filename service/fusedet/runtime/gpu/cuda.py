@@ -5,7 +5,7 @@ import functools
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -25,13 +25,15 @@ OUT_OF_MEMORY = (
 
 def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
     status, *values = function(*arguments)
+    if status:
+        _fail(function.__name__, status)
+    return values[0] if len(values) == 1 else values
+
+
+def _fail(name: str, status: Any) -> NoReturn:
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise GpuError(OUT_OF_MEMORY)
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise GpuError(
-            f"{function.__name__} failed with {status.name}. Check the GPU with nvidia-smi."
-        )
-    return values[0] if len(values) == 1 else values
+    raise GpuError(f"{name} failed with {status.name}. Check the GPU with nvidia-smi.")
 
 
 def count_gpus() -> int:
@@ -41,6 +43,8 @@ def count_gpus() -> int:
         raise GpuError(
             f"No NVIDIA GPU can be used ({error}). Install the driver, or give the container a GPU."
         ) from error
+    if call(driver.cuDriverGetVersion) < 13_000:
+        raise GpuError("The GPU's driver is older than CUDA 13. Install version 580 or later.")
     return int(call(driver.cuDeviceGetCount))
 
 
@@ -118,21 +122,40 @@ class Graph:
         _release_with(self, driver.cuGraphExecDestroy, executable)
 
 
+_IN_STREAM_ORDER = (ctypes.c_int * 6)(1)  # a CUmemcpyAttributes
+_FROM_THE_FIRST = (ctypes.c_size_t * 1)(0)
+
+
+@functools.cache
+def _batch_copy() -> Callable[..., int]:
+    """Through ctypes, since cuda-python's binding takes lists, not arrays."""
+    function = ctypes.CDLL("libcuda.so.1").cuMemcpyBatchAsync_v2
+    function.argtypes = [ctypes.c_void_p] * 8
+    return function
+
+
 class Stream:
-    def __init__(self, urgent: bool = False) -> None:
-        flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-        self.handle = call(driver.cuStreamCreateWithPriority, flags, -1 if urgent else 0)
+    def __init__(self) -> None:
+        self.handle = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
         self.address = int(self.handle)
         _release_with(self, driver.cuStreamDestroy, self.handle)
 
     def upload(self, device: int, host: int, size: int) -> None:
         call(driver.cuMemcpyHtoDAsync, device, host, size, self.handle)
 
+    def upload_all(self, table: np.ndarray, count: int) -> None:
+        """The table's three rows, of uint64, are device addresses, host addresses and sizes."""
+        first, row = table.ctypes.data, table.strides[0]
+        rows = first, first + row, first + 2 * row
+        status = _batch_copy()(*rows, count, _IN_STREAM_ORDER, _FROM_THE_FIRST, 1, self.address)
+        if status:
+            _fail("cuMemcpyBatchAsync", driver.CUresult(status))
+
     def download(self, host: int, device: int, size: int) -> None:
         call(driver.cuMemcpyDtoHAsync, host, device, size, self.handle)
 
-    def fill(self, device: int, size: int, byte: int = 0) -> None:
-        call(driver.cuMemsetD8Async, device, byte, size, self.handle)
+    def clear(self, device: int, size: int) -> None:
+        call(driver.cuMemsetD8Async, device, 0, size, self.handle)
 
     def wait_for(self, event: "Event") -> None:
         call(driver.cuStreamWaitEvent, self.handle, event.handle, 0)

@@ -58,7 +58,7 @@ class EngineRunner:
         batch, slotted = engine.max_batch, layout.selection == "slots"
         candidates = batch * layout.candidates
         self.images = DeviceMemory(_bytes(layout.inputs()["images"], batch))
-        stream.fill(self.images.address, self.images.size)
+        stream.clear(self.images.address, self.images.size)
         self._parameters = _Parameters(layout, batch)
         self._activations = DeviceMemory(self._api.activation_bytes(engine.handle))
         self._boxes, self._scores = (

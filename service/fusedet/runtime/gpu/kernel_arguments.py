@@ -1,4 +1,4 @@
-"""The structs of kernels/letterbox.cu and kernels/gather.cu."""
+"""The structs of the kernels that NVRTC compiles: letterbox, gather and check_scan."""
 
 import numpy as np
 
@@ -12,3 +12,5 @@ GATHER = np.dtype(
     + [(name, "i4") for name in ("rows", "words_per_index", "slotted", "candidates", "classes")],
     align=True,
 )
+SCAN = np.dtype([("file", "u8"), ("size", "i4"), ("unsound", "i4")])
+CHECK_SCAN = np.dtype([("scans", "u8")])

@@ -3,83 +3,70 @@
 import numpy as np
 
 from fusedet.contract import Layout
+from fusedet.runtime.backend import MAX_JPEG_BYTES
 from fusedet.runtime.gpu.cuda import DeviceMemory, PinnedMemory, Stream
-from fusedet.runtime.gpu.kernel_arguments import LETTERBOX, PICTURE
+from fusedet.runtime.gpu.kernel_arguments import CHECK_SCAN, LETTERBOX, PICTURE, SCAN
 from fusedet.runtime.gpu.kernels import THREADS, Kernel
 from fusedet.runtime.gpu.nvjpeg import JpegDecoder
 
 # Full-size pictures wait here for the letterbox. A batch that needs more goes through in parts.
-POOL_BYTES = 160 << 20
-MAX_JPEG_PIXELS = 52_000_000
+POOL_BYTES = 168 << 20
+MAX_JPEG_PIXELS = (POOL_BYTES - MAX_JPEG_BYTES) // 3
 _ALIGNMENT = 256
 
 
 class Preprocessor:
     def __init__(self, stream: Stream, max_batch: int, decodes: bool) -> None:
-        self._stream = stream
-        self._decoder = JpegDecoder(stream, max_batch) if decodes else None
-        self._pool = DeviceMemory(POOL_BYTES)
+        self._stream, self._pool = stream, DeviceMemory(POOL_BYTES)
+        self._decoder = JpegDecoder(max_batch) if decodes else None
         self._host_table = PinnedMemory(max_batch * PICTURE.itemsize)
         self._device_table = DeviceMemory(max_batch * PICTURE.itemsize)
-        table = self._host_table.array.view(PICTURE)
-        self._pixels, self._geometry, self._slots = (
-            table["pixels"],
-            table["geometry"],
-            table["slot"],
-        )
-        self._letterbox = Kernel("letterbox", LETTERBOX, pictures=self._device_table.address)
+        self._pictures = self._host_table.array.view(PICTURE)
+        self._scan_table = PinnedMemory(max_batch * SCAN.itemsize)
+        self._scans = self._scan_table.array.view(SCAN)
+        self._copies = np.zeros((3, max_batch), np.uint64)
+        self._letterbox = Kernel("letterbox", LETTERBOX)
+        self._check_scan = Kernel("check_scan", CHECK_SCAN)
+        self._refused: list[int] = []
 
-    def enqueue(self, jobs: np.ndarray, layout: Layout, images: int) -> list[int]:
-        """The stream must be idle. Returns the positions of the JPEGs that nvJPEG refused."""
-        self._letterbox.arguments[()] = (
-            self._device_table.address,
-            images,
-            layout.width,
-            layout.height,
-            layout.pixels == "packed",
-        )
-        geometry = jobs["geometry"]
-        sizes = (
-            geometry[:, 0].astype(np.int64) * geometry[:, 1] * 3 + _ALIGNMENT - 1
-        ) & -_ALIGNMENT
+    def enqueue(self, jobs: np.ndarray, layout: Layout, images: int) -> None:
+        """The stream must be idle."""
+        table, packed = self._device_table.address, layout.pixels == "packed"
+        self._letterbox.arguments[()] = table, images, layout.width, layout.height, packed
+        # A JPEG's place in the pool holds its pixels, and then the file.
+        geometry, file_bytes = jobs["geometry"], jobs["size"] * jobs["is_jpeg"]
+        pixel_bytes = geometry[:, 0].astype(np.int64) * geometry[:, 1] * 3
+        sizes = (pixel_bytes + file_bytes + (_ALIGNMENT - 1)) & -_ALIGNMENT
         ends = sizes.cumsum()
-        starts = ends - sizes
-        refused, first = [], 0
+        starts, files = ends - sizes, pixel_bytes * jobs["is_jpeg"]
+        self._scans["size"][: len(jobs)], self._refused, first = file_bytes, [], 0
         while first < len(jobs):
             if first:
                 self._stream.synchronize()
-            last = int(ends.searchsorted(starts[first] + POOL_BYTES, "right"))
-            count = last - first
-            self._pixels[:count] = starts[first:last] + (self._pool.address - starts[first])
-            self._geometry[:count], self._slots[:count] = geometry[first:last], range(first, last)
-            refused += [first + index for index in self._fill_pool(jobs[first:last])]
-            self._stream.upload(
-                self._device_table.address, self._host_table.address, count * PICTURE.itemsize
-            )
-            self._letterbox.launch(self._stream, -(-layout.width * layout.height // THREADS), count)
-            first = last
-        return refused
+            part = slice(first, int(ends.searchsorted(starts[first] + POOL_BYTES, "right")))
+            pixels = starts[part] + (self._pool.address - int(starts[first]))
+            self._enqueue_part(jobs[part], part, pixels, pixels + files[part], layout)
+            first = part.stop
 
-    def _fill_pool(self, jobs: np.ndarray) -> list[int]:
-        targets, is_jpeg = self._pixels[: len(jobs)], jobs["is_jpeg"]
-        if is_jpeg.all():
-            return self._decode(jobs, targets)
-        jpegs, decoded = np.flatnonzero(is_jpeg), np.flatnonzero(is_jpeg == 0)
-        refused = self._decode(jobs[jpegs], targets[jpegs]) if len(jpegs) else []
-        columns = (targets, jobs["address"], jobs["size"])
-        for target, address, size in zip(
-            *(each[decoded].tolist() for each in columns), strict=True
-        ):
-            self._stream.upload(target, address, size)
-        return jpegs[refused].tolist()
+    def undecoded(self, count: int) -> list[int]:
+        """Once the stream is idle: the jobs whose slots may hold other requests' pixels."""
+        return self._refused + self._scans["unsound"][:count].nonzero()[0].tolist()
 
-    def _decode(self, jobs: np.ndarray, targets: np.ndarray) -> list[int]:
-        assert self._decoder, "a backend with no decoder is sent pixels only"
-        if self._decoder.decode(jobs, targets):
-            return []
-        refused = []
-        for index in range(len(jobs)):
-            self._stream.synchronize()
-            if not self._decoder.decode(jobs[index : index + 1], targets[index : index + 1]):
-                refused.append(index)
-        return refused
+    def _enqueue_part(
+        self, jobs: np.ndarray, part: slice, pixels: np.ndarray, uploads: np.ndarray, layout: Layout
+    ) -> None:
+        count, stream, is_jpeg = len(jobs), self._stream, jobs["is_jpeg"]
+        pictures, copies = self._pictures[:count], self._copies[:, :count]
+        pictures["pixels"], pictures["geometry"] = pixels, jobs["geometry"]
+        pictures["slot"] = range(part.start, part.stop)
+        copies[0], copies[1], copies[2] = uploads, jobs["address"], jobs["size"]
+        stream.upload_all(self._copies, count)
+        self._scans["file"][part] = uploads
+        self._check_scan.arguments["scans"] = self._scan_table.address + part.start * SCAN.itemsize
+        self._check_scan.launch(stream, count)
+        stream.upload(self._device_table.address, self._host_table.address, pictures.nbytes)
+        if len(jpegs := is_jpeg.nonzero()[0]):
+            assert self._decoder, "a backend with no decoder is sent pixels only"
+            refused = self._decoder.decode(jobs.take(jpegs), pixels[jpegs], stream)
+            self._refused += [part.start + jpegs[at] for at in refused]
+        self._letterbox.launch(stream, -(-layout.width * layout.height // THREADS), count)

@@ -15,28 +15,24 @@ _LARGEST_BATCH_TO_SPIN_FOR = 4
 
 class GpuWorker:
     def __init__(self, engines: Sequence[Engine], decodes_jpegs: bool = False) -> None:
-        # nvJPEG's many small kernels would otherwise queue behind other workers' inference.
-        self._gpu, self._preparing, self._stream = current_gpu(), Stream(urgent=True), Stream()
+        self._gpu, self._stream = current_gpu(), Stream()
         max_batch = max(engine.max_batch for engine in engines)
-        self._preprocessor = Preprocessor(self._preparing, max_batch, decodes_jpegs)
+        self._preprocessor = Preprocessor(self._stream, max_batch, decodes_jpegs)
         self._runners = [EngineRunner(engine, self._stream) for engine in engines]
         self._started, self._spinning, self._sleeping = Event(), Event(), Event(sleeps=True)
 
     def run(self, jobs: np.ndarray) -> Outcome:
         self._gpu.use_in_this_thread()
         runner = self._runners[jobs["model"][0]]
-        refused = self._preprocessor.enqueue(jobs, runner.layout, runner.images.address)
-        if refused:  # Their slots hold older pictures, which must give no rows.
-            jobs = jobs.copy()
-            jobs["class_mask"][refused] = 0
-        self._started.record(self._preparing)
-        self._stream.wait_for(self._started)
+        self._preprocessor.enqueue(jobs, runner.layout, runner.images.address)
+        self._started.record(self._stream)
         runner.enqueue(jobs)
         finished = self._spinning if len(jobs) <= _LARGEST_BATCH_TO_SPIN_FOR else self._sleeping
         finished.record(self._stream)
         finished.wait()
         counts = runner.counts[: len(jobs)]
         rows = runner.rows[: counts.sum()]
-        if refused:
-            counts[refused] = UNDECODED
+        if undecoded := self._preprocessor.undecoded(len(jobs)):
+            rows = rows[~np.isin(np.arange(len(jobs)).repeat(counts), undecoded)]
+            counts[undecoded] = UNDECODED
         return Outcome(counts, rows, finished.seconds_since(self._started))
