@@ -8,6 +8,9 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MAX_HEAD_BYTES = 64 << 10
+# After a 429 a connection is not read for this long. Clients that ignore Retry-After would
+# otherwise fill the event loop, and the probes would wait behind them.
+_REST_SECONDS = 0.25
 _H2C_OFFER = b"\r\nUpgrade: h2c\r\n"
 
 
@@ -20,6 +23,7 @@ class Connection(HttpToolsProtocol):
             self.idle_since + max_age * random.uniform(0.9, 1) if max_age else float("inf")
         )
         self.on_lost: Callable[[], None] | None = None
+        self.must_rest = False
         self._head_bytes: int | None = 0  # None while a body is read
 
     @property
@@ -46,13 +50,23 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
         self._head_bytes, self._ended_message = 0, True
         if not self.pipeline:
-            self.flow.resume_reading()  # or a client's departure would go unnoticed
+            self._go_on_reading()  # or a client's departure would go unnoticed
 
     def on_response_complete(self) -> None:
         self.idle_since = time.monotonic()
         if self.pipeline:
             super().on_response_complete()
-        elif not self.transport.is_closing():  # One sweep replaces uvicorn's timer for each reply.
+        else:  # One sweep replaces uvicorn's timer for each reply.
+            self._go_on_reading()
+
+    def _go_on_reading(self) -> None:
+        if self.transport.is_closing():
+            return
+        if self.must_rest and self._head_bytes == 0:
+            self.must_rest = False
+            self.flow.pause_reading()
+            self.loop.call_later(_REST_SECONDS, self._go_on_reading)
+        else:
             self.flow.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -37,6 +37,7 @@ class Envelope:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
+                state["connection"].must_rest = status == 429
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
                 if service.draining or start > state["connection"].expires:
                     message["headers"].append((b"connection", b"close"))

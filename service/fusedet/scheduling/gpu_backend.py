@@ -20,7 +20,7 @@ from fusedet.runtime.gpu.worker import GpuWorker
 from fusedet.scheduling.options import BackendOptions
 
 _log = logging.getLogger(__name__)
-_WORKERS = 3
+_WORKERS = 4
 
 
 def load_backend(options: BackendOptions) -> Backend:

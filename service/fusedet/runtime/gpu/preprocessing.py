@@ -4,7 +4,7 @@ import numpy as np
 
 from fusedet.contract import Layout
 from fusedet.runtime.backend import MAX_JPEG_BYTES
-from fusedet.runtime.gpu.cuda import DeviceMemory, PinnedMemory, Stream
+from fusedet.runtime.gpu.cuda import DeviceMemory, Event, PinnedMemory, Stream
 from fusedet.runtime.gpu.kernel_arguments import CHECK_SCAN, LETTERBOX, PICTURE, SCAN
 from fusedet.runtime.gpu.kernels import THREADS, Kernel
 from fusedet.runtime.gpu.nvjpeg import JpegDecoder
@@ -18,6 +18,8 @@ _ALIGNMENT = 256
 class Preprocessor:
     def __init__(self, stream: Stream, max_batch: int, decodes: bool) -> None:
         self._stream, self._pool = stream, DeviceMemory(POOL_BYTES)
+        # Files are checked beside decoding and inference, so a lone request does not wait for it.
+        self._checking, self._uploaded = Stream(), Event()
         self._decoder = JpegDecoder(max_batch) if decodes else None
         self._host_table = PinnedMemory(max_batch * PICTURE.itemsize)
         self._device_table = DeviceMemory(max_batch * PICTURE.itemsize)
@@ -43,29 +45,34 @@ class Preprocessor:
         while first < len(jobs):
             if first:
                 self._stream.synchronize()
+                self._checking.synchronize()
             part = slice(first, int(ends.searchsorted(starts[first] + POOL_BYTES, "right")))
             pixels = starts[part] + (self._pool.address - int(starts[first]))
             self._enqueue_part(jobs[part], part, pixels, pixels + files[part], layout)
             first = part.stop
 
     def undecoded(self, count: int) -> list[int]:
-        """Once the stream is idle: the jobs whose slots may hold other requests' pixels."""
+        """The jobs whose slots may hold other requests' pixels. Call it after every `enqueue`."""
+        self._checking.synchronize()
         return self._refused + self._scans["unsound"][:count].nonzero()[0].tolist()
 
     def _enqueue_part(
         self, jobs: np.ndarray, part: slice, pixels: np.ndarray, uploads: np.ndarray, layout: Layout
     ) -> None:
-        count, stream, is_jpeg = len(jobs), self._stream, jobs["is_jpeg"]
+        count, stream, jpegs = len(jobs), self._stream, jobs["is_jpeg"].nonzero()[0]
         pictures, copies = self._pictures[:count], self._copies[:, :count]
         pictures["pixels"], pictures["geometry"] = pixels, jobs["geometry"]
         pictures["slot"] = range(part.start, part.stop)
         copies[0], copies[1], copies[2] = uploads, jobs["address"], jobs["size"]
-        stream.upload_all(self._copies, count)
+        self._checking.upload_all(self._copies, count)
+        if len(jpegs) < count:  # Some are pixels, for the letterbox.
+            self._uploaded.record(self._checking)
+            stream.wait_for(self._uploaded)
         self._scans["file"][part] = uploads
         self._check_scan.arguments["scans"] = self._scan_table.address + part.start * SCAN.itemsize
-        self._check_scan.launch(stream, count)
+        self._check_scan.launch(self._checking, count)
         stream.upload(self._device_table.address, self._host_table.address, pictures.nbytes)
-        if len(jpegs := is_jpeg.nonzero()[0]):
+        if len(jpegs):
             assert self._decoder, "a backend with no decoder is sent pixels only"
             refused = self._decoder.decode(jobs.take(jpegs), pixels[jpegs], stream)
             self._refused += [part.start + jpegs[at] for at in refused]
