@@ -1,6 +1,7 @@
 """Runs optimised graphs on ONNX Runtime."""
 
 import ctypes
+import threading
 import time
 from collections.abc import Sequence
 
@@ -20,14 +21,30 @@ RUNTIME_VERSION: str = onnxruntime.__version__
 class CpuModel:
     """May be run by several threads at once."""
 
-    def __init__(self, optimized: bytes, layout: Layout, threads: int) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        # Idle threads would otherwise spin on the cores that decode the next pictures.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self.layout = layout
-        self.session = onnxruntime.InferenceSession(optimized, options, ["CPUExecutionProvider"])
+    def __init__(self, optimized: bytes, layout: Layout, threads: int, workers: int = 1) -> None:
+        self.layout, self._running = layout, set[int]()
+        self._alone = self._shared = _session(optimized, threads)
+        if workers > 1:
+            # A session's pool of threads serves all its callers, who work too.
+            self._shared = _session(optimized, max(threads - workers, 0) + 1)
+
+    def run(self, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """A lone picture gets every core. Under load, the cores do more on separate pictures."""
+        self._running.add(caller := threading.get_ident())
+        try:
+            is_alone = len(self._running) == len(feeds["images"]) == 1
+            return (self._alone if is_alone else self._shared).run(OUTPUTS, feeds)
+        finally:
+            self._running.discard(caller)
+
+
+def _session(optimized: bytes, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Idle threads would otherwise spin on the cores that decode the next pictures.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(optimized, options, ["CPUExecutionProvider"])
 
 
 class CpuWorker:
@@ -48,6 +65,6 @@ class CpuWorker:
             name: np.ascontiguousarray(values[name], spec.dtype) for name, spec in specs.items()
         }
         start = time.perf_counter()
-        selected, boxes, scores = model.session.run(OUTPUTS, feeds)
+        selected, boxes, scores = model.run(feeds)
         seconds = time.perf_counter() - start
         return Outcome(*gather(selected, boxes, scores, jobs["max_det"]), seconds)

@@ -55,7 +55,8 @@ def _warm_up(backend: Backend) -> None:
         if backend.info.max_jpeg_pixels:
             picture = read_plain_jpeg(cv2.imencode(".jpg", pixels)[1].tobytes()) or pixels
         for worker in backend.workers:
-            run_pictures(worker, layout, [picture] * model.max_batch, Parameters(), index)
+            for batch in {model.max_batch, 1}:
+                run_pictures(worker, layout, [picture] * batch, Parameters(), index)
 
 
 def _summary(backend: Backend) -> str:
