@@ -12,4 +12,6 @@ class Detector:
         )
 
     def detect(self, pixels: np.ndarray) -> list[list[float]]:
-        return self._model.predict(pixels, verbose=False, **self._options)[0].boxes.data.tolist()
+        # A square input, as the others have.
+        (result,) = self._model.predict(pixels, rect=False, verbose=False, **self._options)
+        return result.boxes.data.tolist()
