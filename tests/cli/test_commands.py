@@ -30,6 +30,7 @@ def test_optimize_prints_counts_before_and_after(tiny, tmp_path):
         ("optimize {0} -o out.onnx --imgsz big", "HEIGHT,WIDTH"),
         ("build {0}", "GPU"),
         ("selftest", "GPU"),
+        ("serve --port tcp://10.0.0.1:80", "enableServiceLinks"),
         ("serve --model {0} --backend tensorrt", "GPU"),
         ("serve --model nowhere.onnx", "There is no nowhere.onnx"),
         ("serve --model {0} --request-timeout nan", "finite"),

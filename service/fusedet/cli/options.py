@@ -36,6 +36,19 @@ class Amount(click.FloatRange):
         return number
 
 
+class Port(click.IntRange):
+    def __init__(self) -> None:
+        super().__init__(0, 65535)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if str(value).startswith("tcp://"):
+            self.fail(
+                "Kubernetes has set FUSEDET_PORT, for a Service named fusedet. "
+                "Set it yourself, or give the pod `enableServiceLinks: false`."
+            )
+        return super().convert(value, param, ctx)
+
+
 class CommaList(click.types.StringParamType):
     """In a variable, commas part the values, since paths may have spaces."""
 

@@ -37,7 +37,7 @@ _MOST_HTTP_PROCESSES_FOR_A_GPU = 10
 )
 @setting("--backend", type=click.Choice(["auto", "tensorrt", "cpu"]), default="auto")
 @setting("--host", default="127.0.0.1", help="0.0.0.0 listens on every interface.")
-@setting("--port", type=click.IntRange(0, 65535), default=8000)
+@setting("--port", type=options.Port(), default=8000)
 @setting(
     "--workers",
     type=_COUNT,

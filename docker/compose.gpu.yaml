@@ -1,0 +1,8 @@
+services:
+  fusedet:
+    build: {dockerfile: docker/Dockerfile.gpu}
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: all, capabilities: [gpu, compute, utility, video]}

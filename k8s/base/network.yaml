@@ -1,0 +1,27 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: fusedet
+  labels: {app.kubernetes.io/name: fusedet}
+spec:
+  selector: {app.kubernetes.io/name: fusedet}
+  ports:
+    - {name: http, port: 80, targetPort: http}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: fusedet
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: fusedet}
+  # There is no egress rule: the pods connect to nothing.
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports: [{port: http}]
+      from:
+        - podSelector: {}
+        - namespaceSelector:
+            matchLabels: {fusedet-client: "true"}
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: monitoring}
