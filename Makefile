@@ -24,14 +24,16 @@ plugins:
 tools: build/tools/bin/kustomize build/tools/bin/promtool
 build/tools/bin/kustomize:
 	micromamba create --quiet --yes --prefix $(CURDIR)/build/tools --channel conda-forge \
-	  kubernetes-server etcd kustomize prometheus docker-compose openssl
+	  kubernetes-server etcd kustomize docker-compose openssl
 
-# From Debian or Ubuntu, unpacked without root: conda-forge's Prometheus lacks it.
+# From Debian or Ubuntu, unpacked without root: conda-forge's Prometheus lacks promtool.
+# Later releases have that in a package of its own.
 APT = apt-get -qq -o Dir::State::Lists=$(CURDIR)/build/apt -o APT::Sandbox::User=$(shell id -un)
 build/tools/bin/promtool: | build/tools/bin/kustomize
 	mkdir -p build/apt/partial && $(APT) update
-	cd build/apt && $(APT) download promtool && dpkg -x promtool_*.deb unpacked
-	cp build/apt/unpacked/usr/bin/promtool $@
+	cd build/apt && $(APT) download prometheus && { $(APT) download promtool 2>/dev/null || true; }
+	for package in build/apt/*.deb; do dpkg -x $$package build/apt/unpacked; done
+	cp build/apt/unpacked/usr/bin/prometheus build/apt/unpacked/usr/bin/promtool $(@D)
 
 $(VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "fusedet needs Python 3.10 or later: make PYTHON=python3.12")'
