@@ -53,7 +53,8 @@ def test_every_dashboard_query_has_data_from_a_loaded_server(tiny, tmp_path):
             results = reply.json()["data"]["result"] if reply.is_success else []
             return any(each["value"][1] != "NaN" for each in results)
 
-        with running("prometheus", tmp_path, {"web.listen-address": f"127.0.0.1:{port}"}):
+        files = {"config.file": "prometheus.yml", "storage.tsdb.path": "data"}
+        with running("prometheus", tmp_path, files | {"web.listen-address": f"127.0.0.1:{port}"}):
             for query, on_cpu in queries():
                 if on_cpu:
                     eventually(lambda query=query: has_data(query))
