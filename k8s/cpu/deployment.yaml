@@ -12,5 +12,5 @@ spec:
           env:
             - {name: FUSEDET_BACKEND, value: cpu}
           resources:
-            requests: {cpu: 2, memory: 3Gi}
-            limits: {cpu: 2, memory: 3Gi}
+            requests: {cpu: 2, memory: 4Gi}
+            limits: {cpu: 2, memory: 4Gi}
