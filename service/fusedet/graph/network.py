@@ -14,6 +14,7 @@ from fusedet.graph import head
 from fusedet.graph.editing import BATCH, fresh_name, tidy
 from fusedet.graph.exporting import evaluate, export_plain
 from fusedet.graph.loading import EXPORT_HINT, metadata_value
+from fusedet.graph.padding import lower_padding_plugins, merge_zero_pads
 from fusedet.graph.precision import widen
 from fusedet.graph.shapes import free_batch, freeze
 
@@ -67,6 +68,7 @@ def import_network(model: onnx.ModelProto, image_size: tuple[int, int] | None = 
             f"The model does not run on a {input_shape[2]} x {input_shape[3]} picture. Its size "
             f"must be a multiple of its stride (usually 32), and its operators standard: {error}"
         ) from error
+    merge_zero_pads(graph)
     head.end_in_boxes_and_scores(graph, head.find_head(graph), corners)
     frozen = export_plain(graph)
     free_batch(graph)
@@ -87,6 +89,7 @@ def _import_graph(model: onnx.ModelProto) -> gs.Graph:
         raise ModelError(
             f"The model has opset {opset}, and 12 is the least: {EXPORT_HINT} opset=17"
         )
+    lower_padding_plugins(model)
     # The converter leaves a node alone only if it is in a domain of its own.
     for node in model.graph.node:
         if node.op_type == "EfficientNMS_TRT" and not node.domain:

@@ -25,7 +25,7 @@ class CpuModel:
         self.layout, self._running = layout, set[int]()
         self._alone = self._shared = _session(optimized, threads)
         if workers > 1:
-            # A session's pool of threads serves all its callers, who work too.
+            # ONNX Runtime's pool of threads serves all its callers, who work too.
             self._shared = _session(optimized, max(threads - workers, 0) + 1)
 
     def run(self, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:

@@ -12,12 +12,12 @@ _MOST_WORKERS = 4
 
 
 def load_backend(options: BackendOptions) -> Backend:
-    cores, sessions, served = usable_cores(), [], []
+    cores, loaded, served = usable_cores(), [], []
     workers = options.workers or min(cores, _MOST_WORKERS)
     for model in options.models:
         optimized = optimize(model.source, options.wanted.recipe or "standard", model.image_size)
         description = model.customise(optimized.description)
-        sessions.append(
+        loaded.append(
             CpuModel(optimized.model.SerializeToString(), description.layout, cores, workers)
         )
         max_batch = options.wanted.max_batch or _MAX_BATCH
@@ -29,4 +29,4 @@ def load_backend(options: BackendOptions) -> Backend:
     info = BackendInfo(
         backend="cpu", device=f"{cores} cores", runtime_version=RUNTIME_VERSION, models=served
     )
-    return Backend(info, [CpuWorker(sessions) for _ in range(workers)])
+    return Backend(info, [CpuWorker(loaded) for _ in range(workers)])
