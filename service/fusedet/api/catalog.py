@@ -20,8 +20,8 @@ _NAMES = ", ".join(Parameters.model_fields)
 
 class CatalogModel:
     def __init__(self, info: BackendInfo, index: int) -> None:
-        self.info, self.index, self.served = info, index, info.models[index]
-        self.name, self.description = self.served.name, self.served.description
+        self.info, self.index, served = info, index, info.models[index]
+        self.name, self.description = served.name, served.description
         self.layout = self.description.layout
         self._from_query = functools.lru_cache(256)(self._pack)
 

@@ -113,8 +113,9 @@ class Supervisor:
 
     def _deal_connections(self) -> None:
         """In turn: left to the kernel, one process gets most of the kept-alive connections."""
-        takers = [child for child in self._http if child.ready]
-        for descriptor in accept_waiting(self._listener) if takers else ():
+        if not any(child.ready for child in self._http):
+            return
+        for descriptor in accept_waiting(self._listener):
             child = min((c for c in self._http if c.ready), key=lambda c: len(c.control.unsent))
             self._http.remove(child)
             self._http.append(child)

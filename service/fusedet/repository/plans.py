@@ -77,11 +77,15 @@ def plan_name(
     return f"{re.sub(r'[^a-z0-9.]+', '-', words.lower())}-{digest}"
 
 
+def _open_plan(folder: Path) -> StoredPlan:
+    return StoredPlan(folder, Manifest.model_validate_json((folder / _MANIFEST).read_bytes()))
+
+
 def list_plans(folders: Sequence[Path]) -> list[StoredPlan]:
     plans = []
     for path in (each for folder in folders for each in sorted(folder.glob(f"[!.]*/{_MANIFEST}"))):
         try:
-            plans.append(StoredPlan(path.parent, Manifest.model_validate_json(path.read_bytes())))
+            plans.append(_open_plan(path.parent))
         except (OSError, ValidationError):
             _log.warning("Ignoring %s: it is damaged, or from a later fusedet.", path)
     return plans
@@ -89,7 +93,7 @@ def list_plans(folders: Sequence[Path]) -> list[StoredPlan]:
 
 def whole_plan(folder: Path) -> StoredPlan | None:
     try:
-        plan = StoredPlan(folder, Manifest.model_validate_json((folder / _MANIFEST).read_bytes()))
+        plan = _open_plan(folder)
         plan.read()
     except (OSError, ValidationError, ModelError):
         return None

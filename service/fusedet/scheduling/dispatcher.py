@@ -21,7 +21,10 @@ class Dispatcher:
         self.arena = arena
         self._on_info, self._on_crash, self._on_batch = on_info, on_crash, on_batch
         self._links: list[Link] = []
-        self.link_count = 0
+
+    @property
+    def link_count(self) -> int:
+        return len(self._links)
 
     async def connect(self, descriptor: int) -> None:
         end = socket.socket(fileno=descriptor)
@@ -44,17 +47,15 @@ class Dispatcher:
         for part in job.parts:
             self.arena.memory[at : at + len(part)] = part
             at += len(part)
-        link = self._links[0] if self.link_count == 1 else min(self._links, key=_load)
+        link = self._links[0] if len(self._links) == 1 else min(self._links, key=_load)
         return await link.run(job, region)
 
     def link_up(self, link: Link) -> None:
         self._links.append(link)
-        self.link_count += 1
         self._on_info(link.greeting.info)
 
     def link_down(self, link: Link, uploads: list[bytes]) -> None:
         self._links.remove(link)
-        self.link_count -= 1
         self._on_crash(uploads)
 
     def batch_ran(self, size: int) -> None:
