@@ -12,7 +12,6 @@ _ENGINES = {
     "no-head": "`tuned` with TensorRT's NMS for DetectHead",
     "no-stem": "`tuned` without PixelStem",
     "no-attention": "`tuned` without PixelAttention",
-    "no-pooling": "`tuned` without PoolPyramid",
     "no-sigmoid-mul": "`tuned` with FusedConv for SigmoidMul's layers too",
     "stock-0": "Level 0: stock",
     "native-0": "Level 0: `native` (stock and NMS)",

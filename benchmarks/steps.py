@@ -20,7 +20,7 @@ from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 
-_SIGMOID_MUL, _HEAD, _STEM, _ATTENTION, _POOLING, _CONVOLUTIONS = _TUNED = RECIPES["tuned"]
+_SIGMOID_MUL, _HEAD, _STEM, _ATTENTION, _CONVOLUTIONS = _TUNED = RECIPES["tuned"]
 
 
 def _without(*left_out: Pass) -> list[Pass]:
@@ -41,7 +41,6 @@ STEPS: dict[str, list[Pass] | None] = {
     "no-head": _without(_HEAD),
     "no-stem": _without(_STEM),
     "no-attention": _without(_ATTENTION),
-    "no-pooling": _without(_POOLING),
     "no-sigmoid-mul": [*_without(_CONVOLUTIONS), _fuse_every_convolution],
     "stock-0": None,
     "native-0": RECIPES["native"],

@@ -34,7 +34,7 @@ target_include_directories(fusedet_headers INTERFACE include ${kernels_dir})
 target_include_directories(fusedet_headers SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
 # letterbox, gather and check_scan are not here: the service compiles those through NVRTC.
-set(kernels sigmoid_mul convolution depthwise stem pool_pyramid attention detect_head)
+set(kernels sigmoid_mul convolution depthwise stem attention detect_head)
 list(TRANSFORM kernels REPLACE ".+" "${kernels_dir}/\\0.cu")
 add_library(fusedet_kernels STATIC ${kernels})
 target_link_libraries(fusedet_kernels PUBLIC fusedet_headers)

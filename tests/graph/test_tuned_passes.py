@@ -9,7 +9,6 @@ from fusedet.graph.network import import_network
 from fusedet.graph.sigmoid_mul import fuse_sigmoid_mul
 from fusedet.graph.tuned.attention import fuse_attention
 from fusedet.graph.tuned.convolutions import fuse_convolutions
-from fusedet.graph.tuned.pooling import fuse_pool_pyramids
 from fusedet.graph.tuned.stem import fuse_stem
 from fusedet.vision.geometry import Fit
 from fusedet.vision.letterbox import letterbox
@@ -20,7 +19,6 @@ from tests.support.pictures import noise
 PASSES = {
     "PixelStem_TRT": fuse_stem,
     "PixelAttention_TRT": lambda network: fuse_attention(network.graph),
-    "PoolPyramid_TRT": lambda network: fuse_pool_pyramids(network.graph),
     "FusedConv_TRT": lambda network: fuse_convolutions(network.graph),
 }
 

@@ -91,6 +91,8 @@ def test_depthwise(device, random, size):
         (16, 8, 3, 1, 80),
         (48, 64, 1, 1, 80),
         (64, 64, 3, 1, 40),
+        (32, 64, 3, 1, 60),  # At batch 16, a warp takes 8 tiles of pixels,
+        (256, 128, 1, 1, 41),  # as it does here.
         (80, 80, 1, 1, 40),
         (128, 256, 3, 2, 20),
         (384, 256, 1, 1, 20),

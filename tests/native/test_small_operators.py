@@ -36,17 +36,6 @@ def test_sigmoid_mul_refuses_to_broadcast(device):
         device.run("SigmoidMul_TRT", [np.ones(4, "f4"), np.ones(1, "f4")], [np.ones(4, "f4")])
 
 
-@pytest.mark.parametrize(("size", "kernel"), [((20, 20), 5), ((3, 7), 5), ((1, 1), 3)])
-def test_pool_pyramid(device, random, size, kernel):
-    features = FeatureMap.of(random.normal(-2, 1, (2, 16, *size)))
-    levels = [features.values]
-    for _ in range(3):
-        levels.append(references.max_pool(levels[-1], kernel))
-    out = FeatureMap.unwritten(2, 48, *size)
-    device.run("PoolPyramid_TRT", [features], [out], kernel=kernel)
-    np.testing.assert_array_equal(out.values, np.concatenate(levels[1:], 1))
-
-
 @pytest.mark.parametrize("size", [(1, 1), (3, 7), (8, 10)])
 def test_attention(device, random, size):
     features = FeatureMap.of(random.normal(0, 1.5, (2, 256, *size)))

@@ -68,16 +68,21 @@ void checkSigmoidMul(DataType type, TensorFormat format, Dims dims, size_t store
   }
 }
 
-// On a line of rising pixels, each level of the pyramid looks `kernel / 2` further ahead.
+// A 1 x 1 convolution that doubles each channel and adds 1.
 void checkAttributesSurvive() {
-  const int32_t kernel = 3, width = 9;
+  const int32_t sources[] = {0, 0, 8, 0}, residual[] = {-1, 0}, shape[] = {8, 1, 9}, one = 1, zero = 0;
+  std::vector<float> weights(64), bias(8, 1);
+  for (int i = 0; i < 8; ++i) weights[9 * i] = 2;
   std::vector<__half> line;
-  for (int i = 0; i < width * 8; ++i) line.push_back(float(i / 8));
-  const PluginTensorDesc in{Dims4(1, 8, 1, width), DataType::kHALF, TensorFormat::kHWC8, 1.0f};
-  const PluginTensorDesc out{Dims4(1, 24, 1, width), DataType::kHALF, TensorFormat::kHWC8, 1.0f};
-  const auto plugin = restoredPlugin("PoolPyramid_TRT", {{"kernel", &kernel, PluginFieldType::kINT32, 1}});
-  const auto pooled = enqueue<__half>(*plugin, {line}, in, out, width * 24);
-  for (int level = 0; level < 3; ++level) CHECK(float(pooled[level * 8]) == level + 1);
+  for (int i = 0; i < 72; ++i) line.push_back(float(i));
+  const auto ints = PluginFieldType::kINT32, floats = PluginFieldType::kFLOAT32;
+  const auto plugin = restoredPlugin(
+      "FusedConv_TRT", {{"sources", sources, ints, 4}, {"residual", residual, ints, 2}, {"out_shape", shape, ints, 3},
+                        {"kernel", &one, ints, 1}, {"stride", &one, ints, 1}, {"depthwise", &zero, ints, 1},
+                        {"silu", &zero, ints, 1}, {"weights", weights.data(), floats, 64}, {"bias", bias.data(), floats, 8}});
+  const PluginTensorDesc tensor{Dims4(1, 8, 1, 9), DataType::kHALF, TensorFormat::kHWC8, 1.0f};
+  const auto out = enqueue<__half>(*plugin, {line}, tensor, tensor, 72);
+  for (int i = 0; i < 72; ++i) CHECK(float(out[i]) == 2 * i + 1);
 }
 
 int main() {

@@ -28,10 +28,6 @@ def convolve(x, weights, bias, stride=1, depthwise=False):
     return np.einsum("nchwyx,ocyx->nohw", windows, weights, optimize=True) + bias[:, None, None]
 
 
-def max_pool(x, size):
-    return _windows(x, size, -np.inf).max((4, 5))
-
-
 def iou(box, others):
     """Of corners."""
     sides = np.minimum(box[2:4], others[:, 2:4]) - np.maximum(box[:2], others[:, :2])

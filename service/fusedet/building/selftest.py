@@ -67,6 +67,7 @@ def _check_decoder() -> str:
     memory = DeviceMemory(images.nbytes)
     jobs, _held = pack_pictures(layout, [jpeg, decode_plain_jpeg(file, 1)])
     preprocessor.enqueue(jobs, layout, memory.address)
+    preprocessor.check_files()
     stream.download(images.ctypes.data, memory.address, images.nbytes)
     stream.synchronize()
     difference = cv2.absdiff(*images)[..., :3].mean()

@@ -20,7 +20,6 @@ from fusedet.graph.sigmoid_mul import fuse_sigmoid_mul
 from fusedet.graph.tuned.attention import fuse_attention
 from fusedet.graph.tuned.convolutions import fuse_convolutions
 from fusedet.graph.tuned.head import fuse_head
-from fusedet.graph.tuned.pooling import fuse_pool_pyramids
 from fusedet.graph.tuned.stem import fuse_stem
 from fusedet.ops import OPERATORS
 
@@ -40,7 +39,6 @@ RECIPES: dict[Recipe, list[Pass]] = {
         fuse_head,
         fuse_stem,
         _on_graph(fuse_attention),
-        _on_graph(fuse_pool_pyramids),
         _on_graph(fuse_convolutions),
     ],
 }

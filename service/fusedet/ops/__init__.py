@@ -4,7 +4,6 @@ from fusedet.ops.detect_head import DETECT_HEAD
 from fusedet.ops.fused_conv import FUSED_CONV
 from fusedet.ops.pixel_attention import PIXEL_ATTENTION
 from fusedet.ops.pixel_stem import PIXEL_STEM
-from fusedet.ops.pool_pyramid import POOL_PYRAMID
 from fusedet.ops.sigmoid_mul import SIGMOID_MUL
 
 OPERATORS = {
@@ -13,7 +12,6 @@ OPERATORS = {
         SIGMOID_MUL,
         FUSED_CONV,
         PIXEL_STEM,
-        POOL_PYRAMID,
         PIXEL_ATTENTION,
         DETECT_HEAD,
     )

@@ -3,13 +3,13 @@
 import ctypes
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnxruntime
 
 from fusedet.contract import OUTPUTS, Layout
-from fusedet.runtime.backend import Outcome
+from fusedet.runtime.backend import Outcome, do_nothing
 from fusedet.runtime.jobs import parameter_feeds
 from fusedet.vision.gathering import gather
 from fusedet.vision.geometry import Fit
@@ -51,7 +51,8 @@ class CpuWorker:
     def __init__(self, models: Sequence[CpuModel]) -> None:
         self._models = models
 
-    def run(self, jobs: np.ndarray) -> Outcome:
+    def run(self, jobs: np.ndarray, on_launched: Callable[[], None] = do_nothing) -> Outcome:
+        on_launched()
         model = self._models[jobs["model"][0]]
         specs = model.layout.inputs()
         images = np.empty(specs["images"].shape_for(len(jobs)), specs["images"].dtype)

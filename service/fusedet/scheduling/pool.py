@@ -14,11 +14,12 @@ from fusedet.scheduling.wire import frame_reply
 
 _log = logging.getLogger(__name__)
 _IDLE = float("inf")
+_QUICK_JOB_BYTES = 256 << 10
 
 
 class WorkerPool:
     def __init__(self, queue: JobQueue, workers: Sequence[Worker]) -> None:
-        self._queue = queue
+        self._queue, self._turn = queue, threading.Lock()
         self._started = [_IDLE] * len(workers)
         for index, worker in enumerate(workers):
             threading.Thread(target=self._work, args=(index, worker), daemon=True).start()
@@ -30,21 +31,28 @@ class WorkerPool:
     def _work(self, index: int, worker: Worker) -> None:
         try:
             while True:
-                self._run(index, worker, self._queue.take())
+                self._run_next(index, worker)
         except Exception as error:
             _log.critical("A batch failed: %s", error, exc_info=not isinstance(error, FusedetError))
             os._exit(1)  # A CUDA context does not recover, so the supervisor starts a new process.
 
-    def _run(self, index: int, worker: Worker, batch: Batch) -> None:
+    def _run_next(self, index: int, worker: Worker) -> None:
+        self._turn.acquire()
+        batch = self._queue.take()
         self._started[index] = start = time.monotonic()
-        outcome = worker.run(batch.jobs)
+        if len(batch.jobs) == 1 and batch.jobs["size"][0] < _QUICK_JOB_BYTES:
+            # The next worker would compete for the interpreter while this job is launched.
+            outcome = worker.run(batch.jobs, on_launched=self._turn.release)
+        else:
+            self._turn.release()
+            outcome = worker.run(batch.jobs)
         self._started[index] = _IDLE
         _reply(batch, outcome, time.monotonic() - start)
 
 
 def _reply(batch: Batch, outcome: Outcome, seconds: float) -> None:
     links, tickets = batch.jobs["link"].tolist(), batch.jobs["ticket"]
-    row_starts = [0, *outcome.counts.clip(0).cumsum().tolist()]
+    row_starts = [0, *itertools.accumulate(max(count, 0) for count in outcome.counts.tolist())]
     first = 0
     for link, jobs in itertools.groupby(links):
         last = first + len(list(jobs))

@@ -47,7 +47,7 @@ class Batch:
 
 
 class JobQueue:
-    """There is no timer and no dispatching thread: a free worker reads what is waiting."""
+    """There is no timer and no dispatching thread: free workers take turns to read what waits."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._models = backend, backend.info.models
@@ -57,7 +57,8 @@ class JobQueue:
         self._links: dict[int, int] = {}  # by descriptor
         self._next_link = itertools.count()
         self._poll = select.epoll()
-        self._taking, self._changing_peers = threading.Lock(), threading.Lock()
+        self._changing_peers = threading.Lock()
+        self._turns = list(range(len(self._models)))  # the model that has waited longest is first
 
     def attach(self, end: int, arena: int) -> None:
         """Takes over both descriptors."""
@@ -70,24 +71,29 @@ class JobQueue:
         self._poll.register(end, select.EPOLLIN)
 
     def take(self) -> Batch:
-        """Waits for a job. Returns the oldest, and others that can share its batch."""
-        with self._taking:
-            self._read(timeout=0 if len(self._waiting) else None)
-            while not len(self._waiting):
-                self._read(timeout=None)
-            waiting = self._waiting
-            model = self._models[waiting["model"][0]]
-            shares_iou = model.description.layout.shares_iou
-            if len(self._models) == 1 and not shares_iou:
-                jobs, self._waiting = waiting[: model.max_batch], waiting[model.max_batch :]
-            else:
-                alike = waiting["model"] == waiting["model"][0]
-                if shares_iou:
-                    alike &= waiting["iou"] == waiting["iou"][0]
-                chosen = alike & (alike.cumsum() <= model.max_batch)
-                jobs, self._waiting = waiting[chosen], waiting[~chosen]
-            peers = self._peers
-        return Batch(jobs.take(jobs["link"].argsort(kind="stable")), peers)
+        """Waits for a job. Models take turns, and each one's oldest jobs go first."""
+        self._read(timeout=0 if len(self._waiting) else None)
+        while not len(self._waiting):
+            self._read(timeout=None)
+        waiting, first = self._waiting, self._models[0]
+        if len(waiting) == 1:
+            self._waiting = waiting[:0]
+            return Batch(waiting, self._peers)
+        if len(self._models) == 1 and not first.description.layout.shares_iou:
+            jobs, self._waiting = waiting[: first.max_batch], waiting[first.max_batch :]
+        else:
+            chosen = self._choose(waiting)
+            jobs, self._waiting = waiting[chosen], waiting[~chosen]
+        return Batch(jobs.take(jobs["link"].argsort(kind="stable")), self._peers)
+
+    def _choose(self, waiting: np.ndarray) -> np.ndarray:
+        index = next(index for index in self._turns if index in waiting["model"])
+        self._turns.remove(index)
+        self._turns.append(index)
+        model, alike = self._models[index], waiting["model"] == index
+        if model.description.layout.shares_iou:
+            alike &= waiting["iou"] == waiting["iou"][alike.argmax()]
+        return alike & (alike.cumsum() <= model.max_batch)
 
     def _read(self, timeout: float | None) -> None:
         parts, gone = [], []

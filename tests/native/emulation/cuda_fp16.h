@@ -8,4 +8,3 @@ inline float __half2float(__half x) { return x; }
 inline __half2 __floats2half2_rn(float x, float y) { return {__float2half(x), __float2half(y)}; }
 inline float2 __half22float2(__half2 pair) { return {pair.x, pair.y}; }
 inline __half2 __hadd2(__half2 a, __half2 b) { return __floats2half2_rn(float(a.x) + b.x, float(a.y) + b.y); }
-inline __half2 __hmax2(__half2 a, __half2 b) { return {max(a.x, b.x), max(a.y, b.y)}; }

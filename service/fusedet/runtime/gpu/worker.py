@@ -1,10 +1,10 @@
 """A GPU worker: a stream, and its own contexts and buffers for every engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fusedet.runtime.backend import UNDECODED, Outcome
+from fusedet.runtime.backend import UNDECODED, Outcome, do_nothing
 from fusedet.runtime.gpu.cuda import Event, Stream, current_gpu
 from fusedet.runtime.gpu.engine import Engine, EngineRunner
 from fusedet.runtime.gpu.preprocessing import Preprocessor
@@ -21,7 +21,7 @@ class GpuWorker:
         self._runners = [EngineRunner(engine, self._stream) for engine in engines]
         self._started, self._spinning, self._sleeping = Event(), Event(), Event(sleeps=True)
 
-    def run(self, jobs: np.ndarray) -> Outcome:
+    def run(self, jobs: np.ndarray, on_launched: Callable[[], None] = do_nothing) -> Outcome:
         self._gpu.use_in_this_thread()
         runner = self._runners[jobs["model"][0]]
         self._preprocessor.enqueue(jobs, runner.layout, runner.images.address)
@@ -29,6 +29,8 @@ class GpuWorker:
         runner.enqueue(jobs)
         finished = self._spinning if len(jobs) <= _LARGEST_BATCH_TO_SPIN_FOR else self._sleeping
         finished.record(self._stream)
+        self._preprocessor.check_files()
+        on_launched()
         finished.wait()
         counts = runner.counts[: len(jobs)]
         rows = runner.rows[: counts.sum()]
