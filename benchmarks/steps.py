@@ -10,8 +10,7 @@ from fusedet.graph.exporting import export_model
 from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.loading import load_model
 from fusedet.graph.network import Network, import_network
-from fusedet.graph.nms import append_nms
-from fusedet.graph.recipes import RECIPES, Pass
+from fusedet.graph.recipes import ATTENTION, CONVOLUTIONS, HEAD, NMS, RECIPES, STEM, Pass
 from fusedet.graph.tuned.convolutions import fuse_convolutions
 from fusedet.repository.files import write_atomically
 from fusedet.repository.plans import whole_plan
@@ -20,14 +19,14 @@ from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 
-_SIGMOID_MUL, _HEAD, _STEM, _ATTENTION, _CONVOLUTIONS = _TUNED = RECIPES["tuned"]
+_TUNED = RECIPES["tuned"]
 
 
 def _without(*left_out: Pass) -> list[Pass]:
     return [
-        append_nms if each is _HEAD and each in left_out else each
+        NMS if each is HEAD and each in left_out else each
         for each in _TUNED
-        if each is _HEAD or each not in left_out
+        if each is HEAD or each not in left_out
     ]
 
 
@@ -38,14 +37,14 @@ def _fuse_every_convolution(network: Network) -> None:
 # None is the stock engine. "-0" is builder level 0: at 1, each of those takes ten minutes.
 STEPS: dict[str, list[Pass] | None] = {
     "stock": None,
-    "no-head": _without(_HEAD),
-    "no-stem": _without(_STEM),
-    "no-attention": _without(_ATTENTION),
-    "no-sigmoid-mul": [*_without(_CONVOLUTIONS), _fuse_every_convolution],
+    "no-head": _without(HEAD),
+    "no-stem": _without(STEM),
+    "no-attention": _without(ATTENTION),
+    "no-sigmoid-mul": [*_without(CONVOLUTIONS), Pass("Fuse all", _fuse_every_convolution)],
     "stock-0": None,
     "native-0": RECIPES["native"],
     "standard-0": RECIPES["standard"],
-    "no-convolutions-0": _without(_CONVOLUTIONS),
+    "no-convolutions-0": _without(CONVOLUTIONS),
     "tuned-0": _TUNED,
 }
 
@@ -64,10 +63,12 @@ def build_step(step: str, source: Path, level: int, libraries: list[Path], folde
     if STEPS[step] is None:
         plan = build_stock(source, options)
     else:
-        for rewrite in STEPS[step]:
+        for _, rewrite in STEPS[step]:
             rewrite(network)
         typed = for_tensorrt(export_model(network.graph), "fp16")
-        plan = build_plan(api, typed, network.layout.inputs(), options, lambda _: None)
+        plan = build_plan(
+            api, typed, network.layout.profile(options.max_batch), options, lambda _: None
+        )
     write_atomically(folder / f"{step}.json", network.layout.model_dump_json().encode())
     write_atomically(folder / f"{step}.plan", plan)
 
@@ -87,7 +88,7 @@ def time_steps(
             layout = Layout.model_validate_json(plan.with_suffix(".json").read_bytes())
             timings[step] = engines.time_ours(Engine(api, plan.read_bytes(), layout, batch), photos)
     timings["tuned"] = engines.time_ours(
-        Engine(api, ours.read(), ours.manifest.model.layout, batch), photos
+        Engine(api, ours.content, ours.manifest.model.layout, batch), photos
     )
     best = {
         step: {**vars(max(each)), "alone_ms": 1000 / each[0].rate} for step, each in timings.items()

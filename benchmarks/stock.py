@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fusedet.contract import BuildOptions, TensorSpec
+from fusedet.contract import BuildOptions
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 
@@ -25,8 +25,9 @@ def build_stock(source: Path, options: BuildOptions) -> bytes:
     freeze(graph, shape)
     free_batch(graph)
     typed = for_tensorrt(export_plain(graph), "fp16")
-    inputs = {"images": TensorSpec(np.float32, tuple(shape[1:]))}
-    return build_plan(installed_tensorrt(), typed, inputs, options, lambda _: None)
+    sizes = 1, (options.max_batch + 1) // 2, options.max_batch
+    profile = {"images": tuple((batch, *shape[1:]) for batch in sizes)}
+    return build_plan(installed_tensorrt(), typed, profile, options, lambda _: None)
 
 
 class StockRunner:

@@ -1,10 +1,11 @@
-// Everything that needs inline PTX or launch syntax. Kernels include it with angle brackets, so
-// that tests/native/emulation can stand in for it on a machine with no GPU.
+// Everything that needs inline PTX. Kernels include it with angle brackets, so that
+// tests/native/emulation can stand in for it on a machine with no GPU.
 #pragma once
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <fusedet/launch.cuh>
 
 namespace fusedet {
 
@@ -33,14 +34,6 @@ template <typename T>
 __device__ __forceinline__ T* dynamicShared() {
   extern __shared__ uint4 memory[];
   return reinterpret_cast<T*>(memory);
-}
-
-template <typename Arguments>
-cudaError_t launch(void (*kernel)(Arguments), dim3 grid, int threads, size_t sharedBytes,
-                   cudaStream_t stream, const Arguments& arguments) {
-  if (grid.x == 0 || grid.y == 0 || grid.z == 0) return cudaSuccess;
-  kernel<<<grid, threads, sharedBytes, stream>>>(arguments);
-  return cudaGetLastError();
 }
 
 }  // namespace fusedet

@@ -34,20 +34,22 @@ target_include_directories(fusedet_headers INTERFACE include ${kernels_dir})
 target_include_directories(fusedet_headers SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
 # letterbox, gather and check_scan are not here: the service compiles those through NVRTC.
-set(kernels sigmoid_mul convolution depthwise stem attention detect_head)
+set(kernels convolution depthwise stem attention detect_head)
 list(TRANSFORM kernels REPLACE ".+" "${kernels_dir}/\\0.cu")
 add_library(fusedet_kernels STATIC ${kernels})
 target_link_libraries(fusedet_kernels PUBLIC fusedet_headers)
 
+# The elementwise operators are declared beside their arithmetic.
 file(GLOB operators CONFIGURE_DEPENDS operators/*.cpp)
-add_library(fusedet_operators OBJECT ${operators})
+add_library(fusedet_operators OBJECT ${operators} ${kernels_dir}/sigmoid_mul.cu ${kernels_dir}/reciprocal.cu
+                                     adapters/direct.cpp)
 target_link_libraries(fusedet_operators PUBLIC fusedet_kernels)
 
 # Only headers are needed: the library calls TensorRT through the interfaces that it is handed.
 function(fusedet_add_plugin_library name tensorrt_include)
-  add_library(${name} SHARED ${fusedet_plugins_SOURCE_DIR}/adapters/library.cpp ${ARGN})
+  add_library(${name} SHARED ${fusedet_plugins_SOURCE_DIR}/adapters/tensorrt.cpp ${ARGN})
   target_include_directories(${name} SYSTEM PRIVATE ${tensorrt_include})
-  target_link_libraries(${name} PRIVATE fusedet_operators)
+  target_link_libraries(${name} PRIVATE fusedet_kernels)
   target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 endfunction()
 
@@ -57,6 +59,6 @@ if(PROJECT_IS_TOP_LEVEL)
     message(FATAL_ERROR "TensorRT's C++ headers were not found. Set TensorRT_ROOT to the folder that "
                         "holds include/NvInferRuntime.h, from NVIDIA's tar, deb or container.")
   endif()
-  fusedet_add_plugin_library(fusedet_plugins ${TensorRT_INCLUDE_DIR})
+  fusedet_add_plugin_library(fusedet_plugins ${TensorRT_INCLUDE_DIR} $<TARGET_OBJECTS:fusedet_operators>)
   install(TARGETS fusedet_plugins LIBRARY DESTINATION lib)
 endif()

@@ -1,10 +1,14 @@
 import functools
+import shutil
+import subprocess
+import sys
 
 import hypothesis
 import pytest
 
 from fusedet.errors import GpuError
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
+from tests.support.data import ROOT
 from tests.support.networks import detector, saved
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -34,3 +38,14 @@ def tiny(tmp_path_factory):
     return saved(
         detector(names={0: "cat", 1: "dog", 2: "sea lion"}), tmp_path_factory.mktemp("model")
     )
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """The folder of an unpacked wheel."""
+    pytest.importorskip("hatchling")
+    folder = tmp_path_factory.mktemp("wheel")
+    command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
+    subprocess.run(command, cwd=ROOT, check=True)
+    shutil.unpack_archive(*folder.glob("*.whl"), folder, "zip")
+    return folder

@@ -5,6 +5,8 @@
 
 #include <cstdio>
 
+#include "host.h"
+
 namespace fusedet {
 
 constexpr const char* kNamespace = "fusedet";
@@ -58,15 +60,18 @@ struct Instance {
     return type == Type::kHalf ? DataType::kHALF : type == Type::kInt32 ? DataType::kINT32 : DataType::kFLOAT;
   }
 
-  nvinfer1::DimsExprs outputShape(int output, const nvinfer1::DimsExprs& firstInput,
-                                  nvinfer1::IExprBuilder& builder) const {
+  nvinfer1::DimsExprs outputShape(int output, const nvinfer1::DimsExprs* inputs, nvinfer1::IExprBuilder& builder) const {
+    using Operation = nvinfer1::DimensionOperation;
     nvinfer1::DimsExprs shape{};
-    for (const Extent& extent : op->outputShape(output, firstInput.nbDims)) {
-      const nvinfer1::IDimensionExpr* size = builder.constant(extent.factor);
-      if (extent.inputAxis >= 0) {
-        const nvinfer1::IDimensionExpr* axis = firstInput.d[extent.inputAxis];
-        size = extent.factor == 1 ? axis : builder.operation(nvinfer1::DimensionOperation::kPROD, *size, *axis);
-      }
+    for (const Extent& extent : op->outputShape(output, inputs[0].nbDims)) {
+      const bool fixed = extent.inputAxis < 0;
+      const nvinfer1::IDimensionExpr* size = fixed ? builder.constant(extent.factor) : inputs[extent.input].d[extent.inputAxis];
+      const auto apply = [&](Operation operation, int value, int neutral) {
+        if (!fixed && value != neutral) size = builder.operation(operation, *size, *builder.constant(value));
+      };
+      apply(Operation::kPROD, extent.factor, 1);
+      apply(Operation::kSUM, extent.offset, 0);
+      apply(Operation::kFLOOR_DIV, extent.divisor, 1);
       shape.d[shape.nbDims++] = size;
     }
     return shape;
@@ -106,7 +111,10 @@ inline Attributes attributesOf(const nvinfer1::PluginFieldCollection* fields) {
     const size_t count = field.length;
     if (field.type == PluginFieldType::kINT32) attributes.set(field.name, Kind::kInts, field.data, count * 4);
     if (field.type == PluginFieldType::kFLOAT32) attributes.set(field.name, Kind::kFloats, field.data, count * 4);
-    if (field.type == PluginFieldType::kCHAR) attributes.set(field.name, Kind::kText, field.data, count);
+    if (field.type == PluginFieldType::kCHAR) {  // Some parsers count a terminator.
+      const char* text = count ? static_cast<const char*>(field.data) : "";
+      attributes.set(field.name, Kind::kText, text, strnlen(text, count));
+    }
 #if NV_TENSORRT_MAJOR >= 10
     if (field.type == PluginFieldType::kINT64) {
       const int64_t* wide = static_cast<const int64_t*>(field.data);
@@ -125,9 +133,9 @@ class CreatorBase : public Interface {
   explicit CreatorBase(const Declaration& declaration) : declaration_(declaration) {
     using nvinfer1::PluginFieldType;
     for (const auto& [name, kind] : declaration.attributes) {
-      const PluginFieldType type = kind == Kind::kInts     ? PluginFieldType::kINT32
-                                   : kind == Kind::kFloats ? PluginFieldType::kFLOAT32
-                                                           : PluginFieldType::kCHAR;
+      const PluginFieldType type = kind == Kind::kText                           ? PluginFieldType::kCHAR
+                                   : kind == Kind::kInts || kind == Kind::kInt ? PluginFieldType::kINT32
+                                                                               : PluginFieldType::kFLOAT32;
       fields_.emplace_back(name, nullptr, type, 0);
     }
     collection_.nbFields = static_cast<int32_t>(fields_.size());

@@ -36,7 +36,7 @@ class Plugin : public nvinfer1::IPluginV2DynamicExt {
 
   nvinfer1::DimsExprs getOutputDimensions(int32_t output, const nvinfer1::DimsExprs* inputs, int32_t,
                                           nvinfer1::IExprBuilder& builder) noexcept override {
-    return instance_->outputShape(output, inputs[0], builder);
+    return instance_->outputShape(output, inputs, builder);
   }
 
   bool supportsFormatCombination(int32_t position, const Description* tensors, int32_t, int32_t) noexcept override {
@@ -84,6 +84,7 @@ class Creator : public CreatorBase<nvinfer1::IPluginCreator> {
       std::memcpy(&inputCount, data, sizeof inputCount);
       const auto attributes =
           Attributes::deserialize(static_cast<const char*>(data) + sizeof inputCount, size - sizeof inputCount);
+      reportRestored(declaration_, attributes);
       return new Plugin(std::make_shared<const Instance>(declaration_, attributes), inputCount);
     });
   }

@@ -52,7 +52,7 @@ class Plugin : public nvinfer1::IPluginV3,
   int32_t getOutputShapes(const nvinfer1::DimsExprs* inputs, int32_t, const nvinfer1::DimsExprs*, int32_t,
                           nvinfer1::DimsExprs* outputs, int32_t outputCount,
                           nvinfer1::IExprBuilder& builder) noexcept override {
-    for (int i = 0; i < outputCount; ++i) outputs[i] = instance_->outputShape(i, inputs[0], builder);
+    for (int i = 0; i < outputCount; ++i) outputs[i] = instance_->outputShape(i, inputs, builder);
     return 0;
   }
 
@@ -94,11 +94,12 @@ class Creator : public CreatorBase<nvinfer1::IPluginCreatorV3One> {
   using CreatorBase::CreatorBase;
 
   nvinfer1::IPluginV3* createPlugin(const char*, const nvinfer1::PluginFieldCollection* fields,
-                                    nvinfer1::TensorRTPhase) noexcept override {
+                                    nvinfer1::TensorRTPhase phase) noexcept override {
     return guarded<nvinfer1::IPluginV3*>(declaration_, nullptr, [&] {
       const bool fromPlan = fields && fields->nbFields == 1 && std::strcmp(fields->fields->name, kStoredField) == 0;
       const Attributes attributes =
           fromPlan ? Attributes::deserialize(fields->fields->data, fields->fields->length) : attributesOf(fields);
+      if (phase == nvinfer1::TensorRTPhase::kRUNTIME) reportRestored(declaration_, attributes);
       return new Plugin(std::make_shared<const Instance>(declaration_, attributes));
     });
   }

@@ -6,7 +6,7 @@ namespace fusedet {
 namespace {
 
 // Inputs: distances and logits for each level, then the requests' parameters.
-class DetectHeadOperator : public Operator {
+class DetectHeadOperator : public FeatureMapOperator {
   enum Parameter { kConf, kIou, kMaxDet, kAgnostic, kClassMask, kParameters };
 
  public:
@@ -29,7 +29,7 @@ class DetectHeadOperator : public Operator {
   bool accepts(int position, Format format, Format) const override {
     if (position < maps_) return format == kFeatureMap;
     const bool whole = position >= maps_ + kMaxDet && position <= maps_ + kParameters;
-    return format == Format{whole ? Type::kInt32 : Type::kFloat, Layout::kLinear};
+    return format == (whole ? kInts : kFloats);
   }
 
   size_t workspaceBytes(const Tensors& in) const override {
@@ -67,7 +67,7 @@ class DetectHeadOperator : public Operator {
 
 const Declare<DetectHeadOperator> declared(
     "DetectHead_TRT", "1",
-    {{"strides", Kind::kFloats}, {"classes", Kind::kInts}, {"bins", Kind::kInts}, {"slots", Kind::kInts}});
+    {{"strides", Kind::kFloats}, {"classes", Kind::kInt}, {"bins", Kind::kInt}, {"slots", Kind::kInt}});
 
 }  // namespace
 }  // namespace fusedet

@@ -7,7 +7,7 @@ namespace fusedet {
 namespace {
 
 // service/fusedet/ops/fused_conv.py describes the attributes.
-class FusedConv : public Operator {
+class FusedConv : public FeatureMapOperator {
  public:
   explicit FusedConv(const Attributes& a)
       : sources_(a.ints("sources")), residual_(a.ints("residual")), shape_(a.ints("out_shape")),
@@ -69,10 +69,10 @@ const Declare<FusedConv> declared("FusedConv_TRT", "1",
                                   {{"sources", Kind::kInts},
                                    {"residual", Kind::kInts},
                                    {"out_shape", Kind::kInts},
-                                   {"kernel", Kind::kInts},
-                                   {"stride", Kind::kInts},
-                                   {"depthwise", Kind::kInts},
-                                   {"silu", Kind::kInts},
+                                   {"kernel", Kind::kInt},
+                                   {"stride", Kind::kInt},
+                                   {"depthwise", Kind::kInt},
+                                   {"silu", Kind::kInt},
                                    {"weights", Kind::kFloats},
                                    {"bias", Kind::kFloats}});
 

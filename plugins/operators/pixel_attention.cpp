@@ -5,7 +5,7 @@
 namespace fusedet {
 namespace {
 
-struct PixelAttention : Operator {
+struct PixelAttention : FeatureMapOperator {
   explicit PixelAttention(const Attributes& a) : heads(a.integer("heads")), scale(a.number("scale")) {}
 
   std::vector<Extent> outputShape(int, int) const override {
@@ -22,7 +22,7 @@ struct PixelAttention : Operator {
   float scale;
 };
 
-const Declare<PixelAttention> declared("PixelAttention_TRT", "1", {{"heads", Kind::kInts}, {"scale", Kind::kFloats}});
+const Declare<PixelAttention> declared("PixelAttention_TRT", "1", {{"heads", Kind::kInt}, {"scale", Kind::kFloat}});
 
 }  // namespace
 }  // namespace fusedet

@@ -6,7 +6,7 @@
 namespace fusedet {
 namespace {
 
-class PixelStem : public Operator {
+class PixelStem : public FeatureMapOperator {
  public:
   explicit PixelStem(const Attributes& a) : shape_(a.ints("out_shape")), bias_(a.floats("bias")) {
     const std::vector<float> weights = a.floats("weights");
@@ -24,7 +24,7 @@ class PixelStem : public Operator {
   Type outputType(int, Type) const override { return Type::kHalf; }
 
   bool accepts(int position, Format format, Format) const override {
-    return format == (position == 0 ? Format{Type::kInt32, Layout::kLinear} : kFeatureMap);
+    return format == (position == 0 ? kInts : kFeatureMap);
   }
 
   cudaError_t run(const Tensors& in, const Tensors& out, void*, cudaStream_t stream) const override {

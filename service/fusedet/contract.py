@@ -1,20 +1,24 @@
 """What every optimised graph and engine takes and gives, whichever recipe made it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from fusedet.errors import ModelError
+from fusedet.signature import Profile, Signature, parse_sizes
 
 MAX_DETECTIONS = 1000
+MAX_BATCH = 256
 OUTPUTS = ("selected_indices", "boxes", "scores")
 
 Recipe = Literal["tuned", "standard", "native"]
 Precision = Literal["fp16", "fp32"]
+Task = Literal["detect", "classify", "tensors"]
+Architecture = Literal["resnet18"]
 Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 DetectionCount = Annotated[int, Field(ge=1, le=MAX_DETECTIONS)]
 
@@ -35,9 +39,34 @@ class BuildOptions(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     recipe: Recipe | None = None  # None is the fastest that the plugins at hand allow.
-    precision: Precision = "fp16"
+    precision: Precision | None = None  # None is FP16, or the file's own types for plain tensors.
     max_batch: int = 32
     optimization_level: int = 3
+
+
+class GraphOptions(BaseModel):
+    """How a source is read. A change to any of these needs a new engine."""
+
+    model_config = ConfigDict(frozen=True)
+
+    arch: Architecture | None = None
+    task: Task | None = None  # None goes by the model's structure.
+    shapes: dict[str, str] = {}
+    use_plugins: tuple[str, ...] = ()
+
+    @field_validator("shapes")
+    @classmethod
+    def _spell_alike(cls, shapes: dict[str, str]) -> dict[str, str]:
+        return {
+            name: ",".join(f"{a}-{b}" if a < b else str(a) for a, b in parse_sizes(text))
+            for name, text in sorted(shapes.items())
+        }
+
+    def chosen(self) -> dict[str, Any]:
+        return self.model_dump(include=set(GraphOptions.model_fields), exclude_defaults=True)
+
+    def over(self, others: "GraphOptions") -> "GraphOptions":
+        return GraphOptions(**others.chosen() | self.chosen())
 
 
 @dataclass(frozen=True)
@@ -51,7 +80,7 @@ class TensorSpec:
 
 
 class Layout(BaseModel):
-    """The tensors of an optimised graph; docs/models.md describes each."""
+    """The tensors of an optimised detector; docs/models.md describes each."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -61,6 +90,11 @@ class Layout(BaseModel):
     candidates: int
     pixels: Literal["planes", "packed"] = "planes"
     selection: Literal["anchors", "slots"] = "anchors"
+    suppresses: bool = True  # False for a model that is trained to need no NMS
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        return self.height, self.width
 
     @property
     def shares_iou(self) -> bool:
@@ -85,6 +119,13 @@ class Layout(BaseModel):
         )
         return {"images": images, **self.parameter_inputs()}
 
+    def profile(self, max_batch: int) -> Profile:
+        usual = (max_batch + 1) // 2
+        return {
+            name: (spec.shape_for(1), spec.shape_for(usual), spec.shape_for(max_batch))
+            for name, spec in self.inputs().items()
+        }
+
 
 class Description(BaseModel):
     """Stored in an optimised file's metadata, and in the manifest of each plan made from it."""
@@ -94,10 +135,30 @@ class Description(BaseModel):
     format_version: Literal[1] = 1
     source_sha256: str
     recipe: Recipe
-    layout: Layout
+    layout: Layout | Signature
     class_names: tuple[str, ...]
     defaults: Parameters = Parameters()
     plugins: dict[str, str] = {}
+
+    @property
+    def task(self) -> Task:
+        if isinstance(self.layout, Layout):
+            return "detect"
+        return "classify" if self.layout.preprocessing else "tensors"
+
+    @property
+    def summary(self) -> str:
+        layout, size = self.layout, " x ".join(map(str, self.layout.image_size or ()))
+        if isinstance(layout, Layout):
+            kind = f"{self.recipe} recipe{'' if layout.suppresses else ', NMS-free'}"
+        elif layout.preprocessing:
+            kind = "a classifier"
+        else:
+            return f"plain tensors, since it is {layout.why_no_detector}"
+        return f"{kind}, {size}, {layout.classes} classes"
+
+    def plugins_lacking_from(self, loaded: Mapping[str, str]) -> list[str]:
+        return [f"{op} {wanted}" for op, wanted in self.plugins.items() if loaded.get(op) != wanted]
 
     def ids_of(self, wanted: int | str) -> list[int]:
         """Text is a name first, since some models name their classes with digits."""

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
@@ -36,10 +38,18 @@ class _Formatter(logging.Formatter):
         return f"{line}\n{trace}" if trace else line
 
 
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        """Looks the stream up each time, since a progress bar replaces it."""
+        with suppress(OSError, ValueError):
+            sys.stderr.write(f"{self.format(record)}\n")
+            sys.stderr.flush()
+
+
 def configure_logs(style: LogStyle) -> None:
     global _style
     _style = style
-    handler = logging.StreamHandler()
+    handler = _ToStandardError()
     handler.setFormatter(_Formatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("fusedet").setLevel(style.level.upper())

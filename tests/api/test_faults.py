@@ -1,4 +1,6 @@
+import base64
 import hashlib
+import json
 import os
 import signal
 import socket
@@ -13,7 +15,13 @@ import httpx
 import psutil
 import pytest
 
-from tests.support.backends import BACKENDS, backend_arguments
+from tests.support.backends import (
+    BACKENDS,
+    RUNTIMES,
+    backend_arguments,
+    model_folder,
+    serving_arguments,
+)
 from tests.support.faults import sitecustomize as faults
 from tests.support.pictures import blank
 from tests.support.server import Server, assert_refused, eventually, request_bytes
@@ -203,3 +211,21 @@ def test_a_process_that_cannot_come_back_ends_the_service(tiny, tmp_path):
         copy.unlink()
         server.children("inference")[0].kill()
         assert server.wait() == 1 and "copy.onnx" in server.events()[-1]["message"]
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_busy_model_does_not_starve_another(runtime, tiny, tmp_path):
+    for name in ("busy", "quiet"):
+        model_folder(tmp_path / name, tiny)
+    arguments = [*serving_arguments(runtime, tmp_path), "--workers", 1, "--max-batch", 1]
+    slowed = {"PYTHONPATH": Path(faults.__file__).parent, "FAULTS_ON": "gpu" * (runtime != "cpu")}
+    with Server(*arguments, "--max-queue", 40, **slowed) as server, server.connect() as flood:
+        picture = blank(64, 64)
+        body = json.dumps(
+            {"images": [base64.b64encode(picture).decode()] * 40, "conf": faults.SLOW}
+        )
+        flood.sendall(request_bytes(body.encode(), "/v1/models/busy/detect"))
+        eventually(lambda: server.metric("queue_depth") == 40)
+        assert server.client.post("/v1/models/quiet/detect", content=picture).status_code == 200
+        assert server.metric("images_total") < 20  # It went ahead of most of the other's.
+        assert_refused(server.post(picture), 429, "overloaded")

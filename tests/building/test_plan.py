@@ -1,14 +1,15 @@
 import onnx
 import pytest
 
-from fusedet.building.plan import build_plan
+from fusedet.building.plan import assemble_plan, build_plan
 from fusedet.contract import BuildOptions
 from fusedet.graph.exporting import export_plain
 from fusedet.graph.for_tensorrt import for_tensorrt, tensor_precisions
 from fusedet.graph.network import import_network
 from fusedet.graph.recipes import optimize
+from fusedet.repository.weights import read_weights
 from fusedet.runtime.gpu.tensorrt_api import TensorRt
-from tests.support.data import weights
+from tests.support.data import resnet18, weights
 
 
 def test_tensorrt_rtx_builds_the_typed_network():
@@ -16,10 +17,18 @@ def test_tensorrt_rtx_builds_the_typed_network():
     api = TensorRt(pytest.importorskip("tensorrt_rtx"))
     network, steps = import_network(onnx.load(weights())), []
     typed = for_tensorrt(export_plain(network.graph), "fp16")
-    inputs = {"images": network.layout.inputs()["images"]}
+    inputs = {"images": network.layout.profile(4)["images"]}
     plan = build_plan(api, typed, inputs, BuildOptions(max_batch=4), steps.append)
     assert 4e6 < len(plan) < weights().stat().st_size  # FP32 weights would not fit.
     assert steps
+
+
+@pytest.mark.parametrize(("precision", "megabytes"), [("fp16", 23), ("fp32", 47)])
+def test_tensorrt_rtx_assembles_resnet18(precision, megabytes):
+    api, profile = TensorRt(pytest.importorskip("tensorrt_rtx")), {"images": [(1, 3, 224, 224)] * 3}
+    options = BuildOptions(precision=precision)
+    plan = assemble_plan(api, "resnet18", read_weights(resnet18()), profile, options, print)
+    assert len(plan) / 1e6 == pytest.approx(megabytes, rel=0.15)
 
 
 def test_tensorrt_rtx_parses_the_native_recipe():

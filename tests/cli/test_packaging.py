@@ -1,9 +1,4 @@
 import ast
-import subprocess
-import sys
-import zipfile
-
-import pytest
 
 from tests.support.data import ROOT
 from tests.support.pictures import encode, noise
@@ -12,22 +7,16 @@ from tests.support.server import Server
 LAYERS = ["cli", "api", "scheduling", "building", "runtime", "graph", "repository", "vision", "ops"]
 
 
-def test_the_wheel_serves_outside_the_checkout(tiny, tmp_path):
-    pytest.importorskip("hatchling")
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
-        cwd=ROOT,
-        check=True,
+def test_the_wheel_serves_outside_the_checkout(tiny, wheel):
+    assert all(
+        (wheel / f"fusedet/kernels/{name}.cu").exists()
+        for name in ("letterbox", "gather", "check_scan")
     )
-    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
-        kernels = {f"fusedet/kernels/{name}.cu" for name in ("letterbox", "gather", "check_scan")}
-        assert kernels <= set(wheel.namelist())
-        wheel.extractall(tmp_path)
     with Server(
-        "--model", tiny, "--backend", "cpu", PYTHONPATH=tmp_path, PYTHONDONTWRITEBYTECODE=""
+        "--model", tiny, "--backend", "cpu", PYTHONPATH=wheel, PYTHONDONTWRITEBYTECODE=""
     ) as server:
         assert server.detect(encode(noise()))
-    assert any((tmp_path / "fusedet/api/__pycache__").glob("detect_routes.*"))
+    assert any((wheel / "fusedet/api/__pycache__").glob("detect_routes.*"))
 
 
 def test_imports_point_one_way():

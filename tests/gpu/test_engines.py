@@ -1,5 +1,6 @@
 """`fusedet build` and the stored plans, on a model that builds in seconds."""
 
+import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import pytest
 
 from benchmarks.accuracy import unmatched
 from tests.support.backends import plugin_library
+from tests.support.data import ROOT
 from tests.support.networks import detector, saved
 from tests.support.pictures import encode, noise
 from tests.support.server import Server, run_fusedet
@@ -29,7 +31,12 @@ def build(model, folder, *options):
     )
 
 
-def refusal(folder, *options):
+def contents(folder):
+    files = (each for each in folder.rglob("*") if each.is_file() and each.suffix != ".lock")
+    return {each: each.read_bytes() for each in files}
+
+
+def refusal(folder, *options, **variables):
     done = run_fusedet(
         "serve",
         "--model",
@@ -41,6 +48,7 @@ def refusal(folder, *options):
         "--http-processes",
         1,
         *options,
+        **variables,
     )
     assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
     return done.stderr.splitlines()[-1]
@@ -105,8 +113,42 @@ def test_no_build_names_the_mismatch(built, tmp_path):
     assert "cut short" in (message := refusal(folder, *library)) and "fusedet build" in message
 
 
+@pytest.mark.parametrize(
+    ("key", "other", "what"),
+    [("gpu", "NVIDIA L4", "the GPU NVIDIA L4"), ("tensorrt_version", "9.1.0", "TensorRT 9.1.0")],
+)
+def test_a_plan_for_another_machine_is_named_and_kept(built, tmp_path, key, other, what):
+    folder, library = (
+        shutil.copytree(built[0], tmp_path / "pets"),
+        ["--plugin-library", plugin_library()],
+    )
+    (plan,) = folder.glob("plans/tuned*")
+    manifest = json.loads((plan / "manifest.json").read_text())
+    manifest["target"][key] = other
+    (plan / "manifest.json").write_text(json.dumps(manifest))
+    plan.rename(plan.with_name("foreign"))
+    before, message = contents(folder), refusal(folder, "--no-build", *library)
+    assert f"was built for {what}, not" in message and "fusedet build" in message
+    with Server("--model", folder, "--http-processes", 1, *QUICK, *library) as server:
+        assert server.detect(encode(noise(), "JPEG"))
+    assert before.items() < contents(folder).items()
+
+
+def test_a_full_disk_leaves_the_folder_whole(built, tmp_path):
+    folder, library = (
+        shutil.copytree(built[0], tmp_path / "pets"),
+        ["--plugin-library", plugin_library()],
+    )
+    before = contents(folder)
+    full = {"PYTHONPATH": ROOT / "tests/support/faults", "FULL_DISK": folder}
+    message = refusal(folder, *library, "--optimization-level", 0, "--max-batch", 5, **full)
+    assert "No space left on device. Free some space" in message and contents(folder) == before
+    with Server("--model", folder, "--http-processes", 1, "--no-build", *library, **full) as server:
+        assert server.detect(encode(noise(), "JPEG"))
+
+
 def test_with_no_library_a_native_engine_is_built_and_cached(built, tmp_path):
-    from fusedet.runtime.gpu.plugin_libraries import installed_library
+    from fusedet.ops.library import installed_library
 
     if installed_library():
         pytest.skip("a plugin library is installed")

@@ -12,7 +12,7 @@ def test_a_sound_machine_passes_with_every_plugin():
     backend_arguments("tuned")
     done = run_fusedet("selftest", "--model", weights(), "--plugin-library", plugin_library())
     print(done.stdout)
-    assert done.returncode == 0 and done.stdout.count(" ok ") == 8, done.stderr
+    assert done.returncode == 0 and done.stdout.count(" ok ") == 9, done.stderr
     samples = "".join(line for line in done.stdout.splitlines() if line.startswith("Sample"))
     assert all(name in samples for name in [*OPERATORS, "NonMaxSuppression"])
 

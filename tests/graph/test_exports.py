@@ -6,17 +6,16 @@ import numpy as np
 import onnx
 import pytest
 
-from fusedet.contract import Parameters
+from fusedet.contract import GraphOptions, Parameters
 from fusedet.errors import ModelError
 from fusedet.graph.exporting import evaluate, operator_name
 from fusedet.graph.recipes import RECIPES, optimize
-from fusedet.graph.sample import Writer
 from fusedet.runtime.cpu import CpuModel, CpuWorker
 from fusedet.runtime.local import run_pictures
 from fusedet.vision.decoding import decode, open_picture
 from fusedet.vision.geometry import fit_picture, to_picture
 from tests.support import data
-from tests.support.networks import detector, saved
+from tests.support.networks import classifier, detector, saved
 from tests.support.pictures import noise
 from tests.support.references import select
 
@@ -116,18 +115,38 @@ def test_an_optimised_file_is_served_as_it_is(tmp_path):
     assert again.description.recipe == "tuned" and again.model.graph == first.model.graph
 
 
-def _classifier():
-    writer = Writer()
-    output = writer.op("Flatten", writer.conv("images", (3, 10)))
-    return writer.model({"images": [1, 3, 32, 32]}, {output: None})
+@pytest.mark.parametrize(
+    ("model", "what"),
+    [
+        (detector(task="segment"), "a segmentation model"),
+        (detector(ending="pose"), "poses"),
+        (classifier(), "no YOLO head"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_no_detector_is_named(model, what, tmp_path):
+    path = saved(model, tmp_path)
+    assert what in optimize(path, "standard").description.layout.why_no_detector
+    with pytest.raises(ModelError, match=f"{what}.*yolo export"):
+        optimize(path, "standard", options=GraphOptions(task="detect"))
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("batch", [1, 2])
+def test_an_nms_free_export_keeps_its_own_rows(recipe, batch, tmp_path):
+    model, pictures = detector(ending="nms_free", batch=batch), [noise(64, 64, n) for n in range(3)]
+    optimized = optimize(saved(model, tmp_path), recipe)
+    assert not {"NonMaxSuppression", "DetectHead_TRT"} & set(counts(optimized))
+    for picture, rows in zip(pictures, run(optimized, pictures, conf=0, iou=0), strict=True):
+        planes = np.stack([picture.transpose(2, 0, 1) / np.float32(255)] * batch)
+        np.testing.assert_allclose(rows, evaluate(model, {"images": planes})[0][0], atol=2e-3)
+    (agnostic,) = run(optimized, pictures[:1], conf=0, agnostic_nms=True)
+    assert len(np.unique(agnostic[:, :4], axis=0)) == len(agnostic) == 40
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (detector(task="segment").SerializeToString(), "a segmentation model"),
-        (detector(ending="pose").SerializeToString(), "poses"),
-        (_classifier().SerializeToString(), "no YOLO head"),
         (detector().SerializeToString()[:5000], "cut short"),
         (b"PK\x03\x04" + bytes(99), "PyTorch checkpoint.*yolo export"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),

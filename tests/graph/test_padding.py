@@ -6,8 +6,8 @@ from fusedet.errors import ModelError
 from fusedet.graph.exporting import evaluate, export_plain
 from fusedet.graph.padding import lower_padding_plugins, merge_zero_pads
 from fusedet.graph.recipes import RECIPES, optimize
-from fusedet.graph.sample import Writer
 from fusedet.graph.shapes import freeze
+from fusedet.graph.writer import Writer
 from tests.graph.test_exports import counts, run
 from tests.support.networks import detector, saved
 from tests.support.pictures import noise

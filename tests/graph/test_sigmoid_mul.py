@@ -4,8 +4,8 @@ import onnx_graphsurgeon as gs
 import pytest
 
 from fusedet.graph.exporting import evaluate, export_model
-from fusedet.graph.sample import Writer
 from fusedet.graph.sigmoid_mul import fuse_sigmoid_mul
+from fusedet.graph.writer import Writer
 
 SHAPE = [2, 3, 5]
 

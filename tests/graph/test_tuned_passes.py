@@ -5,11 +5,13 @@ import onnx
 import pytest
 
 from fusedet.graph.exporting import evaluate, export_model
+from fusedet.graph.for_onnxruntime import for_onnxruntime
 from fusedet.graph.network import import_network
 from fusedet.graph.sigmoid_mul import fuse_sigmoid_mul
 from fusedet.graph.tuned.attention import fuse_attention
 from fusedet.graph.tuned.convolutions import fuse_convolutions
 from fusedet.graph.tuned.stem import fuse_stem
+from fusedet.graph.writer import Writer
 from fusedet.vision.geometry import Fit
 from fusedet.vision.letterbox import letterbox
 from tests.support.data import weights
@@ -43,3 +45,16 @@ def test_a_pass_changes_no_result(operator, width):
     after = outputs(network)
     np.testing.assert_allclose(after[0], boxes, atol=0.02)
     np.testing.assert_allclose(after[1], scores, rtol=2e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("opset", [17, 18])
+def test_the_cpus_softmax_gives_the_same(opset):
+    writer, feeds = (
+        Writer(opset),
+        {"x": np.random.default_rng(0).normal(0, 60, (2, 16, 4, 9)).astype("f4")},
+    )
+    model = writer.model({"x": feeds["x"].shape}, {writer.op("Softmax", "x", axis=1): None})
+    assert "Softmax" not in {node.op_type for node in for_onnxruntime(model).graph.node}
+    np.testing.assert_allclose(
+        evaluate(for_onnxruntime(model), feeds), evaluate(model, feeds), atol=1e-6
+    )

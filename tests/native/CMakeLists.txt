@@ -6,17 +6,17 @@ set(CMAKE_CUDA_STANDARD 17)
 set(root ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 add_subdirectory(${root}/plugins plugins)
 
-add_library(operator_harness SHARED operator_harness.cpp)
-target_link_libraries(operator_harness PRIVATE fusedet_operators)
+set(operators $<TARGET_OBJECTS:fusedet_operators>)
+add_library(operators_alone SHARED ${operators})
+target_link_libraries(operators_alone PRIVATE fusedet_kernels)
 
 # TENSORRT_HEADERS lists MAJOR=INCLUDE_FOLDER pairs.
 foreach(pair ${TENSORRT_HEADERS})
   string(REGEX MATCH "^([0-9]+)=(.*)" _ ${pair})
   set(major ${CMAKE_MATCH_1})
   set(headers ${CMAKE_MATCH_2})
-  fusedet_add_plugin_library(plugins_${major} ${headers})
-  # The wrong kernel comes first, so the linker never takes the right one from the archive.
-  fusedet_add_plugin_library(mutant_${major} ${headers} wrong_sigmoid_mul.cu)
+  fusedet_add_plugin_library(plugins_${major} ${headers} ${operators})
+  fusedet_add_plugin_library(mutant_${major} ${headers} wrong_sigmoid_mul.cu $<FILTER:${operators},EXCLUDE,sigmoid_mul>)
   if(major GREATER_EQUAL 10)
     add_executable(v3_enqueue_${major} v3_enqueue.cu)
     target_include_directories(v3_enqueue_${major} SYSTEM PRIVATE ${headers})

@@ -58,8 +58,13 @@ def _native_folder():
     )
 
 
-def operator_harness():
-    return _native_folder() / "liboperator_harness.so"
+def emulated_example():
+    return emulation().with_name("libemulated_example.so")
+
+
+def operators_alone():
+    """With no TensorRT adapter."""
+    return _native_folder() / "liboperators_alone.so"
 
 
 def for_tensorrt(pattern, major):

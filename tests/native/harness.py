@@ -1,78 +1,23 @@
 """Runs operators and kernels on NumPy arrays, on the GPU or on its emulation."""
 
 import ctypes
-import struct
-from dataclasses import dataclass
 
 import numpy as np
 
+from fusedet.ops.library import FeatureMap, Library
 from tests.native import builds
 
-_TYPES = {np.dtype("f4"): 0, np.dtype("f2"): 1, np.dtype("i4"): 2}
 
-
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("type", ctypes.c_int32),
-        ("layout", ctypes.c_int32),
-        ("rank", ctypes.c_int32),
-        ("shape", ctypes.c_int32 * 8),
-    )
-
-
-@dataclass
-class FeatureMap:
-    """FP16 in TensorRT's HWC8 layout. The padding holds NaN, which no result may pick up."""
-
-    stored: np.ndarray
-    channels: int
-
-    @classmethod
-    def of(cls, values):
-        batch, channels, height, width = values.shape
-        stored = np.full((batch, height, width, -(-channels // 8) * 8), np.nan, np.float16)
-        stored[..., :channels] = values.transpose(0, 2, 3, 1)
-        return cls(stored, channels)
-
-    @classmethod
-    def unwritten(cls, *shape):
-        return cls.of(np.full(shape, np.nan))
-
-    @property
-    def values(self):
-        return self.stored[..., : self.channels].transpose(0, 3, 1, 2).astype(np.float64)
-
-
-def _describe(tensor):
-    mapped = isinstance(tensor, FeatureMap)
-    array, shape = (tensor.stored, tensor.values.shape) if mapped else (tensor, tensor.shape)
-    assert array.flags.c_contiguous
-    return _Tensor(array.ctypes.data, _TYPES[array.dtype], mapped, len(shape), tuple(shape))
-
-
-def serialize(attributes):
-    """As plugins/include/fusedet/attributes.h stores them in a plan."""
-    fields = []
-    for name, value in attributes.items():
-        real = np.asarray(value).dtype.kind == "f"
-        values = np.asarray(value, "f4" if real else "i4")
-        fields += [name.encode(), struct.pack("<i", real), values.tobytes()]
-    return b"".join(struct.pack("<Q", len(field)) + field for field in fields)
+def unwritten(*shape):
+    return FeatureMap.of(np.full(shape, np.nan))
 
 
 class Device:
-    def __init__(self, library):
-        self.library = ctypes.CDLL(str(library))
-        self.library.runOperator.restype = ctypes.c_char_p
+    def __init__(self, path):
+        self.library = Library(path)
 
     def run(self, name, inputs, outputs, **attributes):
-        tensors = [_describe(each) for each in (*inputs, *outputs)]
-        stored = serialize(attributes)
-        table = (_Tensor * len(tensors))(*tensors)
-        size = ctypes.c_size_t(len(stored))
-        if error := self.library.runOperator(name.encode(), stored, size, table, len(inputs)):
-            raise ValueError(error.decode())
+        self.library.run(name, attributes, inputs, outputs)
 
 
 class Emulator(Device):
@@ -90,14 +35,14 @@ class Emulator(Device):
         for field, value in values.items():
             arguments[field] = value
         address = ctypes.c_void_p(arguments.ctypes.data)
-        self.library.launchServiceKernel(name.encode(), *grid, 256, address)
+        ctypes.CDLL(str(self.library.path)).launchServiceKernel(name.encode(), *grid, 256, address)
 
 
 class Gpu(Device):
     def __init__(self):
         from fusedet.runtime.gpu import cuda, kernels
 
-        super().__init__(builds.operator_harness())
+        super().__init__(builds.operators_alone())
         cuda.current_gpu()
         self._cuda, self._kernels, self._held = cuda, kernels, []
 

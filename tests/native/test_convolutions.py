@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.native.harness import FeatureMap
+from fusedet.errors import GpuError
+from fusedet.ops.library import FeatureMap
+from tests.native.harness import unwritten
 from tests.support import references
 
 
@@ -24,7 +26,7 @@ def check(device, random, inputs, sources, out, kernel, stride=1, **options):
     expected = references.silu(expected) if silu else expected
     if residual >= 0:
         expected = expected + inputs[residual][:, start : start + out]
-    result = FeatureMap.unwritten(*expected.shape)
+    result = unwritten(*expected.shape)
     device.run(
         "FusedConv_TRT",
         [FeatureMap.of(each) for each in inputs],
@@ -110,7 +112,7 @@ def test_stem(device, random, channels, size):
     weights, bias = halves(random, channels, 3, 3, 3), halves(random, channels)
     planes = pixels[..., :3].transpose(0, 3, 1, 2) / 255
     expected = references.silu(references.convolve(planes, weights, bias, 2))
-    result = FeatureMap.unwritten(*expected.shape)
+    result = unwritten(*expected.shape)
     attributes = {"out_shape": expected.shape[1:], "weights": weights, "bias": bias}
     device.run("PixelStem_TRT", [pixels.view(np.int32)[..., 0].copy()], [result], **attributes)
     np.testing.assert_allclose(result.values, expected, atol=6e-3, rtol=2e-3)
@@ -118,5 +120,7 @@ def test_stem(device, random, channels, size):
 
 def test_weights_of_the_wrong_size_are_refused(device):
     attributes = {"out_shape": (8, 1, 1), "weights": np.zeros(5), "bias": np.zeros(8)}
-    with pytest.raises(ValueError, match="wrong size"):
-        device.run("PixelStem_TRT", [np.zeros((1, 1, 1), "i4")], [], **attributes)
+    with pytest.raises(GpuError, match="wrong size"):
+        device.run(
+            "PixelStem_TRT", [np.zeros((1, 1, 1), "i4")], [unwritten(1, 8, 1, 1)], **attributes
+        )

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.native.harness import FeatureMap
+from fusedet.ops.library import FeatureMap
 from tests.support import references
 
 REQUESTS = [

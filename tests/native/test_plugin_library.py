@@ -1,11 +1,10 @@
-import ctypes
-import json
 import subprocess
 import sys
 
 import pytest
 
 from fusedet.ops import OPERATORS
+from fusedet.ops.library import Library
 from tests.native import builds
 
 _CREATE_WITH_LEAN_RUNTIME = """
@@ -22,10 +21,9 @@ print(plugin.get_capability_interface(trt.PluginCapabilityType.CORE).plugin_name
 
 @pytest.mark.parametrize("major", [8, 10, 11])
 def test_each_adapter_compiles_and_has_every_operator(major):
-    describe = ctypes.CDLL(str(builds.for_tensorrt("libplugins_{}.so", major))).fusedetDescribe
-    describe.restype = ctypes.c_char_p
-    versions = {name: operator.version for name, operator in OPERATORS.items()}
-    assert json.loads(describe()) == {"tensorrt_major": major, "operators": versions}
+    library = Library(builds.for_tensorrt("libplugins_{}.so", major))
+    assert library.tensorrt_major == major
+    assert library.versions == {name: operator.version for name, operator in OPERATORS.items()}
 
 
 @pytest.mark.parametrize("major", [10, 11])

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from tests.native.harness import FeatureMap
+from fusedet.errors import GpuError
+from fusedet.ops.library import FeatureMap
+from tests.native.harness import unwritten
 from tests.support import references
 
 
@@ -26,13 +28,13 @@ def test_sigmoid_mul_at_the_extremes(device, dtype):
 @pytest.mark.parametrize("channels", [3, 16, 21])
 def test_sigmoid_mul_channel_last(device, random, channels):
     a, b = (FeatureMap.of(random.normal(0, 3, (2, channels, 3, 5))) for _ in range(2))
-    out = FeatureMap.unwritten(2, channels, 3, 5)
+    out = unwritten(2, channels, 3, 5)
     device.run("SigmoidMul_TRT", [a, b], [out])
     np.testing.assert_allclose(out.values, references.sigmoid(a.values) * b.values, 1e-3, 1e-7)
 
 
 def test_sigmoid_mul_refuses_to_broadcast(device):
-    with pytest.raises(ValueError, match="differ in shape"):
+    with pytest.raises(GpuError, match="differ in shape"):
         device.run("SigmoidMul_TRT", [np.ones(4, "f4"), np.ones(1, "f4")], [np.ones(4, "f4")])
 
 
@@ -41,6 +43,6 @@ def test_attention(device, random, size):
     features = FeatureMap.of(random.normal(0, 1.5, (2, 256, *size)))
     query, key, value = np.split(features.values.reshape(2, 2, 128, -1), [32, 64], 2)
     shares = references.softmax(key.swapaxes(2, 3) @ query * 0.18, 2)
-    out = FeatureMap.unwritten(2, 128, *size)
+    out = unwritten(2, 128, *size)
     device.run("PixelAttention_TRT", [features], [out], heads=2, scale=0.18)
     np.testing.assert_allclose(out.values, (value @ shares).reshape(2, 128, *size), atol=5e-3)

@@ -1,23 +1,22 @@
 // For the mutation test: a SigmoidMul that forgets to multiply.
-#include "common.cuh"
-#include "sigmoid_mul.h"
+#include <fusedet/elementwise.cuh>
 
 namespace fusedet {
+namespace {
 
-template <typename T>
-__global__ void sigmoidAlone(const T* a, T* out, int64_t count) {
-  const int64_t i = blockIdx.x * 256ll + threadIdx.x;
-  if (i < count) out[i] = sigmoid(a[i]);
-}
+struct SigmoidAlone {
+  explicit SigmoidAlone(const Attributes&) {}
+  __device__ float operator()(float a, float) const { return 1.0f / (1.0f + expf(-a)); }
+};
 
-cudaError_t sigmoidMul(const float* a, const float*, float* out, int64_t count, cudaStream_t stream) {
-  sigmoidAlone<<<count / 256 + 1, 256, 0, stream>>>(a, out, count);
-  return cudaGetLastError();
-}
+struct Wrong : Elementwise<SigmoidAlone, 2, __half, float> {
+  using Elementwise::Elementwise;
+  bool accepts(int position, Format format, Format first) const override {
+    return format == kFeatureMap || Elementwise::accepts(position, format, first);
+  }
+};
 
-cudaError_t sigmoidMul(const __half* a, const __half*, __half* out, int64_t count, cudaStream_t stream) {
-  sigmoidAlone<<<count / 256 + 1, 256, 0, stream>>>(a, out, count);
-  return cudaGetLastError();
-}
+const Declare<Wrong> declared("SigmoidMul_TRT", "1");
 
+}  // namespace
 }  // namespace fusedet

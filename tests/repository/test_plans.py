@@ -49,7 +49,9 @@ def test_format_1_opens_whole(model):
     (folder / "engine.plan").write_bytes(b"plan")
     plan, _ = choose_plan(model, Wanted(), TARGET, PLUGINS)
     described = model.customise(plan.manifest.model)
-    assert plan.read() == b"plan" and plan.manifest.options == BuildOptions(recipe="tuned")
+    assert plan.content == b"plan" and plan.manifest.options == BuildOptions(
+        recipe="tuned", precision="fp16"
+    )
     assert (described.class_names, described.layout.width) == (("cat", "dog"), 640)
     assert (described.defaults.conf, described.defaults.iou, described.defaults.classes) == (
         0.4,
@@ -74,7 +76,7 @@ def test_plans_stand_side_by_side_and_the_fastest_is_chosen(model):
 
 def test_a_stored_plan_never_changes(model):
     store(model, b"first")
-    assert store(model, b"second").read() == b"first"
+    assert store(model, b"second").content == b"first"
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,12 @@ def test_batches_hold_one_model_and_one_iou_where_it_is_shared(queue):
         assert [tickets(queue) for _ in range(4)] == [[0, 3, 5], [1, 4], [2], [6]]
 
 
+def test_models_take_turns_however_long_ones_line_is(queue):
+    with attach(queue) as end:
+        end.sendall(b"".join(job(ticket) for ticket in range(30)) + job(99, model=1))
+        assert [tickets(queue) for _ in range(3)] == [[0, 1, 2], [99], [3, 4, 5]]
+
+
 def test_a_job_may_arrive_in_pieces(queue):
     with attach(queue) as end:
         end.sendall(job(1) + job(2)[:9])

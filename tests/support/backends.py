@@ -1,15 +1,58 @@
 """Arguments that make `fusedet serve` run real weights on each backend."""
 
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import pytest
 
 from tests.native import builds
-from tests.support.data import CACHE, weights
+from tests.support.data import CACHE, ROOT, weights
+from tests.support.networks import saved
 from tests.support.server import run_fusedet
 
 BACKENDS = ["cpu", pytest.param("tuned", marks=pytest.mark.gpu)]
 GPU_RECIPES = [
     pytest.param(recipe, marks=pytest.mark.gpu) for recipe in ("tuned", "standard", "native")
 ]
+RUNTIMES = ["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)]
+
+
+def example_library(runtime):
+    """examples/myplugin, compiled as a user would. The CPU needs no nvcc."""
+    if runtime == "cpu":
+        return builds.emulated_example()
+    from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
+
+    major = installed_tensorrt().major
+    if not (library := CACHE / f"libmyplugin_{major}.so").exists():
+        if not (headers := builds.tensorrt_headers().get(major)):
+            pytest.skip(f"no TensorRT {major} headers: set TensorRT_ROOT")
+        source = ROOT / "examples/myplugin/myplugin.cu"
+        done = run_fusedet("ops", "compile", source, "-o", library, TensorRT_ROOT=headers.parent)
+        assert done.returncode == 0, done.stderr
+    return library
+
+
+def serving_arguments(runtime, folder, *libraries):
+    """For a folder of model folders. On a GPU, builds them all at once first."""
+    libraries = [*libraries, *([plugin_library()] if runtime == "tensorrt" else [])]
+    loading = [word for library in libraries for word in ("--plugin-library", library)]
+
+    def build(model):
+        done = run_fusedet("build", model, "--optimization-level", 0, "--max-batch", 4, *loading)
+        assert done.returncode == 0, f"{model.name}: {done.stderr}"
+
+    if runtime == "tensorrt":
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(build, folder.iterdir()))
+    return ["--model", folder, "--backend", runtime, "--no-build", "--http-processes", 1, *loading]
+
+
+def model_folder(folder, source, settings=""):
+    """`source` is a model, or a file."""
+    folder.mkdir(parents=True)
+    path = source if isinstance(source, Path) else saved(source, folder)
+    (folder / "model.toml").write_text(f'source = "{path}"\n{settings}')
 
 
 def plugin_library(kind="plugins"):

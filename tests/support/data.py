@@ -8,8 +8,12 @@ import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
+
+from fusedet.errors import ModelError
+from fusedet.repository.models import open_model
 
 ROOT = Path(__file__).parents[2]
 CACHE = Path(os.getenv("FUSEDET_TEST_CACHE", ROOT / "build/test-cache")).resolve()
@@ -36,6 +40,32 @@ def data(relative):
 def weights():
     plain = _DATA / "models/yolo11n.onnx"
     return plain if plain.exists() else export_with_nms()
+
+
+def resnet18():
+    """The published weights, which servers then find in their cache."""
+    with mock.patch.dict(os.environ, FUSEDET_CACHE_DIR=str(CACHE)):
+        try:
+            return open_model("resnet18").source
+        except ModelError as error:
+            pytest.skip(str(error))
+
+
+def made_by_pytorch(script, *arguments):
+    """The folder that one of tests/support/pytorch/ fills, once."""
+    folder, path = CACHE / "pytorch" / script, Path(__file__).parent / f"pytorch/{script}.py"
+    if not folder.exists():
+        partial = folder.with_suffix(".partial")
+        partial.mkdir(parents=True, exist_ok=True)
+        command = [os.getenv("FUSEDET_TEST_TORCH", sys.executable), path, *arguments]
+        done = subprocess.run(command, cwd=partial, capture_output=True, text=True)
+        if "ModuleNotFoundError" in done.stderr:
+            pytest.skip(
+                f"{done.stderr.splitlines()[-1]}: set FUSEDET_TEST_TORCH to a Python with it"
+            )
+        assert done.returncode == 0, done.stderr
+        partial.rename(folder)
+    return folder
 
 
 def export_with_nms():

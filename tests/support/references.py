@@ -16,13 +16,13 @@ def softmax(x, axis):
     return weights / weights.sum(axis, keepdims=True)
 
 
-def _windows(x, size, fill):
-    padded = np.pad(x, [(0, 0)] * 2 + [(size // 2, size // 2)] * 2, constant_values=fill)
+def _windows(x, size):
+    padded = np.pad(x, [(0, 0)] * 2 + [(size // 2, size // 2)] * 2)
     return np.lib.stride_tricks.sliding_window_view(padded, (size, size), (2, 3))
 
 
 def convolve(x, weights, bias, stride=1, depthwise=False):
-    windows = _windows(x, weights.shape[-1], 0)[:, :, ::stride, ::stride]
+    windows = _windows(x, weights.shape[-1])[:, :, ::stride, ::stride]
     if depthwise:
         return np.einsum("nchwyx,cyx->nchw", windows, weights[:, 0]) + bias[:, None, None]
     return np.einsum("nchwyx,ocyx->nohw", windows, weights, optimize=True) + bias[:, None, None]

@@ -9,8 +9,8 @@
 
 namespace fusedet {
 
-// Plans hold these numbers: never change them.
-enum class Kind : int32_t { kInts = 0, kFloats = 1, kText = 2 };
+// Plans hold these numbers: never change them. A single value is stored as a list of one.
+enum class Kind : int32_t { kInts = 0, kFloats = 1, kText = 2, kInt = 3, kFloat = 4 };
 
 class Attributes {
  public:
@@ -27,6 +27,11 @@ class Attributes {
   std::vector<float> floats(const std::string& name) const { return list<float>(name, Kind::kFloats); }
   int32_t integer(const std::string& name) const { return single(ints(name), name); }
   float number(const std::string& name) const { return single(floats(name), name); }
+
+  std::string text(const std::string& name) const {
+    const std::vector<char> utf8 = list<char>(name, Kind::kText);
+    return {utf8.begin(), utf8.end()};
+  }
 
   // For each attribute: its name, its kind and its values, each after a 64-bit length.
   std::string serialize() const {

@@ -8,9 +8,11 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fusedet import __version__
+from fusedet.api.classify_routes import add_classify_routes
 from fusedet.api.detect_routes import DetectRoutes
 from fusedet.api.errors import quoted, refusal_response
 from fusedet.api.middleware import Envelope
+from fusedet.api.oip_routes import add_oip_routes
 from fusedet.api.service import Service
 from fusedet.api.status_routes import add_status_routes
 from fusedet.errors import Refusal
@@ -20,7 +22,9 @@ def create_app(service: Service) -> ASGIApp:
     app = FastAPI(title="fusedet", version=__version__, redoc_url=None, redirect_slashes=False)
     detection = DetectRoutes(service)
     detection.add_to(app)
+    add_classify_routes(app, service)
     add_status_routes(app, service)
+    add_oip_routes(app, service)
     app.add_exception_handler(HTTPException, _explain_routing)
     app.add_exception_handler(Refusal, _refuse)
     if service.settings.api_keys:
@@ -36,7 +40,7 @@ def create_app(service: Service) -> ASGIApp:
 async def _refuse(request: Request, refusal: Exception) -> Response:
     assert isinstance(refusal, Refusal)
     request.scope["state"]["refusal"] = refusal
-    return refusal_response(refusal)
+    return refusal_response(refusal, request.scope["path"])
 
 
 async def _explain_routing(request: Request, error: Exception) -> Response:

@@ -42,6 +42,10 @@ def parse_body(body: bytes, content_type: bytes, max_images: int) -> Upload:
         upload = _parse_json(body, start.end() - 1, max_images)
     else:
         upload = _Form(max_images).parse(body, content_type)
+    return require_images(upload)
+
+
+def require_images(upload: Upload) -> Upload:
     if not upload.images:
         raise Refusal("no_image", f"The request has no image. {_HOW_TO_SEND}")
     if not all(upload.images):
@@ -49,7 +53,7 @@ def parse_body(body: bytes, content_type: bytes, max_images: int) -> Upload:
     return upload
 
 
-def _check_count(images: int, limit: int) -> None:
+def check_count(images: int, limit: int) -> None:
     if images > limit:
         raise Refusal(
             "too_many_images", f"A request may have {limit} images (--max-images). Split it."
@@ -68,11 +72,11 @@ def _parse_json(body: bytes, start: int, max_images: int) -> Upload:
     for key in ("image", "images"):
         given = values.pop(key, [])
         texts += given if isinstance(given, list) else [given]
-    _check_count(len(texts), max_images)
-    return Upload([_from_base64(text) for text in texts], list(values.items()))
+    check_count(len(texts), max_images)
+    return Upload([from_base64(text) for text in texts], list(values.items()))
 
 
-def _from_base64(text: object) -> bytes:
+def from_base64(text: object) -> bytes:
     if not isinstance(text, str):
         raise Refusal("malformed_body", "An image in JSON must be text: base64, or a data URL.")
     if text.startswith("data:"):
@@ -134,7 +138,7 @@ class _Form:
         self._head, self._chunks = bytearray(), []
         if name == "file":
             self._upload.images.append(data)
-            _check_count(len(self._upload.images), self._max_images)
+            check_count(len(self._upload.images), self._max_images)
         elif options.get(b"filename") or len(data) > _MAX_FIELD_BYTES:
             raise Refusal(
                 "malformed_body", f'A file is in the part {quoted(name)}. Name that part "file".'

@@ -1,31 +1,22 @@
 """POST an image, get detections."""
 
-import asyncio
 import re
-import time
 
 import orjson
 from fastapi import FastAPI, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from fusedet.api import schemas
-from fusedet.api.admission import Share
-from fusedet.api.bodies import Upload, is_raw, parse_body
-from fusedet.api.deadline import Deadline
+from fusedet.api.detecting import detect_all
+from fusedet.api.exchange import Exchange
 from fusedet.api.service import Service
 
-_SLOW_UPLOAD = (
-    "upload_timeout",
-    "The body did not arrive in {} s (--upload-timeout). Send it faster.",
-)
-_LATE = "deadline_exceeded", "There was no answer in {} s (--request-timeout). Try again."
-_LARGEST_BODY_TO_PARSE_INLINE = 256 << 10
 _NAMED = re.compile(r"/v1/models/([^/]+)/detect")
 
 
 class DetectRoutes:
     def __init__(self, service: Service) -> None:
-        self._service, self._settings = service, service.settings
+        self._service = service
 
     def matches(self, scope: Scope) -> bool:
         path = scope["path"]
@@ -47,7 +38,7 @@ class DetectRoutes:
             )
 
         for path, name, summary, in_path in (
-            ("/v1/detect", "detect", "Detect with the first model", ()),
+            ("/v1/detect", "detect", "Detect with the first detector", ()),
             (
                 "/v1/models/{name}/detect",
                 "detect_with_model",
@@ -62,37 +53,19 @@ class DetectRoutes:
                 operation_id=name,
                 summary=summary,
                 response_model=schemas.Detections,
-                responses=schemas.error_responses(400, 401, 404, 408, 413, 415, 429, 503),
-                openapi_extra=schemas.detect_request(*in_path),
+                responses=schemas.IMAGE_ERRORS,
+                openapi_extra=schemas.image_request(schemas.DETECT_PARAMETERS, *in_path),
             )
 
     async def _detect(self, scope: Scope, receive: Receive) -> bytes:
-        service, state, named = self._service, scope["state"], _NAMED.fullmatch(scope["path"])
-        state["model"] = ""  # so that clients' text never becomes a metric's label
-        model = service.catalog().find(named[1] if named else None)
-        state["model"] = model.name
-        parameters = model.parameters(scope["query_string"])
-        with Share(service.admission) as share:
-            upload = await self._read_upload(state, receive, share)
+        named = _NAMED.fullmatch(scope["path"])
+        exchange = Exchange(self._service, scope, receive, named[1] if named else None, "detect")
+        model = exchange.model
+        parameters = model.parameters(exchange.query)
+        with exchange.share:
+            upload = await exchange.read_upload()
             if upload.fields:
-                parameters = model.parameters(scope["query_string"], upload.fields)
-            share.add_images(len(upload.images))
-            with Deadline(state["connection"], self._settings.request_timeout, *_LATE):
-                images = await service.detect(upload.images, model, parameters)
-        metadata = {
-            "imageCount": len(images),
-            "model": model.name,
-            "sourceSha256": model.description.source_sha256,
-            "backend": model.info.backend,
-        }
-        return orjson.dumps({"images": images, "metadata": metadata})
-
-    async def _read_upload(self, state: Scope, receive: Receive, share: Share) -> Upload:
-        headers, start = state["headers"], time.monotonic()
-        with Deadline(state["connection"], self._settings.upload_timeout, *_SLOW_UPLOAD):
-            body = await share.read_body(receive, int(headers.get(b"content-length", 0)))
-        self._service.metrics.stages["upload"].observe(time.monotonic() - start)
-        arguments = body, headers.get(b"content-type", b""), self._settings.max_images
-        if len(body) <= _LARGEST_BODY_TO_PARSE_INLINE or is_raw(body):
-            return parse_body(*arguments)
-        return await asyncio.to_thread(parse_body, *arguments)
+                parameters = model.parameters(exchange.query, upload.fields)
+            with exchange.running(len(upload.images)):
+                images = await detect_all(self._service, upload.images, model, parameters)
+        return orjson.dumps(model.reply(images))

@@ -12,6 +12,8 @@ STATUSES = {
     "damaged_image": 400,
     "invalid_parameter": 400,
     "unknown_class": 400,
+    "wrong_task": 400,
+    "invalid_tensor": 400,
     "unauthorized": 401,
     "unknown_model": 404,
     "unknown_route": 404,
@@ -32,10 +34,13 @@ _RETRY = {"Retry-After": "1"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
 
 
-def refusal_response(refusal: Refusal) -> Response:
+def refusal_response(refusal: Refusal, path: str = "") -> Response:
+    """In the form of the protocol that `path` belongs to."""
     status = STATUSES[refusal.code]
-    body = json.dumps({"error": {"code": refusal.code, "message": str(refusal)}})
-    return Response(body, status, _HEADERS.get(status), "application/json")
+    body: dict[str, object] = {"error": {"code": refusal.code, "message": str(refusal)}}
+    if path == "/v2" or path.startswith("/v2/"):
+        body = {"error": str(refusal)}
+    return Response(json.dumps(body), status, _HEADERS.get(status), "application/json")
 
 
 def quoted(text: object) -> str:

@@ -22,6 +22,7 @@ class Metrics(Collector):
     def __init__(
         self, table: int, slot: int, settings: HttpSettings, models: list[str], gpus: list[str]
     ) -> None:
+        self.models = models
         self.info: BackendInfo | None = None
         self.restarts: Mapping[str, int] = {}
         self.ready, self._max_queue = False, settings.max_queue
@@ -29,12 +30,12 @@ class Metrics(Collector):
         statuses, slots = sorted({200, *STATUSES.values()}), range(settings.http_processes)
         # The empty name stands for any that is not served.
         self.requests = tally.counter(
-            "requests", "Detection requests.", model=[*models, ""], status=statuses
+            "requests", "Requests for a model.", model=[*models, ""], status=statuses
         )
         self.images = tally.counter("images", "Images answered.", decoder=("nvjpeg", "cpu"))
         self.refusals = tally.counter("refusals", "Requests refused.", code=list(STATUSES))
         self.latency = tally.histogram(
-            "request_seconds", "Time to answer with detections.", _SECONDS, model=models
+            "request_seconds", "Time to answer with results.", _SECONDS, model=models
         )
         self.stages = tally.histogram(
             "stage_seconds", "An image's time in each stage.", _SECONDS, stage=_STAGES

@@ -14,7 +14,7 @@ from fusedet.api.service import Service
 from fusedet.errors import Refusal
 
 _log = logging.getLogger(__name__)
-_OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
+_OPEN_PATHS = ("/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready")
 _SAFE_ID = re.compile(rb"[\w.:/+=-]{1,128}")
 # Logging these one by one would deepen an overload. The metrics count them.
 _UNLOGGED = ("overloaded", "not_ready", "client_gone")
@@ -60,7 +60,7 @@ class Envelope:
         if refusal:
             service.metrics.refusals[refusal.code].add()
             if not status:
-                await refusal_response(refusal)(scope, receive, send_with_headers)
+                await refusal_response(refusal, scope["path"])(scope, receive, send_with_headers)
         seconds = time.monotonic() - start
         if (model := state.get("model")) is not None:
             service.metrics.requests[model, status].add()

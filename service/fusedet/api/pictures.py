@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,13 +18,13 @@ from fusedet.scheduling.link import Job
 from fusedet.scheduling.pixel_budget import PixelBorrower
 from fusedet.scheduling.suspects import Suspects
 from fusedet.vision.decoding import decode, decode_plain_jpeg, open_picture
-from fusedet.vision.geometry import Fit, fit_picture
+from fusedet.vision.geometry import fit_picture
 from fusedet.vision.jpeg import PlainJpeg, read_plain_jpeg
 from fusedet.vision.letterbox import resize_to_fit
 
 _SMALL_PIXELS = 2_500_000  # Decoding these needs no loan.
 _LONGEST_HARDWARE_SIDE, _SHORTEST_HARDWARE_SIDE = 16384, 16
-_Decoded = tuple[Fit, np.ndarray]
+_Result = TypeVar("_Result")
 
 
 class Pictures:
@@ -32,18 +34,41 @@ class Pictures:
         self._settings, self._borrower, self._suspects = settings, borrower, suspects
         self._most_jpeg_bytes = min(arena_bytes // 2, MAX_JPEG_BYTES)
         self._threads = ThreadPoolExecutor(settings.decode_threads, "decode")
+        # A model's pictures wait here, so that a busy one cannot fill the threads' own queue.
+        self._turns: defaultdict[int, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(2 * settings.decode_threads)
+        )
 
     async def prepare(
         self, upload: bytes, model: CatalogModel, parameters: bytes, on_cpu: bool
     ) -> Job:
         layout, jpeg = model.layout, read_plain_jpeg(upload)
+        assert isinstance(layout, Layout)
         if jpeg:
             self._check_size(jpeg.width, jpeg.height)
             if not on_cpu and self._suits_hardware(jpeg, model) and upload not in self._suspects:
                 fit = fit_picture(jpeg.width, jpeg.height, layout.width, layout.height)
                 return Job(model.index, fit, jpeg.parts, jpeg.orientation, parameters, upload)
-        fit, pixels = await self._decode(upload, jpeg, layout)
-        return Job(model.index, fit, [pixels.reshape(-1).data], None, parameters, upload)
+
+        def fitted(pixels: np.ndarray) -> Job:
+            fit = fit_picture(pixels.shape[1], pixels.shape[0], layout.width, layout.height)
+            resized = np.ascontiguousarray(resize_to_fit(pixels, fit))
+            return Job(model.index, fit, [resized.reshape(-1).data], None, parameters, upload)
+
+        return await self.decode(upload, model, fitted)
+
+    async def decode(
+        self, upload: bytes, model: CatalogModel, finish: Callable[[np.ndarray], _Result]
+    ) -> _Result:
+        """`finish` gets the upright pixels, on the thread and while they are still counted."""
+        work = functools.partial(self._decode_up_to, upload, finish)
+        async with self._turns[model.index]:
+            result = await self._on_thread(functools.partial(work, _SMALL_PIXELS))
+        if isinstance(result, int):
+            give_back = await self._borrower.borrow(result)
+            result = await self._on_thread(functools.partial(work, result), give_back)
+        assert not isinstance(result, int)
+        return result
 
     def _suits_hardware(self, jpeg: PlainJpeg, model: CatalogModel) -> bool:
         return (
@@ -53,18 +78,9 @@ class Pictures:
             and len(jpeg.parts[0]) + len(jpeg.parts[1]) <= self._most_jpeg_bytes
         )
 
-    async def _decode(self, upload: bytes, jpeg: PlainJpeg | None, layout: Layout) -> _Decoded:
-        work = functools.partial(self._decode_up_to, upload, jpeg, layout)
-        result = await self._on_thread(functools.partial(work, _SMALL_PIXELS))
-        if isinstance(result, int):
-            give_back = await self._borrower.borrow(result)
-            result = await self._on_thread(functools.partial(work, result), give_back)
-        assert not isinstance(result, int)
-        return result
-
     def _on_thread(
-        self, work: Callable[[], _Decoded | int], afterwards: Callable[[], None] | None = None
-    ) -> asyncio.Future[_Decoded | int]:
+        self, work: Callable[[], _Result], afterwards: Callable[[], None] | None = None
+    ) -> asyncio.Future[_Result]:
         """`afterwards` waits for the thread, which goes on even if the request is cancelled."""
         running, loop = self._threads.submit(work), asyncio.get_running_loop()
         if afterwards:
@@ -72,10 +88,11 @@ class Pictures:
         return asyncio.wrap_future(running)
 
     def _decode_up_to(
-        self, upload: bytes, jpeg: PlainJpeg | None, layout: Layout, allowed: int
-    ) -> _Decoded | int:
+        self, upload: bytes, finish: Callable[[np.ndarray], _Result], allowed: int
+    ) -> _Result | int:
         """Returns the picture's number of pixels instead, if that is more than `allowed`."""
-        if jpeg:
+        if jpeg := read_plain_jpeg(upload):
+            self._check_size(jpeg.width, jpeg.height)
             if jpeg.width * jpeg.height > allowed:
                 return jpeg.width * jpeg.height
             pixels = decode_plain_jpeg(upload, jpeg.orientation)
@@ -85,8 +102,7 @@ class Pictures:
             if picture.width * picture.height > allowed:
                 return picture.width * picture.height
             pixels = decode(picture)
-        fit = fit_picture(pixels.shape[1], pixels.shape[0], layout.width, layout.height)
-        return fit, np.ascontiguousarray(resize_to_fit(pixels, fit))
+        return finish(pixels)
 
     def _check_size(self, width: int, height: int) -> None:
         if width * height > self._settings.max_pixels:

@@ -5,7 +5,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from fusedet.api.errors import STATUSES
-from fusedet.contract import MAX_DETECTIONS, Parameters, Precision, Recipe
+from fusedet.contract import MAX_DETECTIONS, Parameters, Precision, Recipe, Task
+
+MAX_LABELS = 1000
 
 
 class Box(BaseModel):
@@ -17,10 +19,13 @@ class Box(BaseModel):
     y2: float
 
 
-class Detection(BaseModel):
+class Label(BaseModel):
     class_id: int = Field(alias="class")
     name: str
     confidence: float
+
+
+class Detection(Label):
     box: Box
 
 
@@ -50,12 +55,24 @@ class Detections(BaseModel):
     metadata: Metadata
 
 
+class ImageLabels(BaseModel):
+    shape: tuple[int, int] = Field(description="Height and width.")
+    results: list[Label] = Field(description="By falling confidence.")
+    speed: Speed
+
+
+class Classifications(BaseModel):
+    images: list[ImageLabels]
+    metadata: Metadata
+
+
 class ModelEntry(BaseModel):
     name: str
+    task: Task
     sourceSha256: str
     recipe: Recipe
     precision: Precision
-    imageSize: tuple[int, int] = Field(description="Height and width.")
+    imageSize: tuple[int, int] | None = Field(description="Height and width; null for tensors.")
     maxBatch: int
     classes: tuple[str, ...]
     defaults: Parameters
@@ -89,8 +106,9 @@ def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Error, "description": codes(status)} for status in statuses}
 
 
+IMAGE_ERRORS = error_responses(400, 401, 404, 408, 413, 415, 429, 503)
 _FRACTION = {"type": "number", "minimum": 0, "maximum": 1}
-_PARAMETERS: dict[str, dict[str, Any]] = {
+DETECT_PARAMETERS: dict[str, dict[str, Any]] = {
     "conf": {**_FRACTION, "description": "Keep boxes that score above this. Usually 0.25."},
     "iou": {**_FRACTION, "description": "Drop a box that overlaps a better one more. Usually 0.7."},
     "max_det": {
@@ -102,15 +120,24 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     "classes": {"type": "string", "description": "Names or ids to keep, with commas between."},
     "agnostic_nms": {"type": "boolean", "description": "Let boxes suppress other classes too."},
 }
+CLASSIFY_PARAMETERS: dict[str, dict[str, Any]] = {
+    "top_k": {
+        "type": "integer",
+        "minimum": 1,
+        "maximum": MAX_LABELS,
+        "description": "The number of labels. Usually 5.",
+    },
+}
 _FILE = {"type": "string", "format": "binary"}
 _BASE64 = {"type": "string", "description": "Base64, or a data URL."}
 _CLASS_LIST = {"type": "array", "items": {"type": ["string", "integer"]}}
 
 
-def detect_request(*path_parameters: str) -> dict[str, Any]:
-    form = {"file": {"type": "array", "items": _FILE, "minItems": 1}, **_PARAMETERS}
-    in_json = {"image": _BASE64, "images": {"type": "array", "items": _BASE64}, **_PARAMETERS}
-    in_json["classes"] = {"anyOf": [_PARAMETERS["classes"], _CLASS_LIST]}
+def image_request(parameters: dict[str, dict[str, Any]], *path_parameters: str) -> dict[str, Any]:
+    form = {"file": {"type": "array", "items": _FILE, "minItems": 1}, **parameters}
+    in_json = {"image": _BASE64, "images": {"type": "array", "items": _BASE64}, **parameters}
+    if "classes" in parameters:
+        in_json["classes"] = {"anyOf": [parameters["classes"], _CLASS_LIST]}
     bodies = {
         "multipart/form-data": {"type": "object", "properties": form, "required": ["file"]},
         "application/octet-stream": _FILE,
@@ -122,7 +149,7 @@ def detect_request(*path_parameters: str) -> dict[str, Any]:
     ]
     in_query = [
         {"name": name, "in": "query", "description": schema["description"], "schema": schema}
-        for name, schema in _PARAMETERS.items()
+        for name, schema in parameters.items()
     ]
     content = {kind: {"schema": schema} for kind, schema in bodies.items()}
     return {"parameters": in_path + in_query, "requestBody": {"required": True, "content": content}}

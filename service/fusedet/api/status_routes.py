@@ -11,6 +11,12 @@ from fusedet.api.service import Service
 from fusedet.errors import Refusal
 
 
+def not_ready(service: Service, path: str = "") -> Response:
+    """Returned, not raised: a probe is no refused request."""
+    state = "stopping" if service.draining else "starting, or restarting a process"
+    return refusal_response(Refusal("not_ready", f"fusedet is {state}."), path)
+
+
 def add_status_routes(app: FastAPI, service: Service) -> None:
     @app.get("/v1/models", operation_id="list_models", responses=schemas.error_responses(401, 503))
     async def list_models() -> schemas.Models:
@@ -18,10 +24,11 @@ def add_status_routes(app: FastAPI, service: Service) -> None:
         entries = [
             schemas.ModelEntry(
                 name=model.name,
+                task=model.description.task,
                 sourceSha256=model.description.source_sha256,
                 recipe=model.description.recipe,
                 precision=model.precision,
-                imageSize=(model.description.layout.height, model.description.layout.width),
+                imageSize=model.description.layout.image_size,
                 maxBatch=model.max_batch,
                 classes=model.description.class_names,
                 defaults=model.description.defaults,
@@ -51,9 +58,7 @@ def add_status_routes(app: FastAPI, service: Service) -> None:
         """200 while every process is up and warm, and the service is not stopping."""
         if service.ready:
             return schemas.Status()
-        # Returned, not raised: a probe is no refused request.
-        state = "stopping" if service.draining else "starting, or restarting a process"
-        return refusal_response(Refusal("not_ready", f"fusedet is {state}."))
+        return not_ready(service)
 
     @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:

@@ -7,20 +7,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fusedet import __version__
-from fusedet.building.checking import check_against_cpu
-from fusedet.building.plan import build_plan
-from fusedet.contract import BuildOptions, Description, Recipe
+from fusedet.building.checking import CHECKED_BATCH, check_against_cpu
+from fusedet.building.plan import assemble_plan, build_plan
+from fusedet.contract import BuildOptions, Description, Layout, Precision, Recipe
 from fusedet.errors import GpuError
 from fusedet.graph.for_tensorrt import for_tensorrt
-from fusedet.graph.recipes import optimize
+from fusedet.graph.recipes import Optimized, optimize
+from fusedet.ops.elementwise import SIGMOID_MUL
+from fusedet.ops.library import BUILD_HINT
 from fusedet.repository import plans
 from fusedet.repository.models import Model
+from fusedet.repository.weights import read_weights
 from fusedet.runtime.cpu import CpuModel, CpuWorker
 from fusedet.runtime.gpu.engine import Engine
-from fusedet.runtime.gpu.plugin_libraries import BUILD_HINT, load_plugin_libraries
+from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.target import current_target
 from fusedet.runtime.gpu.tensorrt_api import Progress, installed_tensorrt
 from fusedet.runtime.gpu.worker import GpuWorker
+from fusedet.signature import Signature
 
 _log = logging.getLogger(__name__)
 
@@ -36,13 +40,19 @@ def build_engine(
     plugins = load_plugin_libraries(api, libraries)
     progress("Optimising the graph")
     recipe = options.recipe or _default_recipe(options, plugins)
-    optimized = optimize(model.source, recipe, model.image_size, model.labels)
-    description, layout = optimized.description, optimized.description.layout
+    optimized = optimize(model.source, recipe, model.image_size, model.labels, model.graph_options)
+    description = optimized.description
+    if isinstance(description.layout, Signature):
+        layout = description.layout.bounded(options.max_batch)
+        description = description.model_copy(update={"layout": layout})
+    precision: Precision = options.precision or (
+        "fp32" if description.task == "tensors" else "fp16"
+    )
     _check_recipe(model, options, description, plugins)
     model.customise(description)  # Bad settings are better found before a long build.
-    options = options.model_copy(update={"recipe": description.recipe})
+    options = options.model_copy(update={"recipe": description.recipe, "precision": precision})
     folder = model.plan_folders()[0] / plans.plan_name(
-        description, target, options, model.image_size
+        description, target, options, model.image_size, model.graph_options
     )
     with plans.sole_builder(folder):
         if stored := plans.whole_plan(folder):
@@ -53,46 +63,59 @@ def build_engine(
             model.name,
         )
         progress(f"Building with TensorRT {api.version}")
-        start, typed = time.monotonic(), for_tensorrt(optimized.model, options.precision)
-        plan = build_plan(api, typed, layout.inputs(), options, progress)
+        start, profile = time.monotonic(), description.layout.profile(options.max_batch)
+        if arch := model.graph_options.arch:
+            plan = assemble_plan(api, arch, read_weights(model.source), profile, options, progress)
+        else:
+            typed = for_tensorrt(optimized.model, precision, description.task == "detect")
+            plan = build_plan(api, typed, profile, options, progress)
         progress("Checking the engine against ONNX Runtime")
-        worker = GpuWorker([Engine(api, plan, layout, min(options.max_batch, 3))])
-        reference = CpuWorker([CpuModel(optimized.model.SerializeToString(), layout, threads=2)])
         manifest = plans.Manifest(
             fusedet_version=__version__,
             target=target,
             options=options,
             image_size=model.image_size,
+            graph_options=model.graph_options,
             model=description,
             plan_sha256=hashlib.sha256(plan).hexdigest(),
-            agreement_with_cpu=check_against_cpu(worker, reference, layout, options.max_batch),
+            agreement_with_cpu=check_plan(plan, description.layout, options, optimized),
         )
         _log.info("Built and checked the engine in %.0f s", time.monotonic() - start)
         return plans.store_plan(folder, plan, manifest)
 
 
+def check_plan(
+    plan: bytes, layout: Layout | Signature, options: BuildOptions, reference: Optimized
+) -> float:
+    """The share of its results that agree with the CPU's on `reference`. Raises if it is low."""
+    batch = min(options.max_batch, CHECKED_BATCH)
+    worker = GpuWorker([Engine(installed_tensorrt(), plan, layout, batch)])
+    on_cpu = CpuModel(reference.model.SerializeToString(), reference.description.layout, threads=2)
+    return check_against_cpu(
+        worker, CpuWorker([on_cpu]), layout, batch, options.precision or "fp16"
+    )
+
+
 def _default_recipe(options: BuildOptions, plugins: Mapping[str, str]) -> Recipe:
-    if not plugins:
-        _log.warning(
-            "There is no plugin library, so the slower native recipe is used. %s.", BUILD_HINT
-        )
+    if SIGMOID_MUL.name not in plugins:
         return "native"
-    return "tuned" if options.precision == "fp16" else "standard"
+    return "standard" if options.precision == "fp32" else "tuned"
 
 
 def _check_recipe(
     model: Model, options: BuildOptions, description: Description, plugins: Mapping[str, str]
 ) -> None:
-    if options.recipe and options.recipe != description.recipe:
+    detects = description.task == "detect"
+    if detects and options.recipe and options.recipe != description.recipe:
         raise GpuError(
             f"{model.source} is already optimised with the {description.recipe} recipe. "
             "Give the original export, or leave out --recipe."
         )
-    if description.recipe == "tuned" and options.precision != "fp16":
+    if description.recipe == "tuned" and options.precision == "fp32":
         raise GpuError("The tuned recipe is FP16 only. Use --recipe standard for FP32.")
-    if missing := [op for op, version in description.plugins.items() if plugins.get(op) != version]:
+    if missing := description.plugins_lacking_from(plugins):
         raise GpuError(
-            f"The {description.recipe} recipe needs the plugins {', '.join(missing)}, which no "
-            f"loaded library has. {BUILD_HINT}, name it with --plugin-library, "
-            "or use --recipe native."
+            f"{model.name} needs the plugins {', '.join(missing)}, which no loaded library has. "
+            f"{BUILD_HINT}, or name it with --plugin-library."
+            f"{' Or use --recipe native.' * (description.recipe != 'native')}"
         )

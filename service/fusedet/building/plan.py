@@ -1,15 +1,18 @@
-"""From an optimised graph to a TensorRT plan."""
+"""From an optimised graph, or from weights alone, to a TensorRT plan."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import onnx
 
-from fusedet.contract import BuildOptions, TensorSpec
+from fusedet.building.layers import assemble
+from fusedet.contract import Architecture, BuildOptions, Precision
 from fusedet.errors import GpuError, ModelError
 from fusedet.graph.for_tensorrt import tensor_precisions
 from fusedet.ops import OPERATORS
+from fusedet.repository.weights import Weights
 from fusedet.runtime.gpu.tensorrt_api import Progress, TensorRt
+from fusedet.signature import Profile
 
 _WORKSPACE_BYTES = 1 << 30
 
@@ -17,7 +20,7 @@ _WORKSPACE_BYTES = 1 << 30
 def build_plan(
     api: TensorRt,
     typed: onnx.ModelProto,
-    inputs: Mapping[str, TensorSpec],
+    profile: Profile,
     options: BuildOptions,
     progress: Progress,
 ) -> bytes:
@@ -28,7 +31,8 @@ def build_plan(
     if not parser.parse(typed.SerializeToString()):
         errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
         raise ModelError(
-            f"TensorRT {api.version} cannot read the model: {errors}. Try another opset."
+            f"TensorRT {api.version} cannot read the model: {errors}. "
+            "`fusedet inspect` names what it lacks."
         )
     wanted = sum(node.op_type in OPERATORS for node in typed.graph.node)
     if (found := api.count_plugin_layers(network)) != wanted:
@@ -36,20 +40,49 @@ def build_plan(
             f"The graph has {wanted} custom nodes, but TensorRT made {found} plugin layers. "
             "Rebuild the plugin library, or use --recipe native."
         )
-    config = builder.create_builder_config()
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        if tensor.is_shape_tensor:
+            raise ModelError(
+                f"The values of the input {tensor.name} decide a shape, which fusedet cannot serve "
+                "on TensorRT. Make it a constant, or use --backend cpu."
+            )
+    return _build(api, builder, network, profile, tensor_precisions(typed), options, progress)
+
+
+def assemble_plan(
+    api: TensorRt,
+    arch: Architecture,
+    weights: Weights,
+    profile: Profile,
+    options: BuildOptions,
+    progress: Progress,
+) -> bytes:
+    """Through TensorRT's layers, with no ONNX."""
+    builder, precision = api.trt.Builder(api.logger), options.precision or "fp16"
+    network = api.create_network(builder)
+    ((_, _, largest),) = profile.values()
+    _held = assemble(api.trt, network, arch, weights, largest[1:], precision)
+    return _build(api, builder, network, profile, {"the layers": precision}, options, progress)
+
+
+def _build(
+    api: TensorRt,
+    builder: Any,
+    network: Any,
+    profile: Profile,
+    types: Mapping[str, Precision],
+    options: BuildOptions,
+    progress: Progress,
+) -> bytes:
+    config, ranges = builder.create_builder_config(), builder.create_optimization_profile()
     config.builder_optimization_level = options.optimization_level
     config.set_memory_pool_limit(api.trt.MemoryPoolType.WORKSPACE, _WORKSPACE_BYTES)
-    config.add_optimization_profile(_profile(builder, inputs, options.max_batch))
-    api.configure(config, network, tensor_precisions(typed), progress)
+    for name, shapes in profile.items():
+        if shapes[0]:
+            ranges.set_shape(name, *shapes)
+    config.add_optimization_profile(ranges)
+    api.configure(config, network, types, progress)
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise api.failure("cannot build the engine", "Try a lower --max-batch, or --recipe native.")
     return bytes(plan)
-
-
-def _profile(builder: Any, inputs: Mapping[str, TensorSpec], max_batch: int) -> Any:
-    profile = builder.create_optimization_profile()
-    for name, spec in inputs.items():
-        batches = (1, (max_batch + 1) // 2, max_batch)
-        profile.set_shape(name, *(spec.shape_for(batch) for batch in batches))
-    return profile

@@ -8,28 +8,28 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from fusedet.building.checking import check_against_cpu, draw_picture
-from fusedet.building.engines import build_engine
-from fusedet.contract import BuildOptions, Layout, Recipe
+from fusedet.building.checking import CHECKED_BATCH, draw_picture
+from fusedet.building.engines import build_engine, check_plan
+from fusedet.contract import BuildOptions, GraphOptions, Layout, Recipe
 from fusedet.errors import GpuError
 from fusedet.graph.recipes import optimize
-from fusedet.graph.sample import sample_detector
+from fusedet.graph.sample import save_sample, save_tensor_sample
+from fusedet.ops.elementwise import RECIPROCAL, SIGMOID_MUL
+from fusedet.ops.library import BUILD_HINT
 from fusedet.repository.files import sha256_of
 from fusedet.repository.matching import Wanted, choose_plan
 from fusedet.repository.models import Model
-from fusedet.runtime.cpu import CpuModel, CpuWorker
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream, current_gpu
-from fusedet.runtime.gpu.engine import Engine
-from fusedet.runtime.gpu.plugin_libraries import BUILD_HINT, load_plugin_libraries
+from fusedet.runtime.gpu.nvjpeg import open_hardware
+from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.preprocessing import Preprocessor
 from fusedet.runtime.gpu.target import current_target
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
-from fusedet.runtime.gpu.worker import GpuWorker
 from fusedet.runtime.local import pack_pictures
 from fusedet.vision.decoding import decode_plain_jpeg
 from fusedet.vision.jpeg import read_plain_jpeg
 
-_BATCH = 3
+_AS_IT_IS = GraphOptions()
 _MOST_MEAN_DIFFERENCE = 2.0  # levels of 255
 
 
@@ -44,19 +44,24 @@ def checks(
     plugins = load_plugin_libraries(api, libraries)
     yield "Plugins", lambda: ", ".join(plugins) or f"none, so engines are slower. {BUILD_HINT}"
     yield "JPEG decoder", _check_decoder
-    recipes: list[Recipe] = ["native", "standard", "tuned"] if plugins else ["native"]
+    recipes: list[Recipe] = (
+        ["native", "standard", "tuned"] if SIGMOID_MUL.name in plugins else ["native"]
+    )
     for recipe in recipes:
-        yield f"Sample, {recipe}", partial(_check_sample, recipe, libraries)
+        yield f"Sample, {recipe}", partial(_check_sample, save_sample, recipe, _AS_IT_IS, libraries)
+    using = GraphOptions(use_plugins=("Reciprocal",) if RECIPROCAL.name in plugins else ())
+    yield "Sample, tensors", partial(_check_sample, save_tensor_sample, "native", using, libraries)
     for model in models:
         yield model.name, partial(_check_model, model, libraries)
 
 
 def _check_decoder() -> str:
-    stream = Stream()
     try:
-        preprocessor = Preprocessor(stream, max_batch=2, decodes=True)
+        open_hardware()
     except GpuError as error:
         return f"the CPU. {error}"
+    stream = Stream()
+    preprocessor = Preprocessor(stream, max_batch=2, decodes=True)
     file = cv2.imencode(".jpg", draw_picture(0, 480, 640))[1].tobytes()
     jpeg, layout = (
         read_plain_jpeg(file),
@@ -78,15 +83,20 @@ def _check_decoder() -> str:
     return f"nvJPEG's hardware, {difference:.2f} levels from libjpeg on average"
 
 
-def _check_sample(recipe: Recipe, libraries: Sequence[Path]) -> str:
+def _check_sample(
+    save: Callable[[Path], Path], recipe: Recipe, reading: GraphOptions, libraries: Sequence[Path]
+) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "sample.onnx")).write_bytes(sample_detector().SerializeToString())
-        options = BuildOptions(recipe=recipe, max_batch=_BATCH, optimization_level=0)
-        manifest = build_engine(
-            Model("the sample", path, sha256_of(path), path.parent), options, libraries
-        ).manifest
+        path = save(Path(folder))
+        model = Model("the sample", path, sha256_of(path), path.parent, graph_options=reading)
+        options = BuildOptions(recipe=recipe, max_batch=CHECKED_BATCH, optimization_level=0)
+        manifest = build_engine(model, options, libraries).manifest
     layers = [*manifest.model.plugins, *["NonMaxSuppression"] * manifest.model.layout.shares_iou]
-    return f"{manifest.agreement_with_cpu:.0%} of boxes agree with the CPU ({', '.join(layers)})"
+    return _agreeing(manifest.agreement_with_cpu, ", ".join(layers) or "no plugin")
+
+
+def _agreeing(share: float, detail: object) -> str:
+    return f"{share:.0%} of results agree with the CPU ({detail})"
 
 
 def _check_model(model: Model, libraries: Sequence[Path]) -> str:
@@ -94,9 +104,6 @@ def _check_model(model: Model, libraries: Sequence[Path]) -> str:
     api = installed_tensorrt()
     plan, _ = choose_plan(model, Wanted(), current_target(), load_plugin_libraries(api, libraries))
     plan = plan or build_engine(model, BuildOptions(), libraries)
-    layout, batch = plan.manifest.model.layout, min(_BATCH, plan.manifest.options.max_batch)
-    plain = optimize(model.source, "native", model.image_size)
-    reference = CpuWorker([CpuModel(plain.model.SerializeToString(), plain.description.layout, 2)])
-    worker = GpuWorker([Engine(api, plan.read(), layout, batch)])
-    agreement = check_against_cpu(worker, reference, layout, batch)
-    return f"{agreement:.0%} of boxes agree with the CPU ({plan.folder})"
+    plain = optimize(model.source, "native", model.image_size, options=model.graph_options)
+    agreement = check_plan(plan.content, plan.manifest.model.layout, plan.manifest.options, plain)
+    return _agreeing(agreement, plan.folder)

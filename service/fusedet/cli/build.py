@@ -1,18 +1,19 @@
 """fusedet build"""
 
 import logging
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from fusedet.cli import options
-from fusedet.contract import BuildOptions
+from fusedet.contract import BuildOptions, GraphOptions
 from fusedet.repository.files import require_writable
 from fusedet.repository.labels import read_labels
+from fusedet.repository.matching import warn_if_slow
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
 
 _DEFAULTS = BuildOptions()
@@ -30,7 +31,11 @@ _DEFAULTS = BuildOptions()
 @options.setting(
     "--recipe", type=options.RECIPES, help="By default, the fastest that the plugins allow."
 )
-@options.setting("--precision", type=options.PRECISIONS, default=_DEFAULTS.precision)
+@options.setting(
+    "--precision",
+    type=options.PRECISIONS,
+    help="By default fp16, or the file's own for plain tensors.",
+)
 @options.setting("--max-batch", type=options.BATCHES, default=_DEFAULTS.max_batch)
 @options.setting(
     "--optimization-level",
@@ -41,21 +46,22 @@ _DEFAULTS = BuildOptions()
 @options.image_size
 @options.labels
 @options.plugin_library
+@options.graph_options
 def build(
     source: str,
     output: Path | None,
     imgsz: tuple[int, int] | None,
     labels: Path | None,
     plugin_libraries: tuple[Path, ...],
+    graph_options: GraphOptions,
     **chosen: Any,
 ) -> None:
     """Build and check a TensorRT engine for this GPU.
 
-    MODEL is an ONNX file, a model folder, or yolo11n.
+    MODEL is an ONNX file, weights with --arch, a model folder, yolo11n or resnet18.
     """
     model = open_model(source)
-    names = read_labels(labels) if labels else model.labels
-    wanted = replace(model, image_size=imgsz or model.image_size, labels=names)
+    wanted = model.overridden(graph_options, imgsz, read_labels(labels) if labels else None)
     if output:
         require_writable(output / "plans")
         wanted = open_for_folder(wanted, output)
@@ -63,9 +69,14 @@ def build(
         from fusedet.building.engines import build_engine
 
         plan = build_engine(wanted, BuildOptions(**chosen), plugin_libraries, report)
+    if not chosen["recipe"]:
+        warn_if_slow(plan.manifest.model, plan.manifest.model.plugins)
     if output or (model.folder and wanted != model):
         save_in_folder(wanted)
-    click.echo(f"{plan.folder}\nServe it with: fusedet serve --model {wanted.folder or source}")
+    serve = ["fusedet", "serve", "--model", str(wanted.folder or source)]
+    serve += [] if wanted.folder else options.as_flags(graph_options)
+    serve += [word for path in plugin_libraries for word in ("--plugin-library", str(path))]
+    click.echo(f"{plan.folder}\nServe it with: {shlex.join(serve)}")
 
 
 @contextmanager

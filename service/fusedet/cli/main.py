@@ -6,9 +6,12 @@ import click
 
 from fusedet import __version__
 from fusedet.cli.build import build
+from fusedet.cli.inspect import inspect
+from fusedet.cli.ops import ops
 from fusedet.cli.optimize import optimize
 from fusedet.cli.selftest import selftest
 from fusedet.cli.serve import serve
+from fusedet.cli.wts import wts
 from fusedet.errors import FusedetError
 from fusedet.logs import LogStyle, configure_logs
 
@@ -23,7 +26,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[optimize, build, serve, selftest],
+    commands=[inspect, optimize, build, serve, selftest, ops, wts],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="fusedet")

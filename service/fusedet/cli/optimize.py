@@ -6,45 +6,46 @@ from pathlib import Path
 import click
 
 from fusedet.cli import options
-from fusedet.contract import Recipe
-from fusedet.errors import ModelError
+from fusedet.contract import GraphOptions, Recipe
 from fusedet.repository.files import write_atomically
 from fusedet.repository.labels import read_labels
 
 
 @click.command()
 @click.argument("source", metavar="IN.onnx", type=options.EXISTING_FILE)
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    metavar="OUT.onnx",
-    type=click.Path(dir_okay=False, path_type=Path),
-)
+@options.output_file("OUT.onnx")
 @click.option("--recipe", type=options.RECIPES, default="standard", show_default=True)
 @options.image_size
 @options.labels
+@options.plugin_library
+@options.graph_options
 def optimize(
-    source: Path, output: Path, recipe: Recipe, imgsz: tuple[int, int] | None, labels: Path | None
+    source: Path,
+    output: Path,
+    recipe: Recipe,
+    imgsz: tuple[int, int] | None,
+    labels: Path | None,
+    plugin_libraries: tuple[Path, ...],
+    graph_options: GraphOptions,
 ) -> None:
     """Rewrite a model's graph. Needs no GPU."""
+    from onnx import ModelProto
+
     from fusedet.graph import recipes
     from fusedet.graph.exporting import operator_name
     from fusedet.graph.loading import load_model
+    from fusedet.ops.library import load_libraries
 
-    if output.exists() and output.samefile(source):
-        raise ModelError(f"{output} is the input, which would be lost. Choose another output.")
-    optimized = recipes.optimize(source, recipe, imgsz, read_labels(labels) if labels else None)
+    options.refuse_to_overwrite(source, output)
+    load_libraries(plugin_libraries)
+    names = read_labels(labels) if labels else None
+    optimized = recipes.optimize(source, recipe, imgsz, names, graph_options)
     write_atomically(output, optimized.model.SerializeToString())
     before, after = (
         Counter(operator_name(node.op_type) for node in model.graph.node)
-        for model in (load_model(source), optimized.model)
+        for model in (ModelProto() if graph_options.arch else load_model(source), optimized.model)
     )
     rows = [(name, before[name], after[name]) for name in sorted(before | after)]
     for row in [("Operator", "Before", "After"), *rows, ("Total", before.total(), after.total())]:
         click.echo("{:24} {:>6} {:>6}".format(*row))
-    described, layout = optimized.description, optimized.description.layout
-    click.echo(
-        f"Wrote {output}: {described.recipe} recipe, {layout.height} x {layout.width}, "
-        f"{layout.classes} classes."
-    )
+    click.echo(f"Wrote {output}: {optimized.description.summary}.")

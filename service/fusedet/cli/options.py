@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import functools
 import math
 import re
 from collections.abc import Callable
@@ -8,11 +9,13 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from fusedet.contract import Precision, Recipe
+from fusedet.contract import MAX_BATCH, Architecture, GraphOptions, Precision, Recipe, Task
+from fusedet.errors import FusedetError
+from fusedet.signature import parse_sizes
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 RECIPES, PRECISIONS = click.Choice(get_args(Recipe)), click.Choice(get_args(Precision))
-BATCHES, LEVELS = click.IntRange(1, 256), click.IntRange(0, 5)
+BATCHES, LEVELS = click.IntRange(1, MAX_BATCH), click.IntRange(0, 5)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -72,7 +75,10 @@ image_size = click.option(
     help="The input's size.  [default: the export's]",
 )
 labels = click.option(
-    "--labels", type=EXISTING_FILE, help="Class names, one on each line.  [default: the export's]"
+    "--labels",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE|imagenet",
+    help="Class names, one on each line.  [default: the export's]",
 )
 plugin_library = setting(
     "--plugin-library",
@@ -81,3 +87,74 @@ plugin_library = setting(
     multiple=True,
     help="A compiled plugin library to load. Repeatable.",
 )
+
+
+def _parse_shapes(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str]:
+    shapes = {}
+    for name, _, sizes in (each.rpartition("=") for each in given):
+        try:
+            parse_sizes(sizes if name else "")
+        except ValueError as error:
+            raise click.BadParameter(f"after NAME=, {error}.") from error
+        shapes[name] = sizes
+    return shapes
+
+
+_GRAPH_OPTIONS = (
+    setting(
+        "--arch",
+        type=click.Choice(get_args(Architecture)),
+        help="The network, for a file of weights alone.",
+    ),
+    setting(
+        "--task", type=click.Choice(get_args(Task)), help="By default, from the model's structure."
+    ),
+    setting(
+        "--shape",
+        "shapes",
+        multiple=True,
+        metavar="NAME=1-8,3,32-512,32-512",
+        callback=_parse_shapes,
+        help="The sizes that a tensor model's input may have. Repeatable.",
+    ),
+    setting(
+        "--use-plugin",
+        "use_plugins",
+        multiple=True,
+        metavar="OP",
+        help="Run ONNX's OP, such as Reciprocal, with the plugin OP_TRT. Repeatable.",
+    ),
+)
+
+
+def graph_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the command these options as one argument, `graph_options`."""
+
+    @functools.wraps(command)
+    def gathered(**arguments: Any) -> Any:
+        chosen = {name: arguments.pop(name) for name in GraphOptions.model_fields}
+        return command(graph_options=GraphOptions(**chosen), **arguments)
+
+    wrapped: Callable[..., Any] = gathered
+    for option in reversed(_GRAPH_OPTIONS):
+        wrapped = option(wrapped)
+    return wrapped
+
+
+def as_flags(chosen: GraphOptions) -> list[str]:
+    pairs = [("--arch", chosen.arch), ("--task", chosen.task)]
+    flags = [word for flag, value in pairs if value for word in (flag, value)]
+    flags += [word for pair in chosen.shapes.items() for word in ("--shape", "=".join(pair))]
+    return flags + [word for op in chosen.use_plugins for word in ("--use-plugin", op)]
+
+
+def output_file(example: str) -> Callable[[Command], Command]:
+    path = click.Path(dir_okay=False, path_type=Path)
+    return click.option("-o", "--output", required=True, metavar=example, type=path)
+
+
+def refuse_to_overwrite(source: Path, output: Path) -> None:
+    if output.exists() and output.samefile(source):
+        raise FusedetError(f"{output} is the input, which would be lost. Choose another output.")

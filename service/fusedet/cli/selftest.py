@@ -1,5 +1,6 @@
 """fusedet selftest"""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import click
@@ -16,7 +17,7 @@ from fusedet.repository.models import open_models
     "models",
     type=options.CommaList(),
     multiple=True,
-    metavar="FILE|FOLDER|yolo11n",
+    metavar="FILE|FOLDER|NAME",
     help="Also check this model, building its engine if none is stored. Repeatable.",
 )
 @options.plugin_library
@@ -25,8 +26,12 @@ def selftest(models: tuple[str, ...], plugin_libraries: tuple[Path, ...]) -> Non
     from fusedet.building.selftest import checks
 
     configure_logs(LogStyle(level="warning"))
+    run_checks(checks(open_models(models), plugin_libraries))
+
+
+def run_checks(checks: Iterable[tuple[str, Callable[[], str]]]) -> None:
     failed = []
-    for name, check in checks(open_models(models), plugin_libraries):
+    for name, check in checks:
         click.echo(f"{name:18}", nl=False)
         try:
             click.echo(f" ok      {check()}")

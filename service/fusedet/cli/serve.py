@@ -12,7 +12,7 @@ from fusedet.api import supervisor
 from fusedet.api.settings import HttpSettings
 from fusedet.cli import options
 from fusedet.cli.options import Amount, setting
-from fusedet.contract import Precision, Recipe
+from fusedet.contract import GraphOptions, Precision, Recipe
 from fusedet.errors import FusedetError
 from fusedet.logs import LogStyle, configure_logs
 from fusedet.repository.files import read_text
@@ -32,8 +32,8 @@ _MOST_HTTP_PROCESSES_FOR_A_GPU = 10
     type=options.CommaList(),
     multiple=True,
     default=["yolo11n"],
-    metavar="FILE|FOLDER|yolo11n",
-    help="Repeatable. The first answers /v1/detect.",
+    metavar="FILE|FOLDER|NAME",
+    help="Repeatable. NAME is yolo11n or resnet18. The first detector answers /v1/detect.",
 )
 @setting("--backend", type=click.Choice(["auto", "tensorrt", "cpu"]), default="auto")
 @setting("--host", default="127.0.0.1", help="0.0.0.0 listens on every interface.")
@@ -47,10 +47,13 @@ _MOST_HTTP_PROCESSES_FOR_A_GPU = 10
 @setting(
     "--recipe", type=options.RECIPES, help="By default the fastest that is stored, or can be built."
 )
-@setting("--precision", type=options.PRECISIONS, help="By default as stored, or fp16.")
+@setting(
+    "--precision", type=options.PRECISIONS, help="By default as stored, or as `build` chooses."
+)
 @setting("--optimization-level", type=options.LEVELS, help="By default as stored, or 3.")
 @setting("--build/--no-build", default=True, help="Build an engine that is missing or stale.")
 @options.plugin_library
+@options.graph_options
 @setting(
     "--decoder",
     type=click.Choice(["auto", "hardware", "cpu"]),
@@ -106,6 +109,7 @@ def serve(
     optimization_level: int | None,
     build: bool,
     plugin_libraries: tuple[Path, ...],
+    graph_options: GraphOptions,
     decoder: Literal["auto", "hardware", "cpu"],
     http_processes: int | None,
     max_queue: int | None,
@@ -115,16 +119,15 @@ def serve(
     log_level: str,
     **http: Any,
 ) -> None:
-    """Answer HTTP posts of images with detections."""
+    """Answer HTTP requests with detections, labels or tensors."""
     as_json = log_format == "json" or (log_format == "auto" and not sys.stderr.isatty())
     configure_logs(LogStyle(as_json, log_level))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the supervisor takes over
     try:
         keys = _read_keys(api_keys, api_key_file)
         wanted = Wanted(recipe, precision, max_batch, optimization_level)
-        loading = BackendOptions(
-            open_models(models), wanted, workers, build, plugin_libraries, decoder
-        )
+        opened = [model.overridden(graph_options) for model in open_models(models)]
+        loading = BackendOptions(opened, wanted, workers, build, plugin_libraries, decoder)
         gpus, cores = choose_gpus(backend), usable_cores()
         processes = http_processes or _http_processes(cores, len(gpus))
         settings = HttpSettings(

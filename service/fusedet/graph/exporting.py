@@ -1,26 +1,40 @@
 """From an edited graph to an ONNX model, with a local function for each custom node."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from fusedet.ops import OPERATORS
 from fusedet.ops.operator import DOMAIN
 
 _IR_VERSION = 8  # the first with local functions
+CANNOT_RUN = (
+    runtime_errors.Fail,
+    runtime_errors.InvalidArgument,
+    runtime_errors.InvalidGraph,
+    runtime_errors.NotImplemented,
+    runtime_errors.RuntimeException,
+)
 
 
 def export_plain(graph: gs.Graph) -> onnx.ModelProto:
     model: onnx.ModelProto = gs.export_onnx(graph, do_type_check=False)
     model.ir_version = _IR_VERSION
+    versions = {each.domain: each.version for each in model.opset_import}
     del model.graph.value_info[:], model.functions[:], model.opset_import[:]
     model.opset_import.add(domain="", version=graph.opset)
     for domain in sorted({node.domain for node in model.graph.node} - {""}):
-        model.opset_import.add(domain=domain, version=1)
+        model.opset_import.add(domain=domain, version=versions.get(domain, 1))
     return model
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
 
 
 def operator_name(op_type: str) -> str:
@@ -37,7 +51,7 @@ def export_model(graph: gs.Graph) -> onnx.ModelProto:
     for node in model.graph.node:
         if node.domain != DOMAIN:
             continue
-        attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        attributes = attributes_of(node)
         definition = OPERATORS[node.op_type].define(attributes)
         bodies = variants.setdefault(node.op_type, [])
         is_new = definition.body not in bodies

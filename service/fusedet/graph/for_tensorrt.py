@@ -7,11 +7,13 @@ import onnx_graphsurgeon as gs
 from fusedet.contract import Precision
 from fusedet.graph.editing import nodes_of, tidy
 from fusedet.graph.exporting import export_plain, operator_name
-from fusedet.graph.precision import FLOAT, HALF, narrow_body
+from fusedet.graph.precision import FLOAT, HALF, narrow_detector, narrow_layers
 from fusedet.ops import OPERATORS
 
 
-def for_tensorrt(model: onnx.ModelProto, precision: Precision) -> onnx.ModelProto:
+def for_tensorrt(
+    model: onnx.ModelProto, precision: Precision, detects: bool = True
+) -> onnx.ModelProto:
     """Typed, with no local functions: the parser would silently run one in its plugin's place."""
     bare = onnx.shape_inference.infer_shapes(model)
     del bare.functions[:]
@@ -23,7 +25,7 @@ def for_tensorrt(model: onnx.ModelProto, precision: Precision) -> onnx.ModelProt
             node.attrs[name] = node.inputs.pop().values.astype(np.float32).ravel().tolist()
     tidy(graph)
     if precision == "fp16":
-        narrow_body(graph)
+        (narrow_detector if detects else narrow_layers)(graph)
     return export_plain(graph)
 
 
@@ -35,7 +37,8 @@ def tensor_precisions(typed: onnx.ModelProto) -> dict[str, Precision]:
         precision = next(filter(None, map(found.get, node.input)), None)
         if node.op_type == "Cast":
             precision = names.get(onnx.helper.get_node_attr_value(node, "to"))
-        elif node.op_type in OPERATORS:
-            precision = "fp32" if OPERATORS[node.op_type].widens else precision or "fp16"
+        elif operator := OPERATORS.get(node.op_type):
+            from_integers: Precision = "fp16" if operator.is_layer else "fp32"
+            precision = "fp32" if operator.widens else precision or from_integers
         found.update(dict.fromkeys(node.output, precision))
     return {name: precision for name, precision in found.items() if precision}

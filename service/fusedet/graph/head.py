@@ -24,18 +24,38 @@ _OTHER_TASKS = {
     "obb": "an oriented-box model",
     "classify": "a classifier",
 }
+_HEADLESS = "a model with no YOLO head"
+
+
+class NoDetector(ModelError):
+    def __init__(self, what: str) -> None:
+        super().__init__(what)
+        self.what = what
+
+    def __str__(self) -> str:
+        return (
+            f"This is {self.what}, and fusedet detects with YOLOv8, YOLO11 and YOLO26. Export a "
+            f"detection model ({EXPORT_HINT}), or serve this one with --task tensors."
+        )
 
 
 def refuse_other_task(task: Any) -> None:
     if isinstance(task, str) and task != "detect":
-        raise _not_a_detector(_OTHER_TASKS.get(task, f"a model for the task '{task}'"))
+        raise NoDetector(_OTHER_TASKS.get(task, f"a model for the task '{task}'"))
 
 
-def _not_a_detector(what: str) -> ModelError:
-    return ModelError(
-        f"This is {what}, and fusedet serves YOLOv8, YOLO11 and YOLO26 detectors. "
-        f"Export a detection model, such as yolo11n.pt: {EXPORT_HINT}"
-    )
+def require_scores(graph: gs.Graph) -> None:
+    """A first look, which needs no sizes."""
+    joins = (node for node in nodes_of(graph, "Concat") if len(node.inputs) > 1)
+    if not any(_comes_from_sigmoid(node.inputs[1]) for node in joins):
+        raise NoDetector(_HEADLESS)
+
+
+def rows_without_nms(graph: gs.Graph) -> int | None:
+    """An NMS-free export has the output of an `nms=True` one, but gets there through TopK."""
+    shapes = [list(output.shape) for output in graph.outputs]
+    ranks = nodes_of(graph, "TopK") and not nodes_of(graph, "NonMaxSuppression")
+    return shapes[0][1] if ranks and [each[2:] for each in shapes] == [[6]] else None
 
 
 def is_feature_convolution(node: gs.Node) -> bool:
@@ -106,21 +126,15 @@ def find_head(graph: gs.Graph) -> gs.Node:
         for node in nodes_of(graph, "Concat")
         if _joins_boxes_and_scores(node) and _comes_from_sigmoid(node.inputs[1])
     ]
-    suppresses = bool(nodes_of(graph, "NonMaxSuppression"))
+    selects = bool(nodes_of(graph, "NonMaxSuppression") or rows_without_nms(graph))
     if joins and any(len(shape) == 4 for shape in shapes):
-        raise _not_a_detector(_OTHER_TASKS["segment"])
-    if not suppresses and nodes_of(graph, "TopK") and shapes[0][-1] == 6:
-        raise ModelError(
-            "This is an NMS-free (end-to-end) export, which fusedet cannot serve yet. "
-            f"Export the model with its ordinary head: {EXPORT_HINT} end2end=False"
-        )
+        raise NoDetector(_OTHER_TASKS["segment"])
     if not joins:
-        listed = ", ".join(map(str, shapes))
-        raise _not_a_detector(f"a model with no YOLO head (its outputs have the shapes {listed})")
+        raise NoDetector(_HEADLESS)
     head = joins[-1]
-    extended = not suppresses and shapes != [list(head.outputs[0].shape)]
-    if len(head.inputs) > 2 or extended or (suppresses and shapes[0][-1] > 6):
-        raise _not_a_detector("a model that gives more than boxes, such as poses or angles")
+    extended = not selects and shapes != [list(head.outputs[0].shape)]
+    if len(head.inputs) > 2 or extended or (selects and shapes[0][-1] > 6):
+        raise NoDetector("a model that gives more than boxes, such as poses or angles")
     return head
 
 

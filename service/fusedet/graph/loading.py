@@ -8,6 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from fusedet.errors import ModelError
+from fusedet.repository.weights import holds_weights_alone
 
 EXPORT_HINT = "yolo export model=MODEL.pt format=onnx"
 
@@ -24,10 +25,16 @@ def load_model(path: Path) -> onnx.ModelProto:
     if any(weights.external_data for weights in model.graph.initializer):
         # Its hash would not cover them, so a plan could outlive a retraining.
         raise ModelError(
-            f"{path} keeps its weights in another file. Join them: "
+            f"{path} keeps its weights in another file. Export it with external_data=False, or "
+            "join them: "
             f"python -c \"import onnx; onnx.save(onnx.load('{path}'), 'joined.onnx')\""
         )
     return model
+
+
+def is_plan(start: bytes) -> bool:
+    """Ultralytics puts a length and JSON in front of its plans."""
+    return start.startswith((b"ptrt", b"ftrt")) or start[4:6] == b'{"'
 
 
 def _identify(path: Path) -> str:
@@ -35,11 +42,13 @@ def _identify(path: Path) -> str:
         start = file.read(64)
     if not start:
         return "is empty. Export or download the model again."
+    if holds_weights_alone(start):
+        return "holds weights but no graph. Name their network, as in --arch resnet18."
     if start.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, not the model. Run `git lfs pull` to get the real file."
     if start.startswith((b"PK\x03\x04", b"\x80\x02")):
         return f"is a PyTorch checkpoint, not ONNX. Export it first: {EXPORT_HINT}"
-    if start.startswith((b"ptrt", b"ftrt")) or start[4:6] == b'{"':
+    if is_plan(start):
         return "is a TensorRT engine. Give the ONNX file instead: fusedet builds its own engines."
     if start.lstrip().startswith(b"<"):
         return "is a web page, not a model. Download the raw file."

@@ -1,4 +1,4 @@
-"""Repairs the ways in which exports pad. Making computed pads constant is `freeze`'s work."""
+"""Repairs the ways in which exports pad. Computed pads become constant in `shapes`."""
 
 import json
 import re
@@ -62,6 +62,8 @@ def _spatial_zeros(pad: gs.Node) -> list[int] | None:
     if pad.attrs.get("mode", "constant") != "constant" or axes is not None:
         return None
     if amounts is None or value is None or value.any() or (amounts < 0).any():
+        return None
+    if amounts.size < 6:
         return None
     ends = amounts.reshape(2, -1)
     return None if ends[:, :2].any() else ends[:, 2:].ravel().tolist()

@@ -4,11 +4,24 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from fusedet.graph.editing import add_node, ancestors, constant, nodes_of, redirect, tidy, values_of
+from fusedet.graph.editing import (
+    add_node,
+    ancestors,
+    constant,
+    fresh_name,
+    nodes_of,
+    redirect,
+    tidy,
+    values_of,
+)
 from fusedet.graph.head import is_feature_convolution
 from fusedet.ops import OPERATORS
 
 FLOAT, HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
+_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+_SAFE = {"Add", "Mul", "BatchNormalization", "MaxPool", "AveragePool", "GlobalAveragePool"}
+_SAFE |= {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"}
+_SAFE |= {"Concat", "Split", "Slice", "Pad", "Reshape", "Flatten", "Transpose", "Resize"}
 
 
 def widen(graph: gs.Graph) -> None:
@@ -27,14 +40,41 @@ def widen(graph: gs.Graph) -> None:
     tidy(graph)
 
 
-def narrow_body(graph: gs.Graph) -> None:
+def narrow_detector(graph: gs.Graph) -> None:
     """Makes all up to the last feature convolutions FP16. Boxes and scores stay FP32."""
     last = [
         node
         for node in graph.nodes
-        if is_feature_convolution(node) or (node.op in OPERATORS and not OPERATORS[node.op].widens)
+        if is_feature_convolution(node) or (node.op in OPERATORS and OPERATORS[node.op].is_layer)
     ]
-    body = {id(node) for node in ancestors(node.outputs[0] for node in last)}
+    before = ancestors(node.outputs[0] for node in last)
+    _narrow(graph, {id(node) for node in before if node.op not in OPERATORS or _is_half(node)})
+
+
+def narrow_layers(graph: gs.Graph) -> None:
+    """Makes products FP16, and what follows them while that is safe. The ends keep their types."""
+    if any(isinstance(value, gs.Graph) for node in graph.nodes for value in node.attrs.values()):
+        return  # A loop's or a branch's body reads tensors that no Cast could be put before.
+    for output in graph.outputs:
+        for maker in list(output.inputs):
+            inner = gs.Variable(fresh_name("result"), output.dtype)
+            maker.outputs = [inner if each is output else each for each in maker.outputs]
+            graph.nodes.append(gs.Node("Identity", fresh_name("end"), {}, [inner], [output]))
+    tidy(graph)
+    body: set[int] = set()
+    for node in graph.nodes:
+        follows = any(id(maker) in body for each in node.inputs for maker in each.inputs)
+        leads = node.op in _PRODUCTS or _is_half(node)
+        if node.outputs[0].dtype == np.float32 and (leads or (follows and node.op in _SAFE)):
+            body.add(id(node))
+    _narrow(graph, body)
+
+
+def _is_half(node: gs.Node) -> bool:
+    return node.op in OPERATORS and OPERATORS[node.op].takes_half
+
+
+def _narrow(graph: gs.Graph, body: set[int]) -> None:
     casts: dict[str, gs.Tensor] = {}
     for node in list(graph.nodes):
         inside = id(node) in body

@@ -1,46 +1,58 @@
 """A recipe is a list of passes. `optimize` applies one to a file."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 import onnx_graphsurgeon as gs
 from pydantic import ValidationError
 
 from fusedet import __version__
-from fusedet.contract import Description, Recipe
+from fusedet.contract import Description, GraphOptions, Layout, Parameters, Recipe
 from fusedet.errors import ModelError
+from fusedet.graph.architectures import BLUEPRINTS, as_onnx
+from fusedet.graph.changes import Changes
+from fusedet.graph.custom_nodes import use_plugins
 from fusedet.graph.exporting import export_model
+from fusedet.graph.head import NoDetector
 from fusedet.graph.loading import load_model, metadata_value
 from fusedet.graph.network import Network, import_network
-from fusedet.graph.nms import append_nms
+from fusedet.graph.nms import append_nms, append_ranking
 from fusedet.graph.sigmoid_mul import fuse_sigmoid_mul
+from fusedet.graph.tensor_models import import_tensor_model
 from fusedet.graph.tuned.attention import fuse_attention
 from fusedet.graph.tuned.convolutions import fuse_convolutions
 from fusedet.graph.tuned.head import fuse_head
 from fusedet.graph.tuned.stem import fuse_stem
 from fusedet.ops import OPERATORS
+from fusedet.repository.files import sha256_of
+from fusedet.repository.weights import read_weights
+from fusedet.signature import Signature
 
 _METADATA_KEY = "fusedet"
-Pass = Callable[[Network], None]
+_AS_IT_IS = GraphOptions()
 
 
-def _on_graph(rewrite: Callable[[gs.Graph], None]) -> Pass:
-    return lambda network: rewrite(network.graph)
+class Pass(NamedTuple):
+    title: str
+    rewrite: Callable[[Network], None]
 
 
+def _on_graph(title: str, rewrite: Callable[[gs.Graph], None]) -> Pass:
+    return Pass(title, lambda network: rewrite(network.graph))
+
+
+NMS, _RANKING = Pass("Append NMS", append_nms), Pass("Keep the best rows", append_ranking)
+SIGMOID_MUL = _on_graph("Fuse Sigmoid and Mul", fuse_sigmoid_mul)
+HEAD, STEM = Pass("Fuse the head with NMS", fuse_head), Pass("Fuse the stem", fuse_stem)
+ATTENTION = _on_graph("Fuse attention", fuse_attention)
+CONVOLUTIONS = _on_graph("Fuse convolutions", fuse_convolutions)
 RECIPES: dict[Recipe, list[Pass]] = {
-    "native": [append_nms],
-    "standard": [_on_graph(fuse_sigmoid_mul), append_nms],
-    "tuned": [
-        _on_graph(fuse_sigmoid_mul),
-        fuse_head,
-        fuse_stem,
-        _on_graph(fuse_attention),
-        _on_graph(fuse_convolutions),
-    ],
+    "native": [NMS],
+    "standard": [SIGMOID_MUL, NMS],
+    "tuned": [SIGMOID_MUL, HEAD, STEM, ATTENTION, CONVOLUTIONS],
 }
 
 
@@ -48,6 +60,7 @@ RECIPES: dict[Recipe, list[Pass]] = {
 class Optimized:
     model: onnx.ModelProto
     description: Description
+    changes: Changes
 
 
 def optimize(
@@ -55,43 +68,89 @@ def optimize(
     recipe: Recipe,
     image_size: tuple[int, int] | None = None,
     labels: Sequence[str] | None = None,
+    options: GraphOptions = _AS_IT_IS,
 ) -> Optimized:
-    """A file that is already optimised keeps the recipe and size that it was given then."""
-    model = load_model(path)
-    description = _stored_description(model)
+    """A file that is already optimised stays as it is. Recipes are for detectors alone."""
+    changes = Changes()
+    model = (
+        as_onnx(options.arch, read_weights(path), image_size) if options.arch else load_model(path)
+    )
+    description = stored_description(model)
     if description is None:
-        network = import_network(model, image_size)
-        for rewrite in RECIPES[recipe]:
-            rewrite(network)
-        description = Description(
-            source_sha256="",
-            recipe=recipe,
-            layout=network.layout,
-            class_names=_exported_names(model, network.layout.classes),
-            defaults=network.defaults,
-            plugins={
-                node.op: OPERATORS[node.op].version
-                for node in network.graph.nodes
-                if node.op in OPERATORS
-            },
-        )
+        graph, description = _rewrite(model, recipe, image_size, options, changes)
         # The export's own metadata carries its author and licence.
-        metadata, model = model.metadata_props, export_model(network.graph)
+        metadata, model = model.metadata_props, export_model(graph)
         model.metadata_props.extend(metadata)
         model.producer_name, model.producer_version = "fusedet", __version__
-    elif image_size and image_size != (description.layout.height, description.layout.width):
+    elif image_size and image_size != description.layout.image_size:
         raise ModelError(f"{path} is already optimised for another size. Give the original export.")
+    elif chosen := options.chosen():
+        raise ModelError(
+            f"{path} is already optimised, so {min(chosen)} cannot be set. Give the original."
+        )
     description = description.with_labels(labels).model_copy(
-        update={"source_sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
+        update={"source_sha256": sha256_of(path)}
     )
     metadata_now = {entry.key: entry.value for entry in model.metadata_props}
     onnx.helper.set_model_props(
         model, metadata_now | {_METADATA_KEY: description.model_dump_json()}
     )
-    return Optimized(model, description)
+    return Optimized(model, description, changes)
 
 
-def _stored_description(model: onnx.ModelProto) -> Description | None:
+def _rewrite(
+    model: onnx.ModelProto,
+    recipe: Recipe,
+    image_size: tuple[int, int] | None,
+    options: GraphOptions,
+    changes: Changes,
+) -> tuple[gs.Graph, Description]:
+    layout: Layout | Signature
+    found = _find_detector(model, image_size, options, changes)
+    if isinstance(found, Network):
+        for each in RECIPES[recipe]:
+            title, rewrite = _RANKING if found.rows and each in (NMS, HEAD) else each
+            with changes.by(title, found.graph):
+                rewrite(found)
+        graph, layout, defaults = found.graph, found.layout, found.defaults
+    else:
+        changes.clear()
+        graph, signature = import_tensor_model(model, image_size, options, changes)
+        layout = signature.model_copy(update={"why_no_detector": found})
+        if options.arch and layout.preprocessing:
+            preprocessing = BLUEPRINTS[options.arch].preprocessing
+            layout = layout.model_copy(update={"preprocessing": preprocessing})
+        recipe, defaults = "native", Parameters()
+    with changes.by("Use plugins for standard operators", graph):
+        use_plugins(graph, options.use_plugins)
+    return graph, Description(
+        source_sha256="",
+        recipe=recipe,
+        layout=layout,
+        class_names=_exported_names(model, layout.classes),
+        defaults=defaults,
+        plugins={n.op: OPERATORS[n.op].version for n in graph.nodes if n.op in OPERATORS},
+    )
+
+
+def _find_detector(
+    model: onnx.ModelProto,
+    image_size: tuple[int, int] | None,
+    options: GraphOptions,
+    changes: Changes,
+) -> Network | str:
+    """Or else what the model is instead."""
+    if options.task != "detect" and (options.task or options.shapes):
+        return "not read as a detector, because of its task or shapes"
+    try:
+        return import_network(model, image_size, changes)
+    except NoDetector as error:
+        if options.task:
+            raise
+        return error.what
+
+
+def stored_description(model: onnx.ModelProto) -> Description | None:
     for entry in model.metadata_props:
         if entry.key == _METADATA_KEY:
             try:

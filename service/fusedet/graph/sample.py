@@ -1,76 +1,27 @@
 """A small detector with random weights and each of YOLO11's structures, for checking a machine."""
 
-import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
+from fusedet.graph.writer import Writer
 from fusedet.ops.pixel_attention import HEAD_CHANNELS, KEY_CHANNELS, VALUE_CHANNELS
 
-Shapes = Mapping[str, Sequence[int] | None]
 
-
-class Writer:
-    def __init__(self, opset: int = 17, dtype: type[np.floating] = np.float32) -> None:
-        self._opset, self._dtype = opset, dtype
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
-        self._names, self._random = (f"t{n}" for n in itertools.count()), np.random.default_rng(0)
-
-    def constant(self, values: Any, dtype: type[np.generic] | None = None) -> str:
-        array, name = np.asarray(values), next(self._names)
-        array = array.astype(dtype or (self._dtype if array.dtype.kind == "f" else np.int64))
-        self._constants.append(numpy_helper.from_array(array, name))
-        return name
-
-    def op(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        """Inputs are tensors' names, or values. Returns a name, or a list of them."""
-        names = [next(self._names) for _ in range(outputs)]
-        read = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-        self._nodes.append(helper.make_node(kind, read, names, **attributes))
-        return names[0] if outputs == 1 else names
-
-    def split(self, x: str, sizes: list[int], axis: int = 1) -> list[str]:
-        if self._opset < 13:
-            return self.op("Split", x, outputs=len(sizes), axis=axis, split=sizes)
-        return self.op("Split", x, sizes, outputs=len(sizes), axis=axis)
-
-    def conv(
-        self,
-        x: str,
-        channels: tuple[int, int],
-        kernel: int = 1,
-        stride: int = 1,
-        groups: int = 1,
-        linear_bias: float | None = None,
-    ) -> str:
-        """With SiLU, unless it has a `linear_bias`."""
-        shape = (channels[1], channels[0] // groups, kernel, kernel)
-        weights = self._random.normal(0, 1.6 / np.sqrt(np.prod(shape[1:])), shape)
-        bias = self._random.normal(linear_bias or 0, 0.1, channels[1])
-        sizes = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [kernel // 2] * 4}
-        y = self.op("Conv", x, weights, bias, outputs=1, group=groups, **sizes)
-        return self.op("Mul", y, self.op("Sigmoid", y)) if linear_bias is None else y
-
-    def model(self, inputs: Shapes, outputs: Shapes) -> onnx.ModelProto:
-        kind = helper.np_dtype_to_tensor_dtype(np.dtype(self._dtype))
-        ins, outs = (
-            [helper.make_tensor_value_info(name, kind, shape) for name, shape in each.items()]
-            for each in (inputs, outputs)
-        )
-        graph = helper.make_graph(self._nodes, "sample", ins, outs, self._constants)
-        return helper.make_model(
-            graph, ir_version=8, opset_imports=[helper.make_opsetid("", self._opset)]
-        )
-
-
-def sample_detector() -> onnx.ModelProto:
+def save_sample(folder: Path) -> Path:
     writer, shape = Writer(), (1, 3, 96, 96)
     output = writer.op("Concat", *write_detector(writer, shape), axis=1)
-    return writer.model({"images": shape}, {output: None})
+    onnx.save(writer.model({"images": shape}, {output: None}), path := folder / "sample.onnx")
+    return path
+
+
+def save_tensor_sample(folder: Path) -> Path:
+    writer = Writer()
+    output = writer.op("Reciprocal", "x")
+    onnx.save(writer.model({"x": (2, 10)}, {output: (2, 10)}), path := folder / "sample.onnx")
+    return path
 
 
 def write_detector(

@@ -1,11 +1,11 @@
-"""Fixes the picture's size, folds all that then becomes constant, and frees the batch size."""
+"""Fixes the picture's size, folds all that is constant, and frees the batch size."""
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
 from fusedet.graph.editing import BATCH, constant, nodes_of, redirect, tidy, values_of
-from fusedet.graph.exporting import evaluate, export_plain
+from fusedet.graph.exporting import CANNOT_RUN, evaluate, export_model
 
 
 def freeze(graph: gs.Graph, input_shape: tuple[int, ...]) -> None:
@@ -26,7 +26,7 @@ def freeze(graph: gs.Graph, input_shape: tuple[int, ...]) -> None:
         for tensor in node.outputs
         if tensor.name and node.op not in ("SplitToSequence", "SequenceConstruct")
     ]
-    model = export_plain(graph)
+    model = export_model(graph)
     del model.graph.output[:]
     for tensor in tensors:
         probe = tensor.name
@@ -48,8 +48,36 @@ def freeze(graph: gs.Graph, input_shape: tuple[int, ...]) -> None:
     tidy(graph)
 
 
-def free_batch(graph: gs.Graph) -> None:
-    """Removes the batch size from a frozen graph's constants."""
+def fold_constants(graph: gs.Graph) -> None:
+    """For a graph whose sizes stay free."""
+    graph.fold_constants(
+        error_ok=True,
+        should_exclude_node=lambda node: bool(node.domain) or node.op.startswith("Random"),
+    )
+    tidy(graph)
+
+
+def free_batch(graph: gs.Graph) -> bool:
+    """Frees a frozen graph's batch size. False if the graph then gives other answers."""
+    frozen, (images,) = export_model(graph), graph.inputs
+    shape = tuple(images.shape)
+    _remove_batch_size(graph)
+    # A picture must get the same answer as the last one in a batch of another size.
+    size = 3 if shape[0] == 2 else 2
+    pictures = np.random.default_rng(0).random((size, *shape[1:]), np.float32)
+    expected = evaluate(frozen, {images.name: np.broadcast_to(pictures[-1:], shape)})
+    try:
+        actual = evaluate(export_model(graph), {images.name: pictures})
+    except CANNOT_RUN:
+        return False
+    return all(
+        len(got) == size
+        and np.allclose(got[-1], wanted[0], 1e-2, 1e-2 * min(np.abs(wanted).max(), 1))
+        for got, wanted in zip(actual, expected, strict=True)
+    )
+
+
+def _remove_batch_size(graph: gs.Graph) -> None:
     batch = graph.inputs[0].shape[0]
     for node in nodes_of(graph, "Reshape"):
         before, after = node.inputs[0].shape, node.outputs[0].shape

@@ -1,7 +1,7 @@
 import onnx_graphsurgeon as gs
 
 from fusedet.graph.editing import add_custom_node, nodes_of, other_input, sole_consumer, tidy
-from fusedet.ops.sigmoid_mul import SIGMOID_MUL
+from fusedet.ops.elementwise import SIGMOID_MUL
 
 
 def fuse_sigmoid_mul(graph: gs.Graph) -> None:

@@ -1,15 +1,16 @@
-"""The custom operators, by name."""
+"""The custom operators, by name. Loading a library adds its own."""
 
 from fusedet.ops.detect_head import DETECT_HEAD
+from fusedet.ops.elementwise import RECIPROCAL, SIGMOID_MUL
 from fusedet.ops.fused_conv import FUSED_CONV
 from fusedet.ops.pixel_attention import PIXEL_ATTENTION
 from fusedet.ops.pixel_stem import PIXEL_STEM
-from fusedet.ops.sigmoid_mul import SIGMOID_MUL
 
 OPERATORS = {
     operator.name: operator
     for operator in (
         SIGMOID_MUL,
+        RECIPROCAL,
         FUSED_CONV,
         PIXEL_STEM,
         PIXEL_ATTENTION,

@@ -69,16 +69,19 @@ def decoding(strides: list[float], classes: int, bins: int) -> Definition:
     return Definition(inputs, ["all_boxes", "all_scores"], body)
 
 
-# NonMaxSuppression takes one IoU a call, so the images take turns.
+# NonMaxSuppression takes one IoU a call, so the images take turns. Ties go by anchor.
 _ONE_IMAGE = """
     position = Unsqueeze (image, axis0)
     own_boxes = Gather (all_boxes, position)
     own_contenders = Gather (contenders, position)
     own_iou = Gather (iou, position)
     own_limit = Gather (limits, position)
-    picks = NonMaxSuppression (own_boxes, own_contenders, own_limit, own_iou, floor)
+    nms_picks = NonMaxSuppression (own_boxes, own_contenders, own_limit, own_iou, floor)
+    pick_anchors = Gather <axis = 1> (nms_picks, anchor_column)
+    pick_count = Shape (pick_anchors)
+    rising_anchors, anchor_order = TopK <largest = 0> (pick_anchors, pick_count)
+    picks = Gather (nms_picks, anchor_order)
     pick_scores = GatherND (own_contenders, picks)
-    pick_count = Shape (pick_scores)
     kept_count = Min (pick_count, own_limit)
     padded_scores = Concat <axis = 0> (pick_scores, no_scores)
     sorted_scores, order = TopK (padded_scores, slot_count)
@@ -129,4 +132,10 @@ def _define(attributes: Mapping[str, Any]) -> Definition:
     return Definition(inputs, ["selected_indices", "boxes", "scores"], body)
 
 
-DETECT_HEAD = Operator("DetectHead_TRT", "1", _define, widens=True)
+DETECT_HEAD = Operator(
+    "DetectHead_TRT",
+    "1",
+    _define,
+    {"strides": "floats", "classes": "int", "bins": "int", "slots": "int"},
+    widens=True,
+)

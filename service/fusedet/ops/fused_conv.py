@@ -54,4 +54,19 @@ def _define(attributes: Mapping[str, Any]) -> Definition:
     return Definition([*inputs, "weights", "bias"], [result], body)
 
 
-FUSED_CONV = Operator("FusedConv_TRT", "1", _define, stored_inputs=("weights", "bias"))
+FUSED_CONV = Operator(
+    "FusedConv_TRT",
+    "1",
+    _define,
+    {
+        "sources": "ints",
+        "residual": "ints",
+        "out_shape": "ints",
+        "kernel": "int",
+        "stride": "int",
+        "depthwise": "int",
+        "silu": "int",
+    },
+    stored_inputs=("weights", "bias"),
+    is_layer=True,
+)

@@ -1,13 +1,16 @@
-"""A custom operator as the Python side knows it. Its GPU side is in plugins/operators."""
+"""A custom operator as the Python side knows it. The kit in plugins/include is its GPU side."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import onnx
 import onnx.parser
 
 DOMAIN = "fusedet"
+Kind = Literal["ints", "floats", "string", "int", "float"]  # in the order of attributes.h
+_REFERENCE = re.compile(r"\s*\((.*?)\)\s*=>\s*\((.*?)\)\s*\{(.*)\}\s*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,19 @@ class Definition:
     inputs: Sequence[str]
     outputs: Sequence[str]
     body: str
+
+    @classmethod
+    def parse(cls, reference: str) -> "Definition":
+        """From a declaration's "(x) => (y) { y = Relu (x) }"."""
+        if not (found := _REFERENCE.fullmatch(reference)):
+            raise ValueError("write it as (x) => (y) { y = Relu (x) }")
+        definition = cls(re.findall(r"\w+", found[1]), re.findall(r"\w+", found[2]), found[3])
+        try:
+            definition.to_function("checked", 17)
+        except onnx.parser.ParseError as error:
+            said = error.args[0]
+            raise ValueError(said.decode() if isinstance(said, bytes) else said) from error
+        return definition
 
     def to_function(self, name: str, opset: int) -> onnx.FunctionProto:
         function = onnx.parser.parse_function(
@@ -33,10 +49,15 @@ class Operator:
     version: str
     # The meaning of a node with these attributes, which ONNX Runtime runs.
     define: Callable[[Mapping[str, Any]], Definition]
+    attributes: Mapping[str, Kind] = field(default_factory=dict)
     # Trailing constant inputs that the plugin takes as attributes, so that it can repack them.
     stored_inputs: tuple[str, ...] = ()
     # Whether it reads FP16 feature maps but gives FP32 results.
     widens: bool = False
+    # Whether it is one of a detector's layers, so that all before it is FP16 too.
+    is_layer: bool = False
+    takes_half: bool = True
+    elementwise: bool = False
 
 
 def _constant(name: str, kind: str, values: Sequence[float]) -> str:

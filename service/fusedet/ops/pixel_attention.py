@@ -33,4 +33,6 @@ def _define(attributes: Mapping[str, Any]) -> Definition:
     return Definition(["x"], ["out"], body)
 
 
-PIXEL_ATTENTION = Operator("PixelAttention_TRT", "1", _define)
+PIXEL_ATTENTION = Operator(
+    "PixelAttention_TRT", "1", _define, {"heads": "int", "scale": "float"}, is_layer=True
+)

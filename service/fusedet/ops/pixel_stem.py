@@ -24,5 +24,7 @@ PIXEL_STEM = Operator(
     "PixelStem_TRT",
     "1",
     lambda _: Definition(["pixels", "weights", "bias"], ["out"], _BODY),
+    {"out_shape": "ints"},
     stored_inputs=("weights", "bias"),
+    is_layer=True,
 )

@@ -1,5 +1,6 @@
-"""Which boxes enter NMS, and in which class row: the rules that every recipe shares."""
+"""Which boxes enter NMS, or are kept without it: the rules that every recipe shares."""
 
+from fusedet.contract import MAX_BATCH
 from fusedet.ops.operator import Definition, floats, ints, reshaped
 
 
@@ -42,3 +43,80 @@ def candidates(classes: int) -> Definition:
     return Definition(
         ["all_scores", "conf", "agnostic", "class_mask"], ["contenders", "floor"], body
     )
+
+
+def best_rows(classes: int, rows: int) -> Definition:
+    """The `rows` best pairs of box and class, less those that fail `conf` or `class_mask`.
+
+    A box may appear with several classes, unless its image is agnostic. The outputs are slots.
+    """
+    body = (
+        ints("row_count", rows)
+        + ints("class_count", classes)
+        + ints("first", 0)
+        + ints("just_one", 1)
+        + ints("corner_count", 1, 1, 4)
+        + ints("score_count", 1, 1, classes)
+        + floats("zero", 0)
+        + floats("unused", -1)
+        + floats("class_numbers", *range(classes))
+        + floats("image_numbers", *range(MAX_BATCH))
+        + reshaped("image_conf", "conf", 0, 1)
+        + "agnostic_values = Cast <to = 1> (agnostic)\n"
+        + reshaped("image_agnostic", "agnostic_values", 0, 1, 1)
+        # The best pairs are all among the boxes with the best single scores.
+        + """
+        top_score, top_class = TopK <axis = 2> (all_scores, just_one)
+        """
+        + reshaped("anchor_scores", "top_score", 0, -1)
+        + "lead_scores, lead_anchors = TopK <axis = 1> (anchor_scores, row_count)\n"
+        + reshaped("lead_column", "lead_anchors", 0, rows, 1)
+        + reshaped("lead_best", "lead_scores", 0, rows, 1)
+        + """
+        lead_index = Tile (lead_column, score_count)
+        lead_rows = GatherElements <axis = 1> (all_scores, lead_index)
+        least = Mul (lead_best, image_agnostic)
+        is_outdone = Less (lead_rows, least)
+        open_rows = Where (is_outdone, zero, lead_rows)
+        """
+        + reshaped("pair_scores", "open_rows", 0, -1)
+        + """
+        best_scores, best_pairs = TopK <axis = 1> (pair_scores, row_count)
+        best_leads = Div (best_pairs, class_count)
+        lead_starts = Mul (best_leads, class_count)
+        best_classes = Sub (best_pairs, lead_starts)
+        best_anchors = GatherElements <axis = 1> (lead_anchors, best_leads)
+        mask_values = Cast <to = 1> (class_mask)
+        wanted = GatherElements <axis = 1> (mask_values, best_classes)
+        wanted_scores = Mul (best_scores, wanted)
+        slot_scores, slot_order = TopK <axis = 1> (wanted_scores, row_count)
+        is_kept = Greater (slot_scores, image_conf)
+        kept_values = Cast <to = 1> (is_kept)
+        order_values = Cast <to = 1> (slot_order)
+        class_values = Cast <to = 1> (best_classes)
+        slot_classes = GatherElements <axis = 1> (class_values, slot_order)
+        batch = Shape (conf)
+        images = Slice (image_numbers, first, batch)
+        """
+        + reshaped("image_column", "images", 0, 1, 1)
+        + reshaped("anchor_column", "best_anchors", 0, rows, 1)
+        + reshaped("class_column", "class_values", 0, rows, 1)
+        + reshaped("score_column", "best_scores", 0, rows, 1)
+        + reshaped("kept_column", "kept_values", 0, rows, 1)
+        + reshaped("row_column", "slot_classes", 0, rows, 1)
+        + reshaped("box_column", "order_values", 0, rows, 1)
+        + """
+        corner_index = Tile (anchor_column, corner_count)
+        boxes = GatherElements <axis = 1> (all_boxes, corner_index)
+        is_own_class = Equal (class_column, class_numbers)
+        scores = Where (is_own_class, score_column, zero)
+        owner_column = Mul (kept_column, image_column)
+        triples = Concat <axis = 2> (owner_column, row_column, box_column)
+        is_used = Greater (kept_column, zero)
+        slots = Where (is_used, triples, unused)
+        """
+        + reshaped("slot_rows", "slots", -1, 3)
+        + "selected_indices = Cast <to = 6> (slot_rows)"
+    )
+    inputs = ["all_boxes", "all_scores", "conf", "agnostic", "class_mask"]
+    return Definition(inputs, ["selected_indices", "boxes", "scores"], body)

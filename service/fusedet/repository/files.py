@@ -29,13 +29,19 @@ def sha256_of(path: Path) -> str:
     return digest.hexdigest()
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, as Windows tools write it."""
+def read_bytes(path: Path, most: int = -1) -> bytes:
     try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        with path.open("rb") as file:
+            return file.read(most)
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check its path.") from error
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or UTF-16 with a byte order mark, as Windows tools write it."""
+    data = read_bytes(path)
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise ModelError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if "\0" in text:

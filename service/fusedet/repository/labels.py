@@ -3,11 +3,16 @@
 from pathlib import Path
 
 from fusedet.errors import ModelError
+from fusedet.repository.downloads import download_imagenet_labels
 from fusedet.repository.files import read_text
+
+IMAGENET = "imagenet"
 
 
 def read_labels(path: Path) -> tuple[str, ...]:
-    """One name on each line, in the model's order."""
+    """One name on each line, in the model's order. `imagenet` names ImageNet's."""
+    if path.name == IMAGENET and not path.is_file():
+        path = download_imagenet_labels()
     names = tuple(line.strip() for line in read_text(path).rstrip().split("\n"))
     if "" in names:
         raise ModelError(

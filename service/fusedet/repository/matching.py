@@ -1,13 +1,18 @@
 """Chooses among stored plans, and says why the others will not do."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import get_args
 
-from fusedet.contract import BuildOptions, Precision, Recipe
+from fusedet.contract import BuildOptions, Description, Precision, Recipe
 from fusedet.errors import ModelError
+from fusedet.ops.elementwise import SIGMOID_MUL
+from fusedet.ops.library import BUILD_HINT
 from fusedet.repository.models import Model
 from fusedet.repository.plans import Manifest, StoredPlan, Target, list_plans
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ def choose_plan(
             reasons.append(f"{plan.folder} {', and '.join(differences)}")
             continue
         try:
-            plan.read()
+            _ = plan.content
         except ModelError as error:
             reasons.append(str(error))
         else:
@@ -43,10 +48,22 @@ def choose_plan(
     return None, reasons
 
 
+def warn_if_slow(description: Description, plugins: Mapping[str, str]) -> None:
+    if (
+        description.task == "detect"
+        and description.recipe == "native"
+        and SIGMOID_MUL.name not in plugins
+    ):
+        _log.warning(
+            "There is no plugin library, so the slower native recipe is used. %s.", BUILD_HINT
+        )
+
+
 def _rank(manifest: Manifest) -> tuple[int, ...]:
     options = manifest.options
     return (
-        get_args(Precision).index(options.precision),
+        # FP16 is quicker, but plain tensors get it only on request.
+        (options.precision == "fp16") == (manifest.model.task == "tensors"),
         get_args(Recipe).index(manifest.model.recipe),
         -options.optimization_level,
         -options.max_batch,
@@ -57,15 +74,20 @@ def _differences(
     manifest: Manifest, model: Model, wanted: Wanted, target: Target, plugins: Mapping[str, str]
 ) -> list[str]:
     described, options = manifest.model, manifest.options
-    size = (described.layout.height, described.layout.width)
+    size, detects = described.layout.image_size, described.task == "detect"
     pairs = [
         ("the source", described.source_sha256[:12], model.source_sha256[:12]),
         ("TensorRT", manifest.target.tensorrt_version, target.tensorrt_version),
         ("the GPU", manifest.target.gpu, target.gpu),
-        ("the recipe", described.recipe, wanted.recipe),
+        ("the recipe", described.recipe, wanted.recipe if detects else None),
         ("the precision", options.precision, wanted.precision),
         ("optimization level", options.optimization_level, wanted.optimization_level),
-        ("the size", size, model.image_size or (manifest.image_size and "the export's own")),
+        (
+            "the size",
+            size or manifest.image_size,
+            model.image_size or (manifest.image_size and "the export's own"),
+        ),
+        ("the settings", manifest.graph_options.chosen(), model.graph_options.chosen()),
     ]
     found = [
         f"was built for {what} {built}, not {needed}"
@@ -74,9 +96,7 @@ def _differences(
     ]
     if options.max_batch < (wanted.max_batch or 1):
         found.append(f"takes batches of {options.max_batch}, not {wanted.max_batch}")
-    missing = [
-        f"{op} {version}" for op, version in described.plugins.items() if plugins.get(op) != version
-    ]
+    missing = described.plugins_lacking_from(plugins)
     if missing:
         found.append(f"needs a plugin library with {', '.join(missing)} (see --plugin-library)")
     return found

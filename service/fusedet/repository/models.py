@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fusedet.contract import Description
+from fusedet.contract import Description, GraphOptions
 from fusedet.errors import ModelError
 from fusedet.repository import settings
 from fusedet.repository.downloads import PUBLISHED, download
 from fusedet.repository.files import cache_folder, sha256_of, write_atomically
-from fusedet.repository.labels import read_labels
+from fusedet.repository.labels import IMAGENET, read_labels
+from fusedet.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,21 @@ class Model:
     labels: tuple[str, ...] | None = None
     image_size: tuple[int, int] | None = None
     defaults: dict[str, Any] = field(default_factory=dict)
+    graph_options: GraphOptions = field(default_factory=GraphOptions)
+    preprocess: dict[str, Any] = field(default_factory=dict)
+
+    def overridden(
+        self,
+        options: GraphOptions,
+        image_size: tuple[int, int] | None = None,
+        labels: tuple[str, ...] | None = None,
+    ) -> "Model":
+        return replace(
+            self,
+            graph_options=options.over(self.graph_options),
+            image_size=image_size or self.image_size,
+            labels=labels or self.labels,
+        )
 
     def plan_folders(self) -> list[Path]:
         """Where plans are looked for. New ones go to the first."""
@@ -34,7 +50,7 @@ class Model:
         return [own, cached] if writable else [cached, own]
 
     def customise(self, description: Description) -> Description:
-        """Applies the user's labels and defaults, which need no rebuild."""
+        """Applies the user's labels, defaults and preprocessing, which need no rebuild."""
         if description.source_sha256 != self.source_sha256:
             raise ModelError(f"{self.source} has changed since fusedet started. Start it again.")
         described = description.with_labels(self.labels)
@@ -44,7 +60,15 @@ class Model:
                 raise ModelError(
                     f"{self.name} has no class {wanted!r}. Correct defaults.classes in model.toml."
                 )
-        return described.model_copy(update={"defaults": defaults})
+        layout = described.layout
+        if self.preprocess:
+            if not (isinstance(layout, Signature) and layout.preprocessing):
+                raise ModelError(
+                    f"{self.name} is no classifier. Remove [preprocess] from model.toml."
+                )
+            preprocessing = layout.preprocessing.model_copy(update=self.preprocess)
+            layout = layout.model_copy(update={"preprocessing": preprocessing})
+        return described.model_copy(update={"defaults": defaults, "layout": layout})
 
 
 def open_models(given: Sequence[str]) -> list[Model]:
@@ -74,6 +98,8 @@ def open_for_folder(model: Model, folder: Path) -> Model:
         labels=model.labels or stored["labels"],
         image_size=model.image_size or stored["image_size"],
         defaults=stored["defaults"] | model.defaults,
+        graph_options=model.graph_options.over(stored["graph_options"]),
+        preprocess=stored["preprocess"] | model.preprocess,
     )
 
 
@@ -83,7 +109,7 @@ def save_in_folder(model: Model) -> None:
     assert folder
     source = model.source
     if source.parent.resolve() != folder.resolve():
-        source = folder / f"{source.stem}-{model.source_sha256[:12]}.onnx"
+        source = folder / f"{source.stem}-{model.source_sha256[:12]}{source.suffix or '.onnx'}"
         write_atomically(source, model.source.read_bytes())
     before = open_for_folder(Model(model.name, source, model.source_sha256), folder)
     changes = {
@@ -92,6 +118,11 @@ def save_in_folder(model: Model) -> None:
             ("labels", model.labels, before.labels),
             ("imgsz", model.image_size, before.image_size),
             ("defaults", model.defaults, before.defaults),
+            ("preprocess", model.preprocess, before.preprocess),
+            *(
+                (key, value, getattr(before.graph_options, key))
+                for key, value in model.graph_options.chosen().items()
+            ),
         )
         if now != stored
     }
@@ -109,14 +140,14 @@ def _open(given: str) -> list[Model]:
     if path.is_file():
         return [Model(path.stem, path, sha256_of(path))]
     if given in PUBLISHED:
-        return [Model(given, download(given), PUBLISHED[given].sha256)]
+        return [_with_published(Model(given, download(given), PUBLISHED[given].sha256), given)]
     if path.is_dir():
         raise ModelError(
             f"Neither {path} nor a folder in it has a {settings.FILE}. Name an ONNX file, or make "
             f"a model folder with `fusedet build MODEL.onnx -o {path}`."
         )
     raise ModelError(
-        f"There is no {given}. Give an ONNX file, a model folder, or {' or '.join(PUBLISHED)}."
+        f"There is no {given}. Give an ONNX file, a model folder, {' or '.join(PUBLISHED)}."
     )
 
 
@@ -126,7 +157,17 @@ def _open_folder(folder: Path) -> Model:
     if not source.is_file():
         raise ModelError(f"There is no {source}. Correct `source` in {folder / settings.FILE}.")
     name = Path(os.path.abspath(folder)).name
-    return Model(name, source, sha256_of(source), folder, **_customisations(folder, stored))
+    model = Model(name, source, sha256_of(source), folder, **_customisations(folder, stored))
+    return _with_published(model, stored.source) if stored.source in PUBLISHED else model
+
+
+def _with_published(model: Model, name: str) -> Model:
+    """Weights alone say nothing of their network or classes."""
+    if not (arch := PUBLISHED[name].arch):
+        return model
+    return model.overridden(
+        GraphOptions(arch=arch), labels=model.labels or read_labels(Path(IMAGENET))
+    )
 
 
 def _customisations(folder: Path, stored: settings.ModelSettings) -> dict[str, Any]:
@@ -135,4 +176,6 @@ def _customisations(folder: Path, stored: settings.ModelSettings) -> dict[str, A
         "labels": read_labels(folder / labels) if isinstance(labels, str) else labels,
         "image_size": (size, size) if isinstance(size, int) else size,
         "defaults": stored.defaults.model_dump(exclude_unset=True),
+        "graph_options": GraphOptions(**stored.chosen()),
+        "preprocess": stored.preprocess.model_dump(exclude_unset=True),
     }

@@ -1,5 +1,6 @@
 """Plans and their manifests. Each has a folder, which appears whole and never changes."""
 
+import functools
 import hashlib
 import logging
 import re
@@ -13,12 +14,12 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from fusedet.contract import BuildOptions, Description
+from fusedet.contract import BuildOptions, Description, GraphOptions
 from fusedet.errors import ModelError
 from fusedet.repository.files import write_atomically, writing_to
 
 _log = logging.getLogger(__name__)
-_PLAN, _MANIFEST = "engine.plan", "manifest.json"
+PLAN_FILE, _MANIFEST = "engine.plan", "manifest.json"
 
 
 class Target(BaseModel):
@@ -39,6 +40,7 @@ class Manifest(BaseModel):
     target: Target
     options: BuildOptions
     image_size: tuple[int, int] | None  # as asked for; None is the export's own
+    graph_options: GraphOptions = GraphOptions()
     model: Description
     plan_sha256: str
     agreement_with_cpu: float
@@ -49,9 +51,10 @@ class StoredPlan:
     folder: Path
     manifest: Manifest
 
-    def read(self) -> bytes:
+    @functools.cached_property
+    def content(self) -> bytes:
         try:
-            plan = (self.folder / _PLAN).read_bytes()
+            plan = (self.folder / PLAN_FILE).read_bytes()
         except OSError as error:
             raise self._damaged(f"cannot be read ({error.strerror})") from error
         if hashlib.sha256(plan).hexdigest() != self.manifest.plan_sha256:
@@ -59,11 +62,15 @@ class StoredPlan:
         return plan
 
     def _damaged(self, how: str) -> ModelError:
-        return ModelError(f"{self.folder / _PLAN} {how}")
+        return ModelError(f"{self.folder / PLAN_FILE} {how}")
 
 
 def plan_name(
-    model: Description, target: Target, options: BuildOptions, image_size: tuple[int, int] | None
+    model: Description,
+    target: Target,
+    options: BuildOptions,
+    image_size: tuple[int, int] | None,
+    graph_options: GraphOptions | None = None,
 ) -> str:
     key = (
         model.source_sha256,
@@ -71,13 +78,14 @@ def plan_name(
         options.model_dump(),
         image_size,
         model.plugins,
+        *(graph_options.chosen().items() if graph_options else ()),
     )
     digest = hashlib.sha256(repr(key).encode()).hexdigest()[:12]
     words = f"{options.recipe}-{options.precision}-{target.gpu}-trt{target.tensorrt_version}"
     return f"{re.sub(r'[^a-z0-9.]+', '-', words.lower())}-{digest}"
 
 
-def _open_plan(folder: Path) -> StoredPlan:
+def open_plan(folder: Path) -> StoredPlan:
     return StoredPlan(folder, Manifest.model_validate_json((folder / _MANIFEST).read_bytes()))
 
 
@@ -85,7 +93,7 @@ def list_plans(folders: Sequence[Path]) -> list[StoredPlan]:
     plans = []
     for path in (each for folder in folders for each in sorted(folder.glob(f"[!.]*/{_MANIFEST}"))):
         try:
-            plans.append(_open_plan(path.parent))
+            plans.append(open_plan(path.parent))
         except (OSError, ValidationError):
             _log.warning("Ignoring %s: it is damaged, or from a later fusedet.", path)
     return plans
@@ -93,8 +101,8 @@ def list_plans(folders: Sequence[Path]) -> list[StoredPlan]:
 
 def whole_plan(folder: Path) -> StoredPlan | None:
     try:
-        plan = _open_plan(folder)
-        plan.read()
+        plan = open_plan(folder)
+        _ = plan.content
     except (OSError, ValidationError, ModelError):
         return None
     return plan
@@ -121,7 +129,7 @@ def store_plan(folder: Path, plan: bytes, manifest: Manifest) -> StoredPlan:
     partial = folder.with_name(f".{folder.name}.partial")
     with writing_to(folder.parent):
         try:
-            write_atomically(partial / _PLAN, plan)
+            write_atomically(partial / PLAN_FILE, plan)
             write_atomically(partial / _MANIFEST, manifest.model_dump_json(indent=2).encode())
             if stored := whole_plan(folder):  # Some network volumes ignore locks.
                 return stored

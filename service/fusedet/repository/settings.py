@@ -7,9 +7,10 @@ import tomlkit
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tomlkit.exceptions import TOMLKitError
 
-from fusedet.contract import Parameters
+from fusedet.contract import GraphOptions, Parameters
 from fusedet.errors import ModelError
 from fusedet.repository.files import read_text, write_atomically
+from fusedet.signature import Preprocessing
 
 FILE = "model.toml"
 FORMAT_VERSION = 1
@@ -23,7 +24,7 @@ source = ""
 _Side = Annotated[int, Field(gt=0, strict=True)]
 
 
-class ModelSettings(BaseModel):
+class ModelSettings(GraphOptions):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format_version: int = Field(FORMAT_VERSION, ge=1)
@@ -31,6 +32,10 @@ class ModelSettings(BaseModel):
     labels: tuple[str, ...] | str | None = None
     imgsz: tuple[_Side, _Side] | _Side | None = None
     defaults: Parameters = Parameters()
+    preprocess: Preprocessing = Preprocessing()
+
+
+_TABLES: dict[str, type[BaseModel]] = {"defaults": Parameters, "preprocess": Preprocessing}
 
 
 def read_settings(folder: Path) -> ModelSettings:
@@ -64,12 +69,12 @@ def _parse(path: Path) -> tomlkit.TOMLDocument:
 
 def _explain(problem: Any) -> str:
     if problem["type"] == "extra_forbidden":
-        known = (
-            Parameters if problem["loc"][0] == "defaults" and problem["loc"][1:] else ModelSettings
-        )
+        table = problem["loc"][0] if problem["loc"][1:] else ""
+        known = _TABLES.get(table, ModelSettings)
         return f"there is no such key. Use {', '.join(known.model_fields)}"
     return {
         "labels": "give a list of names, or the path of a file",
         "imgsz": "give a number of pixels, or [height, width]",
+        "use_plugins": 'give a list of operators, as in ["Reciprocal"]',
         "source": 'give the ONNX file, as in source = "model.onnx"',
-    }.get(problem["loc"][0], problem["msg"])
+    }.get(problem["loc"][0], problem["msg"].removeprefix("Value error, "))

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 from pydantic import BaseModel
 
-from fusedet.contract import Description, Precision
+from fusedet.contract import Description, Layout, Precision
 
 UNDECODED = -1
 MAX_JPEG_BYTES = 16 << 20  # for a backend that takes JPEGs
@@ -18,7 +18,9 @@ class Outcome:
     """The arrays belong to the worker, and hold until its next run."""
 
     counts: np.ndarray  # int32, one for each job: its number of rows, or UNDECODED
-    rows: np.ndarray  # float32 x1, y1, x2, y2, confidence, class, in the network's pixels
+    # A detector's are float32 x1, y1, x2, y2, confidence, class, in the network's pixels.
+    # Any other model's are the bytes of packed tensors.
+    rows: np.ndarray
     inference_seconds: float
 
 
@@ -38,7 +40,15 @@ class ServedModel(BaseModel):
     name: str
     description: Description
     precision: Precision
-    max_batch: int
+    max_batch: int  # jobs
+
+    @classmethod
+    def of(
+        cls, name: str, description: Description, precision: Precision, most: int
+    ) -> "ServedModel":
+        layout = description.layout
+        max_batch = most if isinstance(layout, Layout) or layout.joins else 1
+        return cls(name=name, description=description, precision=precision, max_batch=max_batch)
 
 
 class BackendInfo(BaseModel):
@@ -50,7 +60,8 @@ class BackendInfo(BaseModel):
 
     @property
     def most_classes(self) -> int:
-        return max(model.description.layout.classes for model in self.models)
+        described = (model.description for model in self.models)
+        return max((each.layout.classes for each in described if each.task == "detect"), default=0)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
-"""One image to run, as a fixed-size record, so that a batch is handled with no loop over images."""
+"""An image or tensors to run, as a fixed-size record, so that a batch needs no loop over images."""
 
+import ctypes
 import struct
 from collections.abc import Sequence
 
@@ -10,10 +11,11 @@ from fusedet.vision.geometry import Fit
 
 _HEAD = struct.Struct("<IIQIHH7i")
 _PARAMETERS = struct.Struct("<ffii")
+NO_PICTURE = Fit(0, 0, 0, 0, 0, 0)
 
 
 def job_type(classes: int) -> np.dtype:
-    """`classes` is the most that any of the served models has."""
+    """`classes` is the most that any of the served detectors has."""
     return np.dtype(
         [
             ("ticket", "<u4"),
@@ -60,6 +62,10 @@ def pack_job(
 
 def pack_cancellation(ticket: int, link: int, job_size: int) -> bytes:
     return struct.pack("<II", ticket, link).ljust(job_size, b"\0")
+
+
+def memory_of(job: np.void) -> np.ndarray:
+    return np.asarray((ctypes.c_uint8 * int(job["size"])).from_address(int(job["address"])))
 
 
 def parameter_feeds(jobs: np.ndarray, layout: Layout) -> dict[str, np.ndarray]:

@@ -1,12 +1,14 @@
-"""Runs pictures that are in this process on a worker, with no queue."""
+"""Runs pictures and tensors that are in this process on a worker, with no queue."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from fusedet.contract import Layout, Parameters
 from fusedet.runtime.backend import UNDECODED, Worker
-from fusedet.runtime.jobs import job_type, pack_job, pack_parameters
+from fusedet.runtime.jobs import NO_PICTURE, job_type, pack_job, pack_parameters
+from fusedet.runtime.tensors import Tensors, pack_tensors, unpack_tensors
+from fusedet.signature import Shape, Signature
 from fusedet.vision.geometry import fit_picture
 from fusedet.vision.jpeg import PlainJpeg
 from fusedet.vision.letterbox import resize_to_fit
@@ -55,3 +57,31 @@ def run_pictures(
         None if count == UNDECODED else rows
         for count, rows in zip(outcome.counts, parts, strict=True)
     ]
+
+
+def run_tensors(worker: Worker, requests: Sequence[Tensors], model: int = 0) -> list[Tensors]:
+    """One batch."""
+    packed = pack_parameters(_DEFAULTS, None, 0)
+    held = [np.frombuffer(b"".join(pack_tensors(each)), np.uint8) for each in requests]
+    records = (
+        pack_job(0, 0, data.ctypes.data, data.size, model, NO_PICTURE, None, packed)
+        for data in held
+    )
+    outcome = worker.run(np.frombuffer(b"".join(records), job_type(0)))
+    return [
+        unpack_tensors(each.data) for each in np.split(outcome.rows, outcome.counts.cumsum()[:-1])
+    ]
+
+
+def sample_tensors(signature: Signature, shapes: Mapping[str, Shape], seed: int = 0) -> Tensors:
+    """Values that most models can take: fractions above zero, and indices of 0 or 1."""
+    random = np.random.default_rng(seed)
+    return {
+        each.name: np.asarray(
+            random.uniform(0.1, 1, shapes[each.name])
+            if each.dtype.startswith("float")
+            else random.integers(0, 2, shapes[each.name]),
+            each.dtype,
+        )
+        for each in signature.inputs
+    }

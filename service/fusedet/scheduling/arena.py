@@ -44,9 +44,12 @@ class Arena:
         self._waiting: deque[asyncio.Future[None]] = deque()
         self.size = len(self._used) * _BLOCK
 
+    def allocate_at_once(self, size: int) -> Region | None:
+        return None if self._waiting else self._take(size)
+
     async def allocate(self, size: int) -> Region:
         """First come, first served, so that small pictures cannot starve a large one."""
-        if not self._waiting and (region := self._take(size)):
+        if region := self.allocate_at_once(size):
             return region
         loop = asyncio.get_running_loop()
         self._waiting.append(turn := loop.create_future())

@@ -1,6 +1,8 @@
 """Loads the models on ONNX Runtime."""
 
+from fusedet.graph.for_onnxruntime import for_onnxruntime
 from fusedet.graph.recipes import optimize
+from fusedet.ops.library import load_libraries
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
 from fusedet.runtime.cpu import RUNTIME_VERSION, CpuModel, CpuWorker
 from fusedet.scheduling.machine import usable_cores
@@ -14,18 +16,17 @@ _MOST_WORKERS = 4
 def load_backend(options: BackendOptions) -> Backend:
     cores, loaded, served = usable_cores(), [], []
     workers = options.workers or min(cores, _MOST_WORKERS)
+    recipe = options.wanted.recipe or "standard"
+    load_libraries(options.plugin_libraries)
     for model in options.models:
-        optimized = optimize(model.source, options.wanted.recipe or "standard", model.image_size)
+        optimized = optimize(model.source, recipe, model.image_size, options=model.graph_options)
         description = model.customise(optimized.description)
-        loaded.append(
-            CpuModel(optimized.model.SerializeToString(), description.layout, cores, workers)
+        graph = (
+            for_onnxruntime(optimized.model) if description.task == "detect" else optimized.model
         )
+        loaded.append(CpuModel(graph.SerializeToString(), description.layout, cores, workers))
         max_batch = options.wanted.max_batch or _MAX_BATCH
-        served.append(
-            ServedModel(
-                name=model.name, description=description, precision="fp32", max_batch=max_batch
-            )
-        )
+        served.append(ServedModel.of(model.name, description, "fp32", max_batch))
     info = BackendInfo(
         backend="cpu", device=f"{cores} cores", runtime_version=RUNTIME_VERSION, models=served
     )

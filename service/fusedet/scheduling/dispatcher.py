@@ -2,11 +2,12 @@
 
 import asyncio
 import socket
+from collections import defaultdict
 from collections.abc import Callable
 
 from fusedet.errors import Refusal
 from fusedet.runtime.backend import BackendInfo
-from fusedet.scheduling.arena import Arena
+from fusedet.scheduling.arena import Arena, Region
 from fusedet.scheduling.link import Answer, Job, Link
 
 
@@ -21,6 +22,7 @@ class Dispatcher:
         self.arena = arena
         self._on_info, self._on_crash, self._on_batch = on_info, on_crash, on_batch
         self._links: list[Link] = []
+        self._in_line: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @property
     def link_count(self) -> int:
@@ -39,7 +41,9 @@ class Dispatcher:
             )
 
     async def run(self, job: Job) -> Answer:
-        region = await self.arena.allocate(sum(map(len, job.parts)))
+        size = sum(map(len, job.parts))
+        if (region := self.arena.allocate_at_once(size)) is None:
+            region = await self._wait_for_room(job.model, size)
         if not self._links:
             self.arena.free(region)
             self.require_link()
@@ -49,6 +53,15 @@ class Dispatcher:
             at += len(part)
         link = self._links[0] if len(self._links) == 1 else min(self._links, key=_load)
         return await link.run(job, region)
+
+    async def _wait_for_room(self, model: int, size: int) -> Region:
+        if size > self.arena.size:
+            raise Refusal(
+                "body_too_large",
+                f"The tensors are over {self.arena.size >> 20} MB (--shared-memory-mb). Send less.",
+            )
+        async with self._in_line[model]:  # One place for each model, however many of its jobs wait.
+            return await self.arena.allocate(size)
 
     def link_up(self, link: Link) -> None:
         self._links.append(link)

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 from fusedet.errors import GpuError, ModelError
 from fusedet.processes import call_in_child
-from fusedet.repository.matching import choose_plan
+from fusedet.repository.matching import choose_plan, warn_if_slow
 from fusedet.repository.models import Model
 from fusedet.repository.plans import StoredPlan
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
 from fusedet.runtime.gpu.cuda import current_gpu, pin
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.nvjpeg import open_hardware
-from fusedet.runtime.gpu.plugin_libraries import BUILD_HINT, load_plugin_libraries
+from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.preprocessing import MAX_JPEG_PIXELS
 from fusedet.runtime.gpu.target import current_target
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
@@ -26,10 +26,6 @@ _WORKERS = 4
 def load_backend(options: BackendOptions) -> Backend:
     gpu, api = current_gpu(), installed_tensorrt()
     plugins = load_plugin_libraries(api, options.plugin_libraries)
-    if not plugins:
-        _log.warning(
-            "There is no plugin library, so the slower native recipe is used. %s.", BUILD_HINT
-        )
     hardware = _has_jpeg_hardware(options.decoder)
     engines, served = [], []
     for model in options.models:
@@ -37,15 +33,9 @@ def load_backend(options: BackendOptions) -> Backend:
         _log.info("Loading %s", plan.folder)
         built, description = plan.manifest.options, model.customise(plan.manifest.model)
         max_batch = options.wanted.max_batch or built.max_batch
-        engines.append(Engine(api, plan.read(), description.layout, max_batch))
-        served.append(
-            ServedModel(
-                name=model.name,
-                description=description,
-                precision=built.precision,
-                max_batch=max_batch,
-            )
-        )
+        engines.append(Engine(api, plan.content, description.layout, max_batch))
+        served.append(ServedModel.of(model.name, description, built.precision or "fp16", max_batch))
+        warn_if_slow(description, plugins)
     info = BackendInfo(
         backend="tensorrt",
         device=gpu.name,

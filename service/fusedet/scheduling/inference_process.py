@@ -2,22 +2,28 @@
 
 import gc
 import importlib
+import logging
+import math
 import os
 import select
 import socket
+from contextlib import suppress
 
 import cv2
 import numpy as np
 
-from fusedet.contract import Parameters
-from fusedet.errors import FusedetError
+from fusedet.contract import Description, Parameters
+from fusedet.errors import FusedetError, Refusal
 from fusedet.runtime.backend import Backend
-from fusedet.runtime.local import run_pictures
+from fusedet.runtime.local import run_pictures, run_tensors, sample_tensors
 from fusedet.scheduling.control import HEARTBEAT_SECONDS, Control
 from fusedet.scheduling.options import BackendOptions
 from fusedet.scheduling.pool import WorkerPool
 from fusedet.scheduling.queue import JobQueue
+from fusedet.signature import Signature
 from fusedet.vision.jpeg import PlainJpeg, read_plain_jpeg
+
+_log = logging.getLogger(__name__)
 
 
 def main(control_descriptor: int, options: BackendOptions, on_gpu: bool) -> None:
@@ -48,6 +54,9 @@ def _warm_up(backend: Backend) -> None:
     """Full batches, so that a lack of memory shows now."""
     for index, model in enumerate(backend.info.models):
         layout = model.description.layout
+        if isinstance(layout, Signature):
+            _warm_up_tensors(backend, layout, index)
+            continue
         pixels = np.random.default_rng(0).integers(
             0, 256, (layout.height, layout.width, 3), np.uint8
         )
@@ -59,13 +68,36 @@ def _warm_up(backend: Backend) -> None:
                 run_pictures(worker, layout, [picture] * batch, Parameters(), index)
 
 
+def _warm_up_tensors(backend: Backend, signature: Signature, model: int) -> None:
+    shapes = {
+        each.name: tuple(span[0] for span in each.sizes)
+        if each.sizes
+        else tuple(map(abs, each.shape))
+        for each in signature.inputs
+    }
+    for worker in backend.workers:
+        with suppress(Refusal):  # Made-up inputs need not suit the model.
+            run_tensors(worker, [sample_tensors(signature, shapes)], model)
+
+
 def _summary(backend: Backend) -> str:
     info = backend.info
-    models = ", ".join(f"{m.name} ({m.description.recipe}, {m.precision})" for m in info.models)
+    models = ", ".join(f"{m.name} ({_kind(m.description)}, {m.precision})" for m in info.models)
+    for model in info.models:
+        if model.description.task == "tensors":
+            _log.info("%s is served as %s.", model.name, model.description.summary)
     runtime = "TensorRT" if info.backend == "tensorrt" else "ONNX Runtime"
     return f"{models} with {runtime} {info.runtime_version} on {info.device}"
 
 
+def _kind(description: Description) -> str:
+    kinds = {"detect": description.recipe, "classify": "classifier", "tensors": "plain tensors"}
+    return kinds[description.task]
+
+
 def _picture_bytes(backend: Backend) -> int:
-    layouts = (model.description.layout for model in backend.info.models)
-    return max(layout.height * layout.width * 3 for layout in layouts)
+    """A detector takes bytes, and a classifier floats."""
+    return max(
+        math.prod(each.layout.image_size or (0,)) * (3 if each.task == "detect" else 12)
+        for each in (model.description for model in backend.info.models)
+    )

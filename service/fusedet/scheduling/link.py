@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, cast
 
-import numpy as np
-
 from fusedet.errors import Refusal
 from fusedet.runtime.backend import UNDECODED
 from fusedet.runtime.jobs import pack_cancellation, pack_job
@@ -19,14 +17,14 @@ from fusedet.vision.geometry import Fit
 class Job(NamedTuple):
     model: int
     fit: Fit
-    parts: Sequence[bytes | memoryview]  # together, a JPEG or resized pixels
+    parts: Sequence[bytes | memoryview]  # together, a JPEG, resized pixels or packed tensors
     jpeg_orientation: int | None
     parameters: bytes
-    upload: bytes
+    upload: bytes  # the image, if there is one
 
 
 class Answer(NamedTuple):
-    rows: np.ndarray | None  # None if the GPU could not decode the JPEG
+    rows: memoryview | None  # None if the GPU could not decode the JPEG
     batch_seconds: float
     inference_seconds: float
 
@@ -52,7 +50,9 @@ class Link(asyncio.Protocol):
     def __init__(self, arena: Arena, events: LinkEvents) -> None:
         self._arena, self._events = arena, events
         self._loop = asyncio.get_running_loop()
-        self._unread, self._last_ticket, self._greeted = b"", 0, False
+        self._last_ticket, self._greeted = 0, False
+        self._unread: list[bytes] = []
+        self._missing = 0  # bytes of the frame that has begun
         self.tickets: dict[int, _Ticket] = {}
 
     async def run(self, job: Job, region: Region) -> Answer:
@@ -86,11 +86,18 @@ class Link(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        data, at = self._unread + data, 0
+        if self._unread:
+            self._unread.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return
+            data = b"".join(self._unread)
+        at = self._missing = 0
         while at + LENGTH.size <= len(data):
             start = at + LENGTH.size
             end = start + LENGTH.unpack_from(data, at)[0]
             if end > len(data):
+                self._missing = end - len(data)
                 break
             if self._greeted:
                 self._read_reply(data, start)
@@ -98,10 +105,10 @@ class Link(asyncio.Protocol):
                 self.greeting, self._greeted = Greeting.model_validate_json(data[start:end]), True
                 self._events.link_up(self)
             at = end
-        self._unread = data[at:]
+        self._unread = [data[at:]] if at < len(data) else []
 
     def _read_reply(self, data: bytes, at: int) -> None:
-        jobs, batch, is_first, seconds, inference_seconds = REPLY.unpack_from(data, at)
+        jobs, row_bytes, batch, is_first, seconds, inference_seconds = REPLY.unpack_from(data, at)
         numbers = struct.unpack_from(f"<{jobs}I{jobs}i", data, at + REPLY.size)
         at += REPLY.size + 8 * jobs
         if is_first:
@@ -109,8 +116,7 @@ class Link(asyncio.Protocol):
         for number, count in zip(numbers[:jobs], numbers[jobs:], strict=True):
             ticket = self.tickets.pop(number)
             self._arena.free(ticket.region)
-            rows: np.ndarray = np.ndarray((max(count, 0), 6), np.float32, data, at)
-            at += rows.nbytes
+            rows = memoryview(data)[at : (at := at + max(count, 0) * row_bytes)]
             if not ticket.answer.done():
                 ticket.answer.set_result(
                     Answer(None if count == UNDECODED else rows, seconds, inference_seconds)
@@ -119,13 +125,13 @@ class Link(asyncio.Protocol):
     def connection_lost(self, _error: Exception | None) -> None:
         tickets, self.tickets = list(self.tickets.values()), {}
         if self._greeted:
-            self._events.link_down(self, [ticket.upload for ticket in tickets])
+            self._events.link_down(self, [each.upload for each in tickets if each.upload])
         for ticket in tickets:
             self._arena.free(ticket.region)
             if not ticket.answer.done():
                 ticket.answer.set_exception(
                     Refusal(
                         "backend_restarted",
-                        "The inference process ended while it held this image. Try again.",
+                        "The inference process ended while it held this request. Try again.",
                     )
                 )

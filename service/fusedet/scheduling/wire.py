@@ -3,6 +3,7 @@
 The other direction carries nothing but the records of `runtime.jobs`.
 """
 
+import math
 import struct
 
 import numpy as np
@@ -12,9 +13,9 @@ from fusedet.runtime.backend import BackendInfo
 
 CANCELLED = -2  # in place of a count
 LENGTH = struct.Struct("<I")
-# Jobs, the size of their batch, whether this is its first reply, its seconds, the engine's seconds.
-# Then come a ticket for each job, a count for each job, and the rows.
-REPLY = struct.Struct("<IHHff")
+# Jobs, a row's bytes, the size of the batch, whether this is its first reply, its seconds, and the
+# engine's. Then come a ticket for each job, a count for each job, and the rows.
+REPLY = struct.Struct("<IIHHff")
 
 
 class Greeting(BaseModel):
@@ -36,5 +37,6 @@ def frame_reply(
     seconds: float = 0,
     inference_seconds: float = 0,
 ) -> bytes:
-    head = REPLY.pack(len(tickets), batch, is_first, seconds, inference_seconds)
+    row_bytes = rows.itemsize * math.prod(rows.shape[1:])
+    head = REPLY.pack(len(tickets), row_bytes, batch, is_first, seconds, inference_seconds)
     return frame(head, tickets.tobytes(), counts.tobytes(), rows.tobytes())

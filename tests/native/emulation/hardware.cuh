@@ -1,5 +1,7 @@
 // kernels/hardware.cuh for the CPU.
 #pragma once
+#include <fusedet/launch.cuh>
+
 #include "cuda_fp16.h"
 
 namespace fusedet {
@@ -23,17 +25,7 @@ inline void multiplyTiles(float (&sum)[4], uint4 a, uint32_t b0, uint32_t b1) {
 
 inline float fastTanh(float x) { return std::tanh(x); }
 
-inline uint4 sharedMemory[48 * 1024 / sizeof(uint4)];
-
 template <typename T>
 T* dynamicShared() { return reinterpret_cast<T*>(sharedMemory); }
-
-template <typename Arguments>
-cudaError_t launch(void (*kernel)(Arguments), dim3 grid, int threads, size_t sharedBytes, cudaStream_t,
-                   const Arguments& arguments) {
-  if (sharedBytes > sizeof sharedMemory) return cudaErrorInvalidValue;
-  emulation::runGrid(grid, threads, [&] { kernel(arguments); });
-  return cudaSuccess;
-}
 
 }  // namespace fusedet

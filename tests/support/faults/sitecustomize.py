@@ -1,8 +1,12 @@
-"""On a server's PYTHONPATH, makes its workers misbehave for certain values of `conf`."""
+"""On a server's PYTHONPATH, makes its workers misbehave for certain values of `conf`.
+
+FULL_DISK names a folder that takes no more bytes.
+"""
 
 import os
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -39,3 +43,17 @@ if any("inference_process" in word for word in sys.orig_argv):
         from fusedet.runtime.cpu import CpuWorker
 
         _misbehave(CpuWorker, lambda _: 1 / 0)
+
+
+if full := os.getenv("FULL_DISK"):
+    _open = Path.open
+
+    def _open_on_a_full_disk(path, mode="r", *others, **named):
+        """The file appears, and the kernel then refuses its bytes as a full disk does."""
+        file = _open(path, mode, *others, **named)
+        if "w" in mode and path.is_relative_to(full):
+            with open("/dev/full", "wb") as device:
+                os.dup2(device.fileno(), file.fileno())
+        return file
+
+    Path.open = _open_on_a_full_disk

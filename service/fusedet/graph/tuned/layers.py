@@ -6,7 +6,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from fusedet.graph.editing import constant, sole_consumer, values_of
-from fusedet.ops.sigmoid_mul import SIGMOID_MUL
+from fusedet.ops.elementwise import SIGMOID_MUL
 
 
 @dataclass(frozen=True)

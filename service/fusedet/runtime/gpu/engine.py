@@ -1,4 +1,4 @@
-"""A deserialised plan, and one worker's means of running it."""
+"""A deserialised plan, and one worker's means of running a detector."""
 
 import math
 from typing import Any
@@ -11,17 +11,17 @@ from fusedet.runtime.gpu.kernel_arguments import GATHER
 from fusedet.runtime.gpu.kernels import Kernel
 from fusedet.runtime.gpu.tensorrt_api import TensorRt
 from fusedet.runtime.jobs import parameter_feeds
+from fusedet.signature import Signature
 
 _ALIGNMENT = 256
 
 
 class Engine:
-    def __init__(self, api: TensorRt, plan: bytes, layout: Layout, max_batch: int) -> None:
+    def __init__(
+        self, api: TensorRt, plan: bytes, layout: Layout | Signature, max_batch: int
+    ) -> None:
         self.api, self.layout, self.max_batch = api, layout, max_batch
-        self._runtime = api.trt.Runtime(api.logger)
-        self.handle = self._runtime.deserialize_cuda_engine(plan)
-        if self.handle is None:
-            raise api.failure("cannot load the plan", "Delete its folder and build it again.")
+        self._runtime, self.handle = api.load_plan(plan)
 
 
 def _bytes(spec: TensorSpec, batch: int) -> int:
@@ -54,6 +54,7 @@ class EngineRunner:
 
     def __init__(self, engine: Engine, stream: Stream) -> None:
         self._engine, self._api, self._stream = engine, engine.api, stream
+        assert isinstance(engine.layout, Layout)
         self.layout = layout = engine.layout
         batch, slotted = engine.max_batch, layout.selection == "slots"
         candidates = batch * layout.candidates
@@ -134,5 +135,5 @@ class EngineRunner:
         if not context.execute_async_v3(self._stream.address):
             raise self._api.failure("cannot run the engine", "Check the GPU with nvidia-smi.")
         self._gather.arguments["selected"] = self._selected.address
-        self._gather.arguments["rows"] = self._allocator.rows if self._allocator else 0
+        self._gather.arguments["rows"] = self._allocator.shape[0] if self._allocator else 0
         self._gather.launch(self._stream, batch)

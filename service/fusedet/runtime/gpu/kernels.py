@@ -1,7 +1,6 @@
 """Compiles the service's own kernels through NVRTC, so that installing needs no compiler."""
 
 import functools
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,17 +8,13 @@ from cuda.bindings import driver, nvrtc
 
 from fusedet.errors import GpuError
 from fusedet.runtime.gpu.cuda import Stream, call, current_gpu
+from fusedet.shipped import shipped
 
 THREADS = 256
-_PACKAGE = Path(__file__).parents[2]
 
 
 def compile_kernel(name: str, architecture: str) -> bytes:
-    # A wheel has the sources inside the package, and a checkout beside it.
-    in_wheel, in_checkout = (
-        folder / f"kernels/{name}.cu" for folder in (_PACKAGE, _PACKAGE.parents[1])
-    )
-    source = (in_wheel if in_wheel.exists() else in_checkout).read_bytes()
+    source = shipped(f"kernels/{name}.cu").read_bytes()
     _, program = nvrtc.nvrtcCreateProgram(source, f"{name}.cu".encode(), 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, 1, [f"-arch={architecture}".encode()])

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from fusedet.contract import Precision
 from fusedet.errors import GpuError
 
@@ -39,6 +41,18 @@ class TensorRt:
         said = "; ".join(self._errors) or "no reason given"
         self._errors.clear()
         return GpuError(f"TensorRT {self.version} {what} ({said}). {fix}")
+
+    def load_plan(self, plan: bytes) -> tuple[Any, Any]:
+        """The runtime, which must outlive the engine, and the engine."""
+        runtime = self.trt.Runtime(self.logger)
+        if (engine := runtime.deserialize_cuda_engine(plan)) is None:
+            raise self.failure("cannot load the plan", "Delete its folder and build it again.")
+        return runtime, engine
+
+    def dtype_of(self, engine: Any, tensor: str) -> np.dtype:
+        """Not `trt.nptype`, which in 8.6 needs an old NumPy."""
+        name = engine.get_tensor_dtype(tensor).name.lower()
+        return np.dtype({"float": "float32", "half": "float16"}.get(name, name))
 
     def create_network(self, builder: Any) -> Any:
         flags = self.trt.NetworkDefinitionCreationFlag
@@ -111,11 +125,11 @@ class TensorRt:
         return context
 
     def output_allocator(self, allocate: Callable[[int], int]) -> Any:
-        """For an output whose size depends on the data. Its `rows` are set by each enqueue."""
+        """For an output whose size depends on the data. Each enqueue sets its `shape`."""
         base = self.trt.IOutputAllocator
 
         class Allocator(base):  # type: ignore[misc, valid-type]
-            rows = 0
+            shape: tuple[int, ...] = (0,)
 
             def reallocate_output(self, _name: str, _memory: int, size: int, *_: int) -> int:
                 return allocate(size)
@@ -123,7 +137,7 @@ class TensorRt:
             reallocate_output_async = reallocate_output
 
             def notify_shape(self, _name: str, shape: Any) -> None:
-                self.rows = int(shape[0])
+                self.shape = tuple(shape)
 
         return Allocator()
 

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fusedet.contract import Layout
 from fusedet.runtime.backend import UNDECODED, Outcome, do_nothing
 from fusedet.runtime.gpu.cuda import Event, Stream, current_gpu
 from fusedet.runtime.gpu.engine import Engine, EngineRunner
 from fusedet.runtime.gpu.preprocessing import Preprocessor
+from fusedet.runtime.gpu.tensor_runner import TensorRunner
+from fusedet.runtime.tensors import run_tensor_jobs
 
 # Spinning answers sooner, and sleeping frees a core when the server is busy.
 _LARGEST_BATCH_TO_SPIN_FOR = 4
@@ -16,14 +19,22 @@ _LARGEST_BATCH_TO_SPIN_FOR = 4
 class GpuWorker:
     def __init__(self, engines: Sequence[Engine], decodes_jpegs: bool = False) -> None:
         self._gpu, self._stream = current_gpu(), Stream()
-        max_batch = max(engine.max_batch for engine in engines)
-        self._preprocessor = Preprocessor(self._stream, max_batch, decodes_jpegs)
-        self._runners = [EngineRunner(engine, self._stream) for engine in engines]
+        detectors = [engine for engine in engines if isinstance(engine.layout, Layout)]
+        if detectors:
+            max_batch = max(engine.max_batch for engine in detectors)
+            self._preprocessor = Preprocessor(self._stream, max_batch, decodes_jpegs)
+        self._runners = [
+            (EngineRunner if engine in detectors else TensorRunner)(engine, self._stream)
+            for engine in engines
+        ]
         self._started, self._spinning, self._sleeping = Event(), Event(), Event(sleeps=True)
 
     def run(self, jobs: np.ndarray, on_launched: Callable[[], None] = do_nothing) -> Outcome:
         self._gpu.use_in_this_thread()
         runner = self._runners[jobs["model"][0]]
+        if isinstance(runner, TensorRunner):
+            on_launched()
+            return run_tensor_jobs(jobs, runner.infer)
         self._preprocessor.enqueue(jobs, runner.layout, runner.images.address)
         self._started.record(self._stream)
         runner.enqueue(jobs)

@@ -1,4 +1,4 @@
-// The symbols that TensorRT's IPluginRegistry::loadLibrary looks for, and one that fusedet reads first.
+// The symbols that TensorRT's IPluginRegistry::loadLibrary looks for.
 #include <NvInferVersion.h>
 
 #if NV_TENSORRT_MAJOR >= 10
@@ -10,8 +10,6 @@ using CreatorInterface = nvinfer1::IPluginCreatorInterface;
 using CreatorInterface = nvinfer1::IPluginCreator;
 #define FUSEDET_LIST_CREATORS getPluginCreators
 #endif
-
-#define FUSEDET_EXPORT extern "C" __attribute__((visibility("default")))
 
 FUSEDET_EXPORT void setLoggerFinder(nvinfer1::ILoggerFinder* finder) { fusedet::loggerFinder = finder; }
 
@@ -26,14 +24,4 @@ FUSEDET_EXPORT CreatorInterface* const* FUSEDET_LIST_CREATORS(int32_t& count) {
   return creators->data();
 }
 
-// JSON: the TensorRT that this was compiled against, and each operator's version.
-FUSEDET_EXPORT const char* fusedetDescribe() {
-  static const std::string description = [] {
-    std::string operators;
-    for (const auto& declaration : fusedet::declarations()) {
-      operators += std::string(operators.empty() ? "\"" : ",\"") + declaration.name + "\":\"" + declaration.version + "\"";
-    }
-    return "{\"tensorrt_major\":" + std::to_string(NV_TENSORRT_MAJOR) + ",\"operators\":{" + operators + "}}";
-  }();
-  return description.c_str();
-}
+[[maybe_unused]] static const int announced = fusedet::tensorrtMajor = NV_TENSORRT_MAJOR;

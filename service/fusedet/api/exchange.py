@@ -1,0 +1,55 @@
+"""What every request for a model goes through: its model, its share of the limits, its body."""
+
+import asyncio
+import time
+
+from starlette.types import Receive, Scope
+
+from fusedet.api.admission import Share
+from fusedet.api.bodies import Upload, is_raw, parse_body
+from fusedet.api.deadline import Deadline
+from fusedet.api.service import Service
+from fusedet.contract import Task
+
+_SLOW_UPLOAD = (
+    "upload_timeout",
+    "The body did not arrive in {} s (--upload-timeout). Send it faster.",
+)
+_LATE = "deadline_exceeded", "There was no answer in {} s (--request-timeout). Try again."
+_LARGEST_BODY_TO_PARSE_INLINE = 256 << 10
+
+
+class Exchange:
+    """Use it as `with exchange.share:`."""
+
+    def __init__(
+        self, service: Service, scope: Scope, receive: Receive, name: str | None, task: Task | None
+    ) -> None:
+        """With no `name`, the model is the first for the task."""
+        self._service, self._state, self._receive = service, scope["state"], receive
+        self.query: bytes = scope["query_string"]
+        self.headers: dict[bytes, bytes] = self._state["headers"]
+        self._state["model"] = ""  # so that clients' text never becomes a metric's label
+        self.model = service.catalog().find(name, task)
+        self._state["model"] = self.model.name
+        self.share = Share(service.admission, self.model.index)
+
+    async def read_body(self) -> bytes:
+        start, seconds = time.monotonic(), self._service.settings.upload_timeout
+        with Deadline(self._state["connection"], seconds, *_SLOW_UPLOAD):
+            declared = int(self.headers.get(b"content-length", 0))
+            body = await self.share.read_body(self._receive, declared)
+        self._service.metrics.stages["upload"].observe(time.monotonic() - start)
+        return body
+
+    async def read_upload(self) -> Upload:
+        body, most = await self.read_body(), self._service.settings.max_images
+        arguments = body, self.headers.get(b"content-type", b""), most
+        if len(body) <= _LARGEST_BODY_TO_PARSE_INLINE or is_raw(body):
+            return parse_body(*arguments)
+        return await asyncio.to_thread(parse_body, *arguments)
+
+    def running(self, images: int) -> Deadline:
+        """Takes places in the queue, and limits the time of the block."""
+        self.share.add_images(images)
+        return Deadline(self._state["connection"], self._service.settings.request_timeout, *_LATE)

@@ -1,0 +1,78 @@
+"""The first steps for any ONNX model: from the file's spelling to an editable graph."""
+
+import onnx
+import onnx.inliner
+import onnx.version_converter
+import onnx_graphsurgeon as gs
+
+from fusedet.errors import ModelError
+from fusedet.graph.changes import Changes
+from fusedet.graph.custom_nodes import adopt_custom_nodes, require_implemented
+from fusedet.graph.editing import tidy
+from fusedet.graph.padding import lower_padding_plugins
+from fusedet.ops import OPERATORS
+
+EFFICIENT_NMS = "EfficientNMS_TRT"
+_LEAST_OPSET = 13  # in which operators' definitions are written
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    standard = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    return max(standard, default=_LEAST_OPSET)
+
+
+def normalize(original: onnx.ModelProto, changes: Changes) -> onnx.ModelProto:
+    """A copy whose only custom nodes are the loaded operators' and those that nothing can run."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    for function in [each for each in model.functions if each.name in OPERATORS]:
+        model.functions.remove(function)
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    with changes.by("Lower Mpadding to Pad", model):
+        lower_padding_plugins(model)
+    adopt_custom_nodes(model)
+    # The version converter leaves a node alone only if it is in a domain of its own.
+    for node in model.graph.node:
+        if node.op_type == EFFICIENT_NMS and not node.domain:
+            node.domain = "TRT"
+            model.opset_import.add(domain="TRT", version=1)
+    return model
+
+
+def import_graph(original: onnx.ModelProto, changes: Changes) -> gs.Graph:
+    model, opset = normalize(original, changes), opset_of(original)
+    require_implemented(model, aside_from=[EFFICIENT_NMS])
+    try:
+        if opset < _LEAST_OPSET:
+            model = onnx.version_converter.convert_version(model, _LEAST_OPSET)
+        graph = gs.import_onnx(onnx.shape_inference.infer_shapes(model))
+    except Exception as error:  # Both libraries raise errors of many types on unsound graphs.
+        raise ModelError(
+            f"The model, of opset {opset}, cannot be read ({error}). Export it with opset 17."
+        ) from error
+    graph.opset = max(opset, _LEAST_OPSET)
+    graph.inputs = [tensor for tensor in graph.inputs if isinstance(tensor, gs.Variable)]
+    tidy(graph)
+    return graph
+
+
+def picture_shape(
+    graph: gs.Graph, wanted: tuple[int, int] | None, noted: object
+) -> tuple[int, int, int, int] | None:
+    """The input's shape if it is one RGB picture. A size that nothing fixes is 0."""
+    shapes = [list(tensor.shape or ()) for tensor in graph.inputs]
+    if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][1] != 3:
+        return None
+    batch, _, height, width = (max(size, 0) if isinstance(size, int) else 0 for size in shapes[0])
+    if height and width:
+        if wanted and wanted != (height, width):
+            raise ModelError(
+                f"The model was exported for {height},{width} alone, so --imgsz cannot change it. "
+                f"Export it again for {wanted[0]},{wanted[1]}."
+            )
+    elif wanted:
+        height, width = wanted
+    elif isinstance(noted, list | tuple) and len(noted) == 2:
+        height, width = noted
+    return max(batch, 1), 3, height, width

@@ -1,0 +1,169 @@
+"""A compiled operator library, through plugins/adapters/direct.cpp. Loading one needs no GPU."""
+
+import ctypes
+import functools
+import json
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from fusedet.errors import GpuError
+from fusedet.ops import OPERATORS
+from fusedet.ops.attributes import deserialize, serialize
+from fusedet.ops.operator import Definition, Kind, Operator
+
+BUILD_HINT = "Build it with `make plugins TensorRT_ROOT=...`"
+_FILE = "libfusedet_plugins.so"
+_FOLDERS = (
+    Path(sys.prefix, "lib"),
+    Path("/usr/local/lib"),
+    Path(__file__).parents[3] / "build/plugins",
+)
+_TYPES = [np.dtype(each) for each in ("f4", "f2", "i4", "f8")]  # in the order of operator.h
+_WATCHER = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+
+
+@dataclass
+class FeatureMap:
+    """FP16 in TensorRT's HWC8 layout. The padding holds NaN, which no result may pick up."""
+
+    stored: np.ndarray
+    channels: int
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "FeatureMap":
+        batch, channels, height, width = values.shape
+        stored = np.full((batch, height, width, -(-channels // 8) * 8), np.nan, np.float16)
+        stored[..., :channels] = values.transpose(0, 2, 3, 1)
+        return cls(stored, channels)
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.stored[..., : self.channels].transpose(0, 3, 1, 2).astype(np.float64)
+
+
+Operand = np.ndarray | FeatureMap
+
+
+class _Format(ctypes.Structure):
+    _fields_ = (("type", ctypes.c_int32), ("layout", ctypes.c_int32))
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("format", _Format),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.c_int32 * 8),
+    )
+
+
+def _describe(operand: Operand) -> _Tensor:
+    if isinstance(operand, FeatureMap):
+        array, shape = operand.stored, operand.values.shape
+    else:
+        array, shape = operand, operand.shape
+    assert array.flags.c_contiguous
+    stored_as = _Format(_TYPES.index(array.dtype), isinstance(operand, FeatureMap))
+    return _Tensor(array.ctypes.data, stored_as, len(shape), shape)
+
+
+class Library:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._code = code = ctypes.CDLL(str(path.resolve()))
+            code.fusedetDescribe.restype = code.fusedetRun.restype = ctypes.c_char_p
+        except (OSError, AttributeError) as error:
+            raise GpuError(
+                f"{path} is not a usable fusedet plugin library ({error}). {BUILD_HINT}, "
+                "or your own with `fusedet ops compile`."
+            ) from error
+        described = json.loads(code.fusedetDescribe(), strict=False)
+        self.tensorrt_major: int = described["tensorrt_major"]
+        self.declarations = {each["name"]: each for each in described["declarations"]}
+        self.versions: dict[str, str] = {n: d["version"] for n, d in self.declarations.items()}
+
+    def operator(self, name: str) -> Operator:
+        declared = self.declarations[name]
+        try:
+            definition = Definition.parse(declared["reference"])
+        except ValueError as error:
+            raise GpuError(
+                f"{name} in {self.path} has no usable reference: {error}. "
+                "Correct the last argument of its Declare."
+            ) from error
+        return Operator(
+            name,
+            declared["version"],
+            lambda _: definition,
+            {key: get_args(Kind)[kind] for key, kind in declared["attributes"].items()},
+            takes_half=bool(declared["takes_half"]),
+            elementwise=bool(declared["elementwise"]),
+        )
+
+    def accepts(
+        self, name: str, attributes: Mapping[str, Any], position: int, own: Operand, first: Operand
+    ) -> bool:
+        formats = _describe(own).format, _describe(first).format
+        return bool(self._code.fusedetAccepts(*_naming(name, attributes), position, *formats))
+
+    def run(
+        self,
+        name: str,
+        attributes: Mapping[str, Any],
+        inputs: Sequence[Operand],
+        outputs: Sequence[Operand],
+    ) -> None:
+        """On the GPU, with no TensorRT. Fills `outputs`."""
+        tensors = [_describe(each) for each in (*inputs, *outputs)]
+        table = (_Tensor * len(tensors))(*tensors)
+        error = self._code.fusedetRun(*_naming(name, attributes), table, len(inputs), len(outputs))
+        if error:
+            raise GpuError(error.decode(errors="replace"))
+
+    @contextmanager
+    def watching_restores(self, restored: list[tuple[str, dict[str, Any]]]) -> Iterator[None]:
+        """Adds the name and attributes of each plugin that TensorRT reads from a plan."""
+
+        def note(name: bytes, data: int, size: int) -> None:
+            restored.append((name.decode(), deserialize(ctypes.string_at(data, size))))
+
+        watcher = _WATCHER(note)
+        self._code.fusedetWatchRestores(watcher)
+        try:
+            yield
+        finally:
+            self._code.fusedetWatchRestores(None)
+
+
+def _naming(name: str, attributes: Mapping[str, Any]) -> tuple[bytes, bytes, ctypes.c_size_t]:
+    stored = serialize(attributes)
+    return name.encode(), stored, ctypes.c_size_t(len(stored))
+
+
+def installed_library() -> Path | None:
+    return next((folder / _FILE for folder in _FOLDERS if (folder / _FILE).exists()), None)
+
+
+@functools.cache
+def load_library(path: Path) -> Library:
+    """Adds its operators to OPERATORS."""
+    library = Library(path)
+    for name in library.declarations.keys() - OPERATORS.keys():
+        OPERATORS[name] = library.operator(name)
+    return library
+
+
+def load_libraries(given: Sequence[Path]) -> list[Library]:
+    """Those given, then the installed one. A library that repeats an operator is left out."""
+    libraries: list[Library] = []
+    for library in map(load_library, filter(None, [*given, installed_library()])):
+        if not any(library.versions.keys() & each.versions.keys() for each in libraries):
+            libraries.append(library)
+    return libraries
