@@ -9,7 +9,7 @@ import click
 
 from benchmarks import report, servers
 from benchmarks.pictures import SETS, write_set
-from benchmarks.scenarios import Target, measure_overload, measure_service
+from benchmarks.scenarios import Target, measure_command, measure_overload, measure_service
 from benchmarks.steps import STEPS
 from fusedet.contract import BuildOptions
 from fusedet.processes import call_in_child
@@ -68,16 +68,18 @@ class Run:
     def on_gpu(self) -> None:
         self._time_engines()
         libraries = [word for path in self.libraries for word in ("--plugin-library", path)]
-        ours = ["--model", self.model, "--backend", "tensorrt", "--recipe", "tuned", *libraries]
-        ours += ["--optimization-level", self.level, "--no-build"]
+        loading = ["--model", self.model, "--backend", "tensorrt", "--recipe", "tuned", *libraries]
+        ours = loading + ["--optimization-level", self.level, "--no-build"]
         with servers.fusedet(*ours) as server:
             service = measure_service(self._target(server), self.coco, self.soak)
             self.results["curves"]["fusedet"], self.results["service"] = (
                 service.pop("curve"),
                 service,
             )
+            self.results["command"] = {"through --url": self._time_command("--url", server.base)}
             self._time_sets("fusedet", server, 128)
             service["large_photos_mb"] = server.host_megabytes(), servers.gpu_megabytes()
+        self.results["command"]["in its own process"] = self._time_command(*loading)
         with servers.fusedet(*ours, "--decoder", "cpu") as server:
             self._time_curve("fusedet, decoding on the CPU", server, 1, 32, 128)
         processes = max(self.results["cores"] - 2, 1)
@@ -114,6 +116,9 @@ class Run:
 
     def _target(self, server: servers.Running, pictures: str = "coco") -> Target:
         return Target(server, self.sets[pictures], self.seconds)
+
+    def _time_command(self, *arguments: object) -> dict:
+        return measure_command(self.sets["coco"], self.output / "folder", *arguments)
 
     def _time_curve(self, name: str, server: servers.Running, *connections: int) -> None:
         click.echo(name)

@@ -1,9 +1,9 @@
 """Compares detections with each other, and with COCO's annotations."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
-
-import httpx
 
 
 def corners(result: dict) -> list[float]:
@@ -37,32 +37,9 @@ def unmatched(
     return missing
 
 
-def mean_average_precision(url: str, coco: Path) -> float:
-    """mAP50-95 over HTTP. `coco` holds images/ and annotations.json."""
-    from faster_coco_eval import COCO, COCOeval_faster
-
-    truth = json.loads((coco / "annotations.json").read_text())
-    categories = sorted(category["id"] for category in truth["categories"])
-    found = []
-    with httpx.Client(timeout=60, trust_env=False) as client:
-        for image in truth["images"]:
-            data = (coco / "images" / image["file_name"]).read_bytes()
-            reply = client.post(url, params={"conf": 0.001}, content=data).raise_for_status()
-            for result in reply.json()["images"][0]["results"]:
-                x1, y1, x2, y2 = corners(result)
-                found.append(
-                    {
-                        "image_id": image["id"],
-                        "category_id": categories[result["class"]],
-                        "bbox": [x1, y1, x2 - x1, y2 - y1],
-                        "score": result["confidence"],
-                    }
-                )
-    annotations = COCO(truth)
-    evaluation = COCOeval_faster(
-        annotations, annotations.loadRes(found), "bbox", print_function=lambda *_: None
-    )
-    evaluation.evaluate()
-    evaluation.accumulate()
-    evaluation.summarize()
-    return float(evaluation.stats[0])
+def mean_average_precision(url: str, coco: Path, *options: str) -> float:
+    """mAP50-95 of the server at `url`."""
+    command = [sys.executable, "-m", "fusedet", "eval", str(coco), "--url", url, "--json", *options]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)[
+        "map50_95"
+    ]

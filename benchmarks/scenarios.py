@@ -1,17 +1,23 @@
 """The loads that are put on each server. Each returns plain data for the report."""
 
+import os
+import re
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import orjson
 
 from benchmarks.accuracy import mean_average_precision
-from benchmarks.load import answers_at_rest, run_load
+from benchmarks.load import answers_at_rest, is_same_picture, run_load
 from benchmarks.servers import Running, gpu_megabytes
 
 _OVERLOAD_CONNECTIONS = 4000
+_FOLDER_FILES = 30_000
 
 
 @dataclass
@@ -47,7 +53,7 @@ def measure_service(target: Target, coco: Path, soak_requests: int) -> dict:
     results = {
         "curve": curve,
         "half_load": target.load(384, 2 * target.seconds, rate=peak / 2),
-        "map": mean_average_precision(server.url, coco),
+        "map": mean_average_precision(server.base, coco),
         "memory": [_memory(server, 0)],
         "soak": [],
     }
@@ -74,6 +80,34 @@ def measure_overload(target: Target, connections: int, **options: float) -> dict
                 depths.append(float(text.partition("\nfusedet_queue_depth ")[2].split()[0]))
             time.sleep(0.05)
     return load.result() | {"probe_ms": max(probes), "probes": len(probes), "depth": max(depths)}
+
+
+def measure_command(pictures: Path, folder: Path, *arguments: object) -> dict:
+    """`fusedet detect` to JSON Lines, on a folder of hard links to the pictures."""
+    originals, output = sorted(pictures.glob("*.jpg")), folder.with_suffix(".jsonl")
+    folder.mkdir(exist_ok=True)
+    for index in range(len(os.listdir(folder)), _FOLDER_FILES):
+        os.link(originals[index % len(originals)], folder / f"{index:06}.jpg")
+    command = [sys.executable, "-m", "fusedet", "detect", folder, "-o", output, "--overwrite"]
+    start = time.perf_counter()
+    done = subprocess.run(list(map(str, [*command, *arguments])), capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    seconds, lines = (
+        time.perf_counter() - start,
+        list(map(orjson.loads, output.read_bytes().splitlines())),
+    )
+    result = {
+        "rate": float(re.search(r"([\d,]+) a second", done.stderr)[1].replace(",", "")),
+        "files": len(lines),
+        "seconds": seconds,
+        "checked": len(lines),
+        "wrong": sum(
+            not is_same_picture(each, lines[at % len(originals)]) for at, each in enumerate(lines)
+        ),
+    }
+    print(f"  detect {arguments[0]} {result}", flush=True)
+    return result
 
 
 def _memory(server: Running, requests: int) -> dict:

@@ -8,13 +8,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fusedet.errors import FusedetError
+    from fusedet.errors import FusedetError, Refusal
+    from fusedet.library.client import Client
+    from fusedet.library.detections import Detection, Detections
+    from fusedet.library.detector import Detector
     from fusedet.repository.weights import read_wts, write_wts
 
 __version__ = "0.1.0"
-__all__ = ["FusedetError", "read_wts", "write_wts"]
+__all__ = [
+    "Client",
+    "Detection",
+    "Detections",
+    "Detector",
+    "FusedetError",
+    "Refusal",
+    "read_wts",
+    "write_wts",
+]
 _HOMES = {
+    "Client": "library.client",
+    "Detection": "library.detections",
+    "Detections": "library.detections",
+    "Detector": "library.detector",
     "FusedetError": "errors",
+    "Refusal": "errors",
     "read_wts": "repository.weights",
     "write_wts": "repository.weights",
 }

@@ -13,11 +13,13 @@ from fusedet.signature import Profile, Signature, parse_sizes
 
 MAX_DETECTIONS = 1000
 MAX_BATCH = 256
+MAX_MEGAPIXELS, MAX_TILES = 120, 64  # unless a server is told otherwise
 OUTPUTS = ("selected_indices", "boxes", "scores")
 
 Recipe = Literal["tuned", "standard", "native"]
 Precision = Literal["fp16", "fp32"]
 Task = Literal["detect", "classify", "tensors"]
+BackendChoice = Literal["auto", "tensorrt", "cpu"]
 Architecture = Literal["resnet18"]
 Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 DetectionCount = Annotated[int, Field(ge=1, le=MAX_DETECTIONS)]

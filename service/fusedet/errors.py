@@ -14,8 +14,17 @@ class GpuError(FusedetError):
 
 
 class Refusal(FusedetError):
-    """A request that is not answered with detections. `code` is stable, for programs to read."""
+    """A request that is not answered with results. `code` is stable, for programs to read."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return Refusal, (self.code, str(self))
+
+
+def quoted(text: object) -> str:
+    """A user's text, short and escaped, for a message."""
+    shown = repr(text)
+    return shown if len(shown) <= 80 else f"{shown[:77]}..."

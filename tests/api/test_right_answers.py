@@ -46,7 +46,7 @@ def test_coco_matches_ultralytics(served):
 
 
 def test_mean_average_precision(served):
-    measured = mean_average_precision(f"{served.url}/v1/detect", data("coco"))
+    measured = mean_average_precision(served.url, data("coco"))
     print(f"mAP50-95 {measured:.4f}")
     assert measured == pytest.approx(0.4026, abs=0.005 if served.on_gpu else 0.002)
 

@@ -4,7 +4,19 @@ from tests.support.data import ROOT
 from tests.support.pictures import encode, noise
 from tests.support.server import Server
 
-LAYERS = ["cli", "api", "scheduling", "building", "runtime", "graph", "repository", "vision", "ops"]
+LAYERS = [
+    "cli",
+    "offline",
+    "library",
+    "api",
+    "scheduling",
+    "building",
+    "runtime",
+    "graph",
+    "repository",
+    "vision",
+    "ops",
+]
 
 
 def test_the_wheel_serves_outside_the_checkout(tiny, wheel):

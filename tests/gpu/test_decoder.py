@@ -4,7 +4,7 @@ import pytest
 from fusedet.building.checking import draw_picture
 from fusedet.contract import Layout
 from fusedet.errors import GpuError
-from fusedet.runtime.local import pack_pictures
+from fusedet.runtime.local import pack_pictures, prepare_picture
 from fusedet.vision.jpeg import read_plain_jpeg
 from tests.native.test_check_scan import with_restarts
 from tests.support.pictures import encode, noise
@@ -27,7 +27,7 @@ def decode():
         pytest.skip(str(error))
 
     def run(jpeg):
-        jobs, _held = pack_pictures(LAYOUT, [jpeg])
+        jobs = pack_pictures(LAYOUT, _held := [prepare_picture(LAYOUT, jpeg)])
         preprocessor.enqueue(jobs, LAYOUT, images.address)
         preprocessor.check_files()
         stream.synchronize()

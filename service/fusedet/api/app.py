@@ -9,13 +9,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fusedet import __version__
 from fusedet.api.classify_routes import add_classify_routes
+from fusedet.api.deepstack_routes import add_deepstack_routes
 from fusedet.api.detect_routes import DetectRoutes
-from fusedet.api.errors import quoted, refusal_response
+from fusedet.api.errors import refusal_response
 from fusedet.api.middleware import Envelope
 from fusedet.api.oip_routes import add_oip_routes
+from fusedet.api.page_routes import add_page_routes
 from fusedet.api.service import Service
 from fusedet.api.status_routes import add_status_routes
-from fusedet.errors import Refusal
+from fusedet.api.ultralytics_routes import add_ultralytics_routes
+from fusedet.errors import Refusal, quoted
 
 
 def create_app(service: Service) -> ASGIApp:
@@ -25,6 +28,9 @@ def create_app(service: Service) -> ASGIApp:
     add_classify_routes(app, service)
     add_status_routes(app, service)
     add_oip_routes(app, service)
+    add_ultralytics_routes(app, service)
+    add_deepstack_routes(app, service)
+    add_page_routes(app)
     app.add_exception_handler(HTTPException, _explain_routing)
     app.add_exception_handler(Refusal, _refuse)
     if service.settings.api_keys:

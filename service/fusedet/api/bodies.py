@@ -12,15 +12,14 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from fusedet.api.errors import quoted
-from fusedet.errors import Refusal
+from fusedet.errors import Refusal, quoted
 
 logging.getLogger("python_multipart").disabled = True  # Its errors go to the client.
 logging.getLogger("python_multipart.multipart").disabled = True
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,64}\{")
 _MAX_FIELDS, _MAX_FIELD_BYTES, _MAX_JSON_VALUES = 256, 64 << 10, 20_000
 _HOW_TO_SEND = (
-    'Send it as the body, as a multipart part named "file", or as base64 in JSON\'s "image".'
+    'Send it as the body, as a multipart part named "{}", or as base64 in JSON\'s "image".'
 )
 
 
@@ -34,20 +33,20 @@ def is_raw(body: bytes) -> bool:
     return not (body.startswith((b"--", b"\r\n--")) or _JSON_START.match(body))
 
 
-def parse_body(body: bytes, content_type: bytes, max_images: int) -> Upload:
+def parse_body(body: bytes, content_type: bytes, max_images: int, part: str = "file") -> Upload:
     """The bytes decide, since clients label bodies carelessly."""
     if is_raw(body):
         upload = Upload([body] if body else [])
     elif start := _JSON_START.match(body):
         upload = _parse_json(body, start.end() - 1, max_images)
     else:
-        upload = _Form(max_images).parse(body, content_type)
-    return require_images(upload)
+        upload = _Form(max_images, part).parse(body, content_type)
+    return require_images(upload, part)
 
 
-def require_images(upload: Upload) -> Upload:
+def require_images(upload: Upload, part: str = "file") -> Upload:
     if not upload.images:
-        raise Refusal("no_image", f"The request has no image. {_HOW_TO_SEND}")
+        raise Refusal("no_image", f"The request has no image. {_HOW_TO_SEND.format(part)}")
     if not all(upload.images):
         raise Refusal("no_image", f"Image {upload.images.index(b'') + 1} is empty. Send its bytes.")
     return upload
@@ -95,7 +94,8 @@ def from_base64(text: object) -> bytes:
 class _Form:
     """In memory: Starlette's parser would spool large parts to disk."""
 
-    def __init__(self, max_images: int) -> None:
+    def __init__(self, max_images: int, part: str) -> None:
+        self._part = part
         self._upload, self._max_images, self._ended = Upload(), max_images, False
         self._head = bytearray()
         self._chunks: list[bytes] = []
@@ -136,12 +136,13 @@ class _Form:
         options = parse_options_header(bytes(found[1]) if found else b"")[1]
         name, data = options.get(b"name", b"").decode(errors="replace"), b"".join(self._chunks)
         self._head, self._chunks = bytearray(), []
-        if name == "file":
+        if name == self._part:
             self._upload.images.append(data)
             check_count(len(self._upload.images), self._max_images)
         elif options.get(b"filename") or len(data) > _MAX_FIELD_BYTES:
             raise Refusal(
-                "malformed_body", f'A file is in the part {quoted(name)}. Name that part "file".'
+                "malformed_body",
+                f'A file is in the part {quoted(name)}. Name that part "{self._part}".',
             )
         elif len(self._upload.fields) >= _MAX_FIELDS:
             raise ValueError("it has too many fields")

@@ -2,20 +2,17 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple
 from urllib.parse import parse_qsl
 
-from pydantic import BaseModel, ValidationError
-
-from fusedet.api.errors import quoted
+from fusedet.asking import Asked, Chosen, choose, class_ids, split_classes
 from fusedet.contract import Task
-from fusedet.errors import Refusal
+from fusedet.errors import Refusal, quoted
 from fusedet.runtime.backend import BackendInfo
 from fusedet.runtime.jobs import pack_parameters
 
 Fields = Iterable[tuple[str, Any]]
 _LONGEST_CACHED_QUERY = 1024
-_Chosen = TypeVar("_Chosen", bound=BaseModel)
 _NOUNS = {"detect": "detector", "classify": "classifier"}
 _ROUTES = {
     "detect": "/v1/models/{}/detect",
@@ -24,35 +21,36 @@ _ROUTES = {
 }
 
 
+class DetectOptions(Asked):
+    format: Literal["json", "jpeg", "png"] = "json"
+
+
+class Wish(NamedTuple):
+    options: DetectOptions
+    packed: bytes  # for a job
+
+
 class CatalogModel:
     def __init__(self, info: BackendInfo, index: int) -> None:
         self.info, self.index, served = info, index, info.models[index]
         self.name, self.description = served.name, served.description
         self.task, self.layout = self.description.task, self.description.layout
-        self._from_query = functools.lru_cache(256)(self._pack)
+        self._from_query = functools.lru_cache(256)(self._wish)
+        self.default_parameters = self.wish(b"").packed
 
-    def parameters(self, query: bytes, fields: Fields = ()) -> bytes:
-        """Packed for a job."""
+    def wish(self, query: bytes, fields: Fields = ()) -> Wish:
         if fields or len(query) > _LONGEST_CACHED_QUERY:
-            return self._pack(query, fields)
+            return self._wish(query, fields)
         return self._from_query(query)
 
-    def choose(self, defaults: _Chosen, query: bytes, fields: Fields) -> _Chosen:
-        """The body's fields override the query, and that the defaults."""
-        kind, pairs = (
-            type(defaults),
-            parse_qsl(query.decode(errors="replace"), keep_blank_values=True),
-        )
-        try:
-            return kind(
-                **defaults.model_dump() | self._collect(pairs, kind) | self._collect(fields, kind)
-            )
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise Refusal(
-                "invalid_parameter",
-                f"{problem['loc'][0]} is {quoted(problem['input'])}. {problem['msg']}.",
-            ) from None
+    def choose(self, kind: type[Chosen], query: bytes, fields: Fields) -> Chosen:
+        """The body's fields override the query, and that the model's defaults."""
+        given = self._collect(query_fields(query)) | self._collect(fields)
+        return choose(kind, self.description.defaults.model_dump(), given)
+
+    def pack(self, options: DetectOptions) -> Wish:
+        ids = class_ids(options, self.name, self.description) if self.task == "detect" else None
+        return Wish(options, pack_parameters(options, ids, self.info.most_classes))
 
     def reply(self, images: list[dict[str, Any]]) -> dict[str, Any]:
         metadata = {
@@ -63,37 +61,21 @@ class CatalogModel:
         }
         return {"images": images, "metadata": metadata}
 
-    def _pack(self, query: bytes, fields: Fields = ()) -> bytes:
-        chosen = self.choose(self.description.defaults, query, fields)
-        ids = [each for wanted in set(chosen.classes or ()) for each in self._ids_of(wanted)]
-        return pack_parameters(chosen, ids or None, self.info.most_classes)
+    def _wish(self, query: bytes, fields: Fields = ()) -> Wish:
+        return self.pack(self.choose(DetectOptions, query, fields))
 
-    def _collect(self, fields: Fields, kind: type[BaseModel]) -> dict[str, Any]:
+    def _collect(self, fields: Fields) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for name, value in fields:
-            if name not in kind.model_fields:
-                raise Refusal(
-                    "invalid_parameter",
-                    f"There is no parameter {quoted(name)}. Use {', '.join(kind.model_fields)}.",
-                )
             if name == "classes":
-                values.setdefault(name, []).extend(self._split_classes(value))
+                values.setdefault(name, []).extend(split_classes(value, self.description))
             elif value is not None:
                 values[name] = value
         return values
 
-    def _split_classes(self, value: Any) -> list[Any]:
-        if isinstance(value, str) and value not in self.description.class_names:
-            return [part.strip() for part in value.split(",") if part.strip()]
-        return value if isinstance(value, list) else [] if value is None else [value]
 
-    def _ids_of(self, wanted: int | str) -> list[int]:
-        if ids := self.description.ids_of(wanted):
-            return ids
-        raise Refusal(
-            "unknown_class",
-            f"{self.name} has no class {quoted(wanted)}. GET /v1/models lists its classes.",
-        )
+def query_fields(query: bytes) -> list[tuple[str, str]]:
+    return parse_qsl(query.decode(errors="replace"), keep_blank_values=True)
 
 
 class Catalog:

@@ -35,7 +35,7 @@ def add_classify_routes(app: FastAPI, service: Service) -> None:
         model = exchange.model
         with exchange.share:
             upload = await exchange.read_upload()
-            top_k = model.choose(_Asked(), exchange.query, upload.fields).top_k
+            top_k = model.choose(_Asked, exchange.query, upload.fields).top_k
 
             async def classify_one(image: bytes) -> dict[str, Any]:
                 shape, (outputs, speed) = await infer_from_image(service, image, model)

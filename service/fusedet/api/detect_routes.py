@@ -1,15 +1,21 @@
 """POST an image, get detections."""
 
+import functools
 import re
+from typing import Literal
 
+import numpy as np
 import orjson
 from fastapi import FastAPI, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from fusedet.api import schemas
+from fusedet.api.catalog import CatalogModel
 from fusedet.api.detecting import detect_all
 from fusedet.api.exchange import Exchange
 from fusedet.api.service import Service
+from fusedet.errors import Refusal
+from fusedet.vision.drawing import draw_detections, encode_picture
 
 _NAMED = re.compile(r"/v1/models/([^/]+)/detect")
 
@@ -23,8 +29,8 @@ class DetectRoutes:
         return scope["method"] == "POST" and (path == "/v1/detect" or bool(_NAMED.fullmatch(path)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body = await self._detect(scope, receive)
-        headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
+        body, kind = await self._detect(scope, receive)
+        headers = [(b"content-length", b"%d" % len(body)), (b"content-type", kind)]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
@@ -33,9 +39,8 @@ class DetectRoutes:
 
         async def detect(request: Request) -> Response:
             """Takes a raw image, multipart `file` parts, or base64 in JSON."""
-            return Response(
-                await self._detect(request.scope, request.receive), media_type="application/json"
-            )
+            body, kind = await self._detect(request.scope, request.receive)
+            return Response(body, media_type=kind.decode())
 
         for path, name, summary, in_path in (
             ("/v1/detect", "detect", "Detect with the first detector", ()),
@@ -53,19 +58,34 @@ class DetectRoutes:
                 operation_id=name,
                 summary=summary,
                 response_model=schemas.Detections,
-                responses=schemas.IMAGE_ERRORS,
+                responses=schemas.IMAGE_ERRORS | schemas.PICTURE_REPLY,
                 openapi_extra=schemas.image_request(schemas.DETECT_PARAMETERS, *in_path),
             )
 
-    async def _detect(self, scope: Scope, receive: Receive) -> bytes:
+    async def _detect(self, scope: Scope, receive: Receive) -> tuple[bytes, bytes]:
+        """The body, and its type."""
         named = _NAMED.fullmatch(scope["path"])
         exchange = Exchange(self._service, scope, receive, named[1] if named else None, "detect")
         model = exchange.model
-        parameters = model.parameters(exchange.query)
+        wish = model.wish(exchange.query)
         with exchange.share:
             upload = await exchange.read_upload()
             if upload.fields:
-                parameters = model.parameters(exchange.query, upload.fields)
+                wish = model.wish(exchange.query, upload.fields)
+            kind = wish.options.format
+            if kind != "json" and len(upload.images) > 1:
+                raise Refusal("invalid_parameter", f"format={kind} takes one image. Send one.")
             with exchange.running(len(upload.images)):
-                images = await detect_all(self._service, upload.images, model, parameters)
-        return orjson.dumps(model.reply(images))
+                found = await detect_all(self._service, upload.images, model, wish)
+                if kind != "json":
+                    draw = functools.partial(_annotate, found[0].rows, model, kind)
+                    picture = await self._service.pictures.decode(upload.images[0], model, draw)
+                    return picture, f"image/{kind}".encode()
+        reply = model.reply([each.as_entry(model) for each in found])
+        return orjson.dumps(reply), b"application/json"
+
+
+def _annotate(
+    rows: np.ndarray, model: CatalogModel, kind: Literal["jpeg", "png"], pixels: np.ndarray
+) -> bytes:
+    return encode_picture(draw_detections(pixels, rows, model.description.class_names), kind)

@@ -1,50 +1,77 @@
 """The way from an uploaded image to its detections."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusedet.api.catalog import CatalogModel
-from fusedet.api.service import Service, for_each_image
-from fusedet.vision.geometry import to_picture
+from fusedet.api.catalog import CatalogModel, Wish
+from fusedet.api.pictures import pixel_job
+from fusedet.api.service import Service, all_or_none, for_each_image
+from fusedet.scheduling.link import Answer, Job
+from fusedet.vision.geometry import Fit, to_picture
+from fusedet.vision.results import as_results, rounded
+from fusedet.vision.tiling import Window, cut_windows, merge_windows
 
-_STEPS = np.array([100, 100, 100, 100, 1e5, 1])  # to which each column is rounded
+
+class Found(NamedTuple):
+    shape: tuple[int, int]
+    rows: np.ndarray  # in the picture's pixels
+    speed: dict[str, float]
+
+    def as_entry(self, model: CatalogModel, rows: np.ndarray | None = None) -> dict[str, Any]:
+        """For a reply's `images`."""
+        results = as_results(
+            rounded(self.rows) if rows is None else rows, model.description.class_names
+        )
+        return {"shape": self.shape, "results": results, "speed": self.speed}
 
 
 def detect_all(
-    service: Service, images: Sequence[bytes], model: CatalogModel, parameters: bytes
-) -> Awaitable[list[dict[str, Any]]]:
-    """One entry of the reply's `images` for each."""
-    return for_each_image(images, lambda image: _detect(service, image, model, parameters))
+    service: Service, images: Sequence[bytes], model: CatalogModel, wish: Wish
+) -> Awaitable[list[Found]]:
+    detect = _detect_in_tiles if wish.options.tile else _detect
+    return for_each_image(images, lambda image: detect(service, image, model, wish))
 
 
-async def _detect(
-    service: Service, image: bytes, model: CatalogModel, parameters: bytes
-) -> dict[str, Any]:
+async def _detect(service: Service, image: bytes, model: CatalogModel, wish: Wish) -> Found:
     start = time.monotonic()
     for on_cpu in (False, True):  # libjpeg takes some files that nvJPEG refuses.
-        job = await service.pictures.prepare(image, model, parameters, on_cpu)
+        job = await service.pictures.prepare(image, model, wish.packed, on_cpu)
         prepared = time.monotonic()
         answer = await service.dispatcher.run(job)
         if answer.rows is not None:
             break
-    assert answer.rows is not None
-    answered, rows = time.monotonic(), np.frombuffer(answer.rows, np.float32).reshape(-1, 6)
-    results = _results(to_picture(rows, job.fit), model.description.class_names)
+    answered, rows = time.monotonic(), _rows_of(answer, job.fit)
     service.metrics.images["cpu" if job.jpeg_orientation is None else "nvjpeg"].add()
     speed = service.note_times(start, prepared, answered, answer)
-    return {"shape": (job.fit.height, job.fit.width), "results": results, "speed": speed}
+    return Found((job.fit.height, job.fit.width), rows, speed)
 
 
-def _results(rows: np.ndarray, names: Sequence[str]) -> list[dict[str, Any]]:
-    return [
-        {
-            "class": int(kind),
-            "name": names[int(kind)],
-            "confidence": confidence,
-            "box": {"x1": x1, "y1": y1, "x2": x2, "y2": y2},
-        }
-        for x1, y1, x2, y2, confidence, kind in (np.rint(rows * _STEPS) / _STEPS).tolist()
-    ]
+async def _detect_in_tiles(
+    service: Service, image: bytes, model: CatalogModel, wish: Wish
+) -> Found:
+    start, size = time.monotonic(), model.layout.image_size
+    assert size
+
+    def cut(pixels: np.ndarray) -> tuple[list[Window], list[Job]]:
+        windows = cut_windows(pixels.shape, size, service.settings.max_tiles)
+        return windows, [pixel_job(each.of(pixels), model, wish.packed, image) for each in windows]
+
+    async with service.tiling:
+        windows, jobs = await service.pictures.decode(image, model, cut)
+        prepared = time.monotonic()
+        answers = await all_or_none([service.dispatcher.run(job) for job in jobs])
+    answered = time.monotonic()
+    found = [_rows_of(answer, job.fit) for answer, job in zip(answers, jobs, strict=True)]
+    rows = await asyncio.to_thread(merge_windows, windows, found, wish.options)
+    service.metrics.images["cpu"].add()
+    speed = service.note_times(start, prepared, answered, answers[0])
+    return Found((windows[0].bottom, windows[0].right), rows, speed)
+
+
+def _rows_of(answer: Answer, fit: Fit) -> np.ndarray:
+    assert answer.rows is not None
+    return to_picture(np.frombuffer(answer.rows, np.float32).reshape(-1, 6), fit)

@@ -40,10 +40,6 @@ def refusal_response(refusal: Refusal, path: str = "") -> Response:
     body: dict[str, object] = {"error": {"code": refusal.code, "message": str(refusal)}}
     if path == "/v2" or path.startswith("/v2/"):
         body = {"error": str(refusal)}
+    elif path.startswith("/v1/vision/"):
+        body, status = {"success": False, "error": str(refusal)}, 400 if status == 415 else status
     return Response(json.dumps(body), status, _HEADERS.get(status), "application/json")
-
-
-def quoted(text: object) -> str:
-    """A user's text, short and escaped, for a message."""
-    shown = repr(text)
-    return shown if len(shown) <= 80 else f"{shown[:77]}..."

@@ -19,20 +19,18 @@ _LATE = "deadline_exceeded", "There was no answer in {} s (--request-timeout). T
 _LARGEST_BODY_TO_PARSE_INLINE = 256 << 10
 
 
-class Exchange:
-    """Use it as `with exchange.share:`."""
+class Reader:
+    """Use it inside `with reader.share:`."""
 
-    def __init__(
-        self, service: Service, scope: Scope, receive: Receive, name: str | None, task: Task | None
-    ) -> None:
-        """With no `name`, the model is the first for the task."""
-        self._service, self._state, self._receive = service, scope["state"], receive
+    def __init__(self, service: Service, scope: Scope, receive: Receive, share: Share) -> None:
+        self._service, self._state, self._receive, self.share = (
+            service,
+            scope["state"],
+            receive,
+            share,
+        )
         self.query: bytes = scope["query_string"]
         self.headers: dict[bytes, bytes] = self._state["headers"]
-        self._state["model"] = ""  # so that clients' text never becomes a metric's label
-        self.model = service.catalog().find(name, task)
-        self._state["model"] = self.model.name
-        self.share = Share(service.admission, self.model.index)
 
     async def read_body(self) -> bytes:
         start, seconds = time.monotonic(), self._service.settings.upload_timeout
@@ -42,12 +40,23 @@ class Exchange:
         self._service.metrics.stages["upload"].observe(time.monotonic() - start)
         return body
 
-    async def read_upload(self) -> Upload:
+    async def read_upload(self, part: str = "file") -> Upload:
         body, most = await self.read_body(), self._service.settings.max_images
-        arguments = body, self.headers.get(b"content-type", b""), most
+        arguments = body, self.headers.get(b"content-type", b""), most, part
         if len(body) <= _LARGEST_BODY_TO_PARSE_INLINE or is_raw(body):
             return parse_body(*arguments)
         return await asyncio.to_thread(parse_body, *arguments)
+
+
+class Exchange(Reader):
+    def __init__(
+        self, service: Service, scope: Scope, receive: Receive, name: str | None, task: Task | None
+    ) -> None:
+        """With no `name`, the model is the first for the task."""
+        scope["state"]["model"] = ""  # so that clients' text never becomes a metric's label
+        self.model = service.catalog().find(name, task)
+        scope["state"]["model"] = self.model.name
+        super().__init__(service, scope, receive, Share(service.admission, self.model.index))
 
     def running(self, images: int) -> Deadline:
         """Takes places in the queue, and limits the time of the block."""

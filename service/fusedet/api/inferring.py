@@ -23,7 +23,7 @@ async def infer(
     service: Service, tensors: Tensors, model: CatalogModel, start: float | None = None
 ) -> Inferred:
     prepared = time.monotonic()
-    job = Job(model.index, NO_PICTURE, pack_tensors(tensors), None, model.parameters(b""), b"")
+    job = Job(model.index, NO_PICTURE, pack_tensors(tensors), None, model.default_parameters, b"")
     answer = await service.dispatcher.run(job)
     assert answer.rows is not None
     speed = service.note_times(start or prepared, prepared, time.monotonic(), answer)

@@ -1,7 +1,5 @@
 """What happens around every request: its id, its API key, its errors, its log line."""
 
-import hashlib
-import hmac
 import logging
 import random
 import re
@@ -9,7 +7,10 @@ import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from fusedet.api.deepstack_routes import DEEPSTACK_PATH
 from fusedet.api.errors import refusal_response
+from fusedet.api.keys import unauthorized
+from fusedet.api.page_routes import PAGE_FILES
 from fusedet.api.service import Service
 from fusedet.errors import Refusal
 
@@ -20,10 +21,17 @@ _SAFE_ID = re.compile(rb"[\w.:/+=-]{1,128}")
 _UNLOGGED = ("overloaded", "not_ready", "client_gone")
 
 
+def _needs_no_header(scope: Scope) -> bool:
+    """The page has to load before it can ask for a key, and DeepStack's key is in the body."""
+    path = scope["path"]
+    if scope["method"] == "POST":
+        return bool(DEEPSTACK_PATH.fullmatch(path))
+    return path in _OPEN_PATHS or path in PAGE_FILES
+
+
 class Envelope:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
-        self._keys = [hashlib.sha256(key.encode()).digest() for key in service.settings.api_keys]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, state, start = self._service, scope["state"], time.monotonic()
@@ -44,8 +52,8 @@ class Envelope:
             await send(message)
 
         try:
-            if self._keys and scope["path"] not in _OPEN_PATHS:
-                self._check_key(headers)
+            if not (service.keys.admit(headers) or _needs_no_header(scope)):
+                raise unauthorized()
             await self._app(scope, receive, send_with_headers)
             refusal = state.get("refusal")  # one that FastAPI has answered
         except Refusal as error:
@@ -78,15 +86,4 @@ class Envelope:
                 "%s",
                 refusal or "Answered",
                 extra=fields | ({"code": refusal.code} if refusal else {}),
-            )
-
-    def _check_key(self, headers: dict[bytes, bytes]) -> None:
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        offered = (headers.get(b"x-api-key", b""), token if scheme.lower() == b"bearer" else b"")
-        # Digests have one length, so the time taken tells nothing of a key's.
-        digests = [hashlib.sha256(each.strip()).digest() for each in offered]
-        if not sum(hmac.compare_digest(digest, key) for digest in digests for key in self._keys):
-            raise Refusal(
-                "unauthorized",
-                "Send a valid API key, as `Authorization: Bearer KEY` or `X-API-Key: KEY`.",
             )

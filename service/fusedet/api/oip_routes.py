@@ -10,15 +10,15 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fusedet import __version__
 from fusedet.api import oip_wire
 from fusedet.api.bodies import Upload, check_count, require_images
-from fusedet.api.catalog import CatalogModel
-from fusedet.api.detecting import detect_all
-from fusedet.api.errors import quoted
+from fusedet.api.catalog import CatalogModel, DetectOptions
+from fusedet.api.detecting import Found, detect_all
 from fusedet.api.exchange import Exchange
 from fusedet.api.inferring import infer, infer_from_image
 from fusedet.api.oip_wire import BYTES, DATATYPES, HEADER_LENGTH, InferRequest
 from fusedet.api.service import Service, all_or_none, for_each_image
 from fusedet.api.status_routes import not_ready
-from fusedet.errors import Refusal
+from fusedet.asking import Asked
+from fusedet.errors import Refusal, quoted
 from fusedet.runtime.tensors import Tensors
 from fusedet.signature import FREE, Signature, TensorInfo
 
@@ -163,8 +163,8 @@ async def _run(service: Service, exchange: Exchange, asked: InferRequest) -> Ten
             fields = [
                 each for each in asked.parameters.items() if each[0] not in ("priority", "timeout")
             ]
-            parameters = model.parameters(exchange.query, fields)
-            return _as_tensors(await detect_all(service, list(rows), model, parameters))
+            wish = model.pack(DetectOptions(**dict(model.choose(Asked, exchange.query, fields))))
+            return _as_tensors(await detect_all(service, list(rows), model, wish), model)
         if name == _IMAGES.name:
             pairs = await for_each_image(
                 list(rows), lambda row: infer_from_image(service, row, model)
@@ -177,16 +177,14 @@ async def _run(service: Service, exchange: Exchange, asked: InferRequest) -> Ten
     }
 
 
-def _as_tensors(images: list[dict[str, Any]]) -> Tensors:
+def _as_tensors(images: list[Found], model: CatalogModel) -> Tensors:
     """Padded to the image with the most detections."""
-    counts = np.array([len(image["results"]) for image in images], np.int32)
-    size = len(images), counts.max()
-    boxes, scores = np.zeros((*size, 4), np.float32), np.zeros(size, np.float32)
-    classes, labels = np.full(size, -1, np.int32), np.full(size, "", object)
-    for row, image in enumerate(images):
-        for column, found in enumerate(image["results"]):
-            at = row, column
-            boxes[at], scores[at] = list(found["box"].values()), found["confidence"]
-            classes[at], labels[at] = found["class"], found["name"]
-    tensors = counts, boxes, scores, classes, labels
+    counts = np.array([len(image.rows) for image in images], np.int32)
+    table = np.zeros((len(images), counts.max(), 6), np.float32)
+    table[..., 5] = -1
+    for padded, image in zip(table, images, strict=True):
+        padded[: len(image.rows)] = image.rows
+    classes = table[..., 5].astype(np.int32)
+    labels = np.array([*model.description.class_names, ""], object)[classes]
+    tensors = counts, table[..., :4], table[..., 4], classes, labels
     return {info.name: values for info, values in zip(_DETECTIONS, tensors, strict=True)}

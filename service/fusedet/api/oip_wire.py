@@ -14,8 +14,7 @@ import orjson
 from pydantic import BaseModel, Field, StrictInt, ValidationError
 
 from fusedet.api.bodies import from_base64
-from fusedet.api.errors import quoted
-from fusedet.errors import Refusal
+from fusedet.errors import Refusal, quoted
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 BYTES = "object"  # as a NumPy type

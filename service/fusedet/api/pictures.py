@@ -12,19 +12,23 @@ import numpy as np
 from fusedet.api.catalog import CatalogModel
 from fusedet.api.settings import HttpSettings
 from fusedet.contract import Layout
-from fusedet.errors import Refusal
 from fusedet.runtime.backend import MAX_JPEG_BYTES
+from fusedet.runtime.local import prepare_picture
 from fusedet.scheduling.link import Job
 from fusedet.scheduling.pixel_budget import PixelBorrower
 from fusedet.scheduling.suspects import Suspects
-from fusedet.vision.decoding import decode, decode_plain_jpeg, open_picture
+from fusedet.vision.decoding import check_size, decode, decode_plain_jpeg, open_picture
 from fusedet.vision.geometry import fit_picture
-from fusedet.vision.jpeg import PlainJpeg, read_plain_jpeg
-from fusedet.vision.letterbox import resize_to_fit
+from fusedet.vision.jpeg import read_plain_jpeg
 
 _SMALL_PIXELS = 2_500_000  # Decoding these needs no loan.
-_LONGEST_HARDWARE_SIDE, _SHORTEST_HARDWARE_SIDE = 16384, 16
 _Result = TypeVar("_Result")
+
+
+def pixel_job(pixels: np.ndarray, model: CatalogModel, parameters: bytes, upload: bytes) -> Job:
+    assert isinstance(model.layout, Layout)
+    fit, resized, _ = prepare_picture(model.layout, pixels)
+    return Job(model.index, fit, [resized.reshape(-1).data], None, parameters, upload)
 
 
 class Pictures:
@@ -46,16 +50,16 @@ class Pictures:
         assert isinstance(layout, Layout)
         if jpeg:
             self._check_size(jpeg.width, jpeg.height)
-            if not on_cpu and self._suits_hardware(jpeg, model) and upload not in self._suspects:
+            if (
+                not on_cpu
+                and model.info.takes(jpeg, self._most_jpeg_bytes)
+                and upload not in self._suspects
+            ):
                 fit = fit_picture(jpeg.width, jpeg.height, layout.width, layout.height)
                 return Job(model.index, fit, jpeg.parts, jpeg.orientation, parameters, upload)
-
-        def fitted(pixels: np.ndarray) -> Job:
-            fit = fit_picture(pixels.shape[1], pixels.shape[0], layout.width, layout.height)
-            resized = np.ascontiguousarray(resize_to_fit(pixels, fit))
-            return Job(model.index, fit, [resized.reshape(-1).data], None, parameters, upload)
-
-        return await self.decode(upload, model, fitted)
+        return await self.decode(
+            upload, model, lambda pixels: pixel_job(pixels, model, parameters, upload)
+        )
 
     async def decode(
         self, upload: bytes, model: CatalogModel, finish: Callable[[np.ndarray], _Result]
@@ -69,14 +73,6 @@ class Pictures:
             result = await self._on_thread(functools.partial(work, result), give_back)
         assert not isinstance(result, int)
         return result
-
-    def _suits_hardware(self, jpeg: PlainJpeg, model: CatalogModel) -> bool:
-        return (
-            jpeg.width * jpeg.height <= model.info.max_jpeg_pixels
-            and _SHORTEST_HARDWARE_SIDE <= jpeg.width <= _LONGEST_HARDWARE_SIDE
-            and _SHORTEST_HARDWARE_SIDE <= jpeg.height <= _LONGEST_HARDWARE_SIDE
-            and len(jpeg.parts[0]) + len(jpeg.parts[1]) <= self._most_jpeg_bytes
-        )
 
     def _on_thread(
         self, work: Callable[[], _Result], afterwards: Callable[[], None] | None = None
@@ -105,9 +101,4 @@ class Pictures:
         return finish(pixels)
 
     def _check_size(self, width: int, height: int) -> None:
-        if width * height > self._settings.max_pixels:
-            raise Refusal(
-                "image_too_large",
-                f"The image is {width} x {height}, over {self._settings.max_megapixels:g} "
-                "megapixels (--max-megapixels). Scale it down.",
-            )
+        check_size(width, height, self._settings.max_pixels)

@@ -119,6 +119,8 @@ DETECT_PARAMETERS: dict[str, dict[str, Any]] = {
     },
     "classes": {"type": "string", "description": "Names or ids to keep, with commas between."},
     "agnostic_nms": {"type": "boolean", "description": "Let boxes suppress other classes too."},
+    "tile": {"type": "boolean", "description": "Also look in tiles, for small objects."},
+    "format": {"enum": ["json", "jpeg", "png"], "description": "A picture has the boxes drawn."},
 }
 CLASSIFY_PARAMETERS: dict[str, dict[str, Any]] = {
     "top_k": {
@@ -129,6 +131,9 @@ CLASSIFY_PARAMETERS: dict[str, dict[str, Any]] = {
     },
 }
 _FILE = {"type": "string", "format": "binary"}
+PICTURE_REPLY: dict[int | str, dict[str, Any]] = {
+    200: {"content": {f"image/{kind}": {"schema": _FILE} for kind in ("jpeg", "png")}}
+}
 _BASE64 = {"type": "string", "description": "Base64, or a data URL."}
 _CLASS_LIST = {"type": "array", "items": {"type": ["string", "integer"]}}
 

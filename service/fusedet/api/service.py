@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from fusedet.api.admission import Admission
 from fusedet.api.catalog import Catalog
+from fusedet.api.keys import Keys
 from fusedet.api.metrics import Metrics
 from fusedet.api.pictures import Pictures
 from fusedet.api.settings import HttpSettings
@@ -21,6 +22,7 @@ from fusedet.scheduling.pixel_budget import PixelBorrower
 from fusedet.scheduling.suspects import Suspects, fingerprint
 
 _log = logging.getLogger(__name__)
+_MOST_PICTURES_IN_TILES = 2  # at once, since one holds up to 80 MB of tiles
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -39,6 +41,9 @@ class Service:
             arena, self._on_link, self._on_crash, metrics.batch_size.observe
         )
         self.pictures = Pictures(settings, self.borrower, self.suspects, arena.size)
+        # A body that may hold its API key is read within limits of its own.
+        self.strangers, self.keys = Admission(settings, 1), Keys(settings.api_keys)
+        self.tiling = asyncio.Semaphore(_MOST_PICTURES_IN_TILES)
         self.whole = self.draining = False
 
     @property

@@ -13,6 +13,8 @@ class HttpSettings:
     max_body_mb: float
     max_megapixels: float
     max_images: int
+    max_tiles: int
+    deepstack_max_predictions: int
     shared_memory_mb: int
     request_timeout: float
     upload_timeout: float

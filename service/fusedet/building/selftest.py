@@ -25,7 +25,7 @@ from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.preprocessing import Preprocessor
 from fusedet.runtime.gpu.target import current_target
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
-from fusedet.runtime.local import pack_pictures
+from fusedet.runtime.local import pack_pictures, prepare_picture
 from fusedet.vision.decoding import decode_plain_jpeg
 from fusedet.vision.jpeg import read_plain_jpeg
 
@@ -70,8 +70,8 @@ def _check_decoder() -> str:
     assert jpeg
     images = np.zeros((2, layout.height, layout.width, 4), np.uint8)
     memory = DeviceMemory(images.nbytes)
-    jobs, _held = pack_pictures(layout, [jpeg, decode_plain_jpeg(file, 1)])
-    preprocessor.enqueue(jobs, layout, memory.address)
+    pictures = [prepare_picture(layout, jpeg), prepare_picture(layout, decode_plain_jpeg(file, 1))]
+    preprocessor.enqueue(pack_pictures(layout, pictures), layout, memory.address)
     preprocessor.check_files()
     stream.download(images.ctypes.data, memory.address, images.nbytes)
     stream.synchronize()

@@ -6,6 +6,8 @@ import click
 
 from fusedet import __version__
 from fusedet.cli.build import build
+from fusedet.cli.detect import detect
+from fusedet.cli.eval import evaluate
 from fusedet.cli.inspect import inspect
 from fusedet.cli.ops import ops
 from fusedet.cli.optimize import optimize
@@ -26,7 +28,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[inspect, optimize, build, serve, selftest, ops, wts],
+    commands=[inspect, optimize, build, serve, detect, evaluate, selftest, ops, wts],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="fusedet")

@@ -3,18 +3,27 @@
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
 
-from fusedet.contract import MAX_BATCH, Architecture, GraphOptions, Precision, Recipe, Task
+from fusedet.contract import (
+    MAX_BATCH,
+    Architecture,
+    BackendChoice,
+    GraphOptions,
+    Precision,
+    Recipe,
+    Task,
+)
 from fusedet.errors import FusedetError
 from fusedet.signature import parse_sizes
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 RECIPES, PRECISIONS = click.Choice(get_args(Recipe)), click.Choice(get_args(Precision))
+BACKENDS = click.Choice(get_args(BackendChoice))
 BATCHES, LEVELS = click.IntRange(1, MAX_BATCH), click.IntRange(0, 5)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -137,10 +146,13 @@ def graph_options(command: Callable[..., Any]) -> Callable[..., Any]:
         chosen = {name: arguments.pop(name) for name in GraphOptions.model_fields}
         return command(graph_options=GraphOptions(**chosen), **arguments)
 
-    wrapped: Callable[..., Any] = gathered
-    for option in reversed(_GRAPH_OPTIONS):
-        wrapped = option(wrapped)
-    return wrapped
+    return with_options(gathered, _GRAPH_OPTIONS)
+
+
+def with_options(command: Callable[..., Any], options: Sequence[Any]) -> Callable[..., Any]:
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 def as_flags(chosen: GraphOptions) -> list[str]:

@@ -12,7 +12,14 @@ from fusedet.api import supervisor
 from fusedet.api.settings import HttpSettings
 from fusedet.cli import options
 from fusedet.cli.options import Amount, setting
-from fusedet.contract import GraphOptions, Precision, Recipe
+from fusedet.contract import (
+    MAX_DETECTIONS,
+    MAX_MEGAPIXELS,
+    MAX_TILES,
+    GraphOptions,
+    Precision,
+    Recipe,
+)
 from fusedet.errors import FusedetError
 from fusedet.logs import LogStyle, configure_logs
 from fusedet.repository.files import read_text
@@ -35,7 +42,7 @@ _MOST_HTTP_PROCESSES_FOR_A_GPU = 10
     metavar="FILE|FOLDER|NAME",
     help="Repeatable. NAME is yolo11n or resnet18. The first detector answers /v1/detect.",
 )
-@setting("--backend", type=click.Choice(["auto", "tensorrt", "cpu"]), default="auto")
+@setting("--backend", type=options.BACKENDS, default="auto")
 @setting("--host", default="127.0.0.1", help="0.0.0.0 listens on every interface.")
 @setting("--port", type=options.Port(), default=8000)
 @setting(
@@ -67,8 +74,15 @@ _MOST_HTTP_PROCESSES_FOR_A_GPU = 10
     help="Images held at once: by default 1024 for each GPU, 32 on the CPU.",
 )
 @setting("--max-body-mb", type=Amount(), default=50)
-@setting("--max-megapixels", type=Amount(), default=120, help="For an image.")
+@setting("--max-megapixels", type=Amount(), default=MAX_MEGAPIXELS, help="For an image.")
 @setting("--max-images", type=_COUNT, default=64, help="For a request.")
+@setting("--max-tiles", type=click.IntRange(1, 1024), default=MAX_TILES, help="For an image.")
+@setting(
+    "--deepstack-max-predictions",
+    type=click.IntRange(1, MAX_DETECTIONS),
+    default=20,
+    help="Frigate breaks above 20.",
+)
 @setting("--shared-memory-mb", type=_COUNT, default=32, help="For each HTTP process.")
 @setting("--request-timeout", type=Amount(), default=30, help="Seconds from upload to answer.")
 @setting("--upload-timeout", type=Amount(), default=30, help="Seconds for a body to arrive.")

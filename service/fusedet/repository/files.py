@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
@@ -66,15 +67,21 @@ def require_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+@contextmanager
+def writing_atomically(path: Path) -> Iterator[BinaryIO]:
     path = path.resolve()  # so that a link stays a link
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     with writing_to(path.parent):
         try:
-            with partial.open("wb") as file:
-                file.write(data)
+            with partial.open("wb", 1 << 20) as file:
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with writing_atomically(path) as file:
+        file.write(data)

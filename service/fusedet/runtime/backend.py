@@ -8,9 +8,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from fusedet.contract import Description, Layout, Precision
+from fusedet.vision.jpeg import PlainJpeg
 
 UNDECODED = -1
 MAX_JPEG_BYTES = 16 << 20  # for a backend that takes JPEGs
+_LONGEST_JPEG_SIDE, _SHORTEST_JPEG_SIDE = 16384, 16
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,14 @@ class BackendInfo(BaseModel):
     runtime_version: str
     max_jpeg_pixels: int = 0  # 0 where workers take pixels only
     models: list[ServedModel]
+
+    def takes(self, jpeg: PlainJpeg, most_bytes: int = MAX_JPEG_BYTES) -> bool:
+        return (
+            jpeg.width * jpeg.height <= self.max_jpeg_pixels
+            and _SHORTEST_JPEG_SIDE <= jpeg.width <= _LONGEST_JPEG_SIDE
+            and _SHORTEST_JPEG_SIDE <= jpeg.height <= _LONGEST_JPEG_SIDE
+            and len(jpeg.parts[0]) + len(jpeg.parts[1]) <= most_bytes
+        )
 
     @property
     def most_classes(self) -> int:

@@ -1,6 +1,7 @@
 """Runs pictures and tensors that are in this process on a worker, with no queue."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,37 +10,47 @@ from fusedet.runtime.backend import UNDECODED, Worker
 from fusedet.runtime.jobs import NO_PICTURE, job_type, pack_job, pack_parameters
 from fusedet.runtime.tensors import Tensors, pack_tensors, unpack_tensors
 from fusedet.signature import Shape, Signature
-from fusedet.vision.geometry import fit_picture
+from fusedet.vision.geometry import Fit, fit_picture
 from fusedet.vision.jpeg import PlainJpeg
 from fusedet.vision.letterbox import resize_to_fit
 
 _DEFAULTS = Parameters()
 
 
+class Prepared(NamedTuple):
+    fit: Fit
+    data: np.ndarray  # a JPEG, or resized pixels
+    jpeg_orientation: int | None
+
+
+def prepare_picture(layout: Layout, picture: np.ndarray | PlainJpeg) -> Prepared:
+    if isinstance(picture, PlainJpeg):
+        fit = fit_picture(picture.width, picture.height, layout.width, layout.height)
+        return Prepared(fit, np.frombuffer(b"".join(picture.parts), np.uint8), picture.orientation)
+    fit = fit_picture(picture.shape[1], picture.shape[0], layout.width, layout.height)
+    return Prepared(fit, np.ascontiguousarray(resize_to_fit(picture, fit)), None)
+
+
 def pack_pictures(
-    layout: Layout,
-    pictures: Sequence[np.ndarray | PlainJpeg],
-    parameters: Parameters = _DEFAULTS,
-    model: int = 0,
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The jobs, and the memory that they point to."""
-    packed = pack_parameters(parameters, None, layout.classes)
-    held, records = [], []
-    for picture in pictures:
-        if isinstance(picture, PlainJpeg):
-            fit = fit_picture(picture.width, picture.height, layout.width, layout.height)
-            data, orientation = (
-                np.frombuffer(b"".join(picture.parts), np.uint8),
-                picture.orientation,
-            )
-        else:
-            fit = fit_picture(picture.shape[1], picture.shape[0], layout.width, layout.height)
-            data, orientation = np.ascontiguousarray(resize_to_fit(picture, fit)), None
-        held.append(data)
-        records.append(
-            pack_job(0, 0, data.ctypes.data, data.nbytes, model, fit, orientation, packed)
-        )
-    return np.frombuffer(b"".join(records), job_type(layout.classes)), held
+    layout: Layout, pictures: Sequence[Prepared], packed: bytes | None = None, model: int = 0
+) -> np.ndarray:
+    """The jobs point into `pictures`."""
+    packed = packed or pack_parameters(_DEFAULTS, None, layout.classes)
+    records = (
+        pack_job(0, 0, data.ctypes.data, data.nbytes, model, fit, orientation, packed)
+        for fit, data, orientation in pictures
+    )
+    return np.frombuffer(b"".join(records), job_type(layout.classes))
+
+
+def run_jobs(worker: Worker, jobs: np.ndarray) -> list[np.ndarray | None]:
+    """One batch. Each picture's rows, in the network's pixels, or None if it was not decoded."""
+    outcome = worker.run(jobs)
+    rows, at = outcome.rows.copy(), 0
+    return [
+        None if count == UNDECODED else rows[at : (at := at + count)]
+        for count in outcome.counts.tolist()
+    ]
 
 
 def run_pictures(
@@ -49,14 +60,9 @@ def run_pictures(
     parameters: Parameters,
     model: int = 0,
 ) -> list[np.ndarray | None]:
-    """One batch. Each picture's rows, in the network's pixels, or None if it was not decoded."""
-    jobs, _held = pack_pictures(layout, pictures, parameters, model)
-    outcome = worker.run(jobs)
-    parts = np.split(outcome.rows.copy(), outcome.counts.clip(0).cumsum()[:-1])
-    return [
-        None if count == UNDECODED else rows
-        for count, rows in zip(outcome.counts, parts, strict=True)
-    ]
+    prepared = [prepare_picture(layout, picture) for picture in pictures]
+    packed = pack_parameters(parameters, None, layout.classes)
+    return run_jobs(worker, pack_pictures(layout, prepared, packed, model))
 
 
 def run_tensors(worker: Worker, requests: Sequence[Tensors], model: int = 0) -> list[Tensors]:

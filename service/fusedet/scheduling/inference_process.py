@@ -1,7 +1,6 @@
 """The process that owns one GPU, or ONNX Runtime."""
 
 import gc
-import importlib
 import logging
 import math
 import os
@@ -17,7 +16,7 @@ from fusedet.errors import FusedetError, Refusal
 from fusedet.runtime.backend import Backend
 from fusedet.runtime.local import run_pictures, run_tensors, sample_tensors
 from fusedet.scheduling.control import HEARTBEAT_SECONDS, Control
-from fusedet.scheduling.options import BackendOptions
+from fusedet.scheduling.options import BackendOptions, load_backend
 from fusedet.scheduling.pool import WorkerPool
 from fusedet.scheduling.queue import JobQueue
 from fusedet.signature import Signature
@@ -29,8 +28,7 @@ _log = logging.getLogger(__name__)
 def main(control_descriptor: int, options: BackendOptions, on_gpu: bool) -> None:
     control = Control(socket.socket(fileno=control_descriptor))
     try:
-        module = "gpu_backend" if on_gpu else "cpu_backend"
-        backend = importlib.import_module(f"fusedet.scheduling.{module}").load_backend(options)
+        backend = load_backend(options, on_gpu)
         _warm_up(backend)
     except FusedetError as error:
         control.send("failed", reason=str(error)[:8000])

@@ -34,7 +34,7 @@ def choose_gpus(backend: str) -> list[str]:
     except FusedetError as error:
         if backend == "tensorrt":
             raise
-        _log.warning("Serving on the CPU with ONNX Runtime, which is far slower. %s", error)
+        _log.warning("Running on the CPU with ONNX Runtime, which is far slower. %s", error)
         return []
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",")[:count] if visible else [str(index) for index in range(count)]

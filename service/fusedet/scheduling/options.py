@@ -1,11 +1,13 @@
 """What decides how an inference process loads and runs its models."""
 
+import importlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from fusedet.repository.matching import Wanted
 from fusedet.repository.models import Model
+from fusedet.runtime.backend import Backend
 
 
 @dataclass(frozen=True)
@@ -16,3 +18,9 @@ class BackendOptions:
     build: bool
     plugin_libraries: tuple[Path, ...]
     decoder: Literal["auto", "hardware", "cpu"]
+
+
+def load_backend(options: BackendOptions, on_gpu: bool) -> Backend:
+    """Imports only the libraries of the one that is chosen."""
+    module = importlib.import_module(f"fusedet.scheduling.{'gpu' if on_gpu else 'cpu'}_backend")
+    return module.load_backend(options)

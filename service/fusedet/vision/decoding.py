@@ -8,7 +8,9 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from fusedet.contract import MAX_MEGAPIXELS
 from fusedet.errors import Refusal
+from fusedet.vision.jpeg import read_plain_jpeg
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
@@ -17,6 +19,24 @@ _BRANDS = (b"WEBP", b"avif", b"heic", b"heix", b"mif1")
 pi_heif.register_heif_opener(thumbnails=False)
 Image.MAX_IMAGE_PIXELS = None  # Callers apply their own limit, between opening and decoding.
 warnings.filterwarnings("ignore", module="PIL")
+
+
+def check_size(width: int, height: int, max_pixels: int) -> None:
+    if width * height > max_pixels:
+        raise Refusal(
+            "image_too_large",
+            f"The image is {width} x {height}, over {max_pixels / 1e6:g} "
+            "megapixels (--max-megapixels). Scale it down.",
+        )
+
+
+def decode_file(data: bytes, max_pixels: int = MAX_MEGAPIXELS * 10**6) -> np.ndarray:
+    if jpeg := read_plain_jpeg(data):
+        check_size(jpeg.width, jpeg.height, max_pixels)
+        return decode_plain_jpeg(data, jpeg.orientation)
+    picture = open_picture(data)
+    check_size(*picture.size, max_pixels)
+    return decode(picture)
 
 
 def open_picture(data: bytes) -> Image.Image:

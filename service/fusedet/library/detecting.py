@@ -1,0 +1,97 @@
+"""What `Detector` and `Client` have in common."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+
+import numpy as np
+
+from fusedet.errors import Refusal
+from fusedet.library.detections import Detections
+from fusedet.library.images import IMAGE_FAULTS, Image, in_chunks
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+Outcome = Detections | Refusal
+_Result = TypeVar("_Result")
+
+
+class Options(TypedDict, total=False):
+    """As in docs/api.md. What is left out, or None, takes the model's default."""
+
+    conf: float | None
+    iou: float | None
+    max_det: int | None
+    classes: Sequence[int | str] | int | str | None
+    agnostic_nms: bool | None
+    tile: bool | None
+
+
+class Detecting:
+    _chunk_size: int
+    _chunks_at_once: int
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def detect(self, image: Image, **options: "Unpack[Options]") -> Detections:
+        """`image` is a path, a file's bytes, or a uint8 RGB array. Safe from many threads."""
+        return raise_if_refused(*self._detect_chunk([image], options))
+
+    def detect_many(
+        self, images: Iterable[Image], **options: "Unpack[Options]"
+    ) -> Iterator[Detections]:
+        """In batches, and in order. It reads ahead, so give live frames to `detect`."""
+        if isinstance(images, str | bytes | os.PathLike) or (
+            isinstance(images, np.ndarray) and images.ndim < 4
+        ):
+            raise TypeError("detect_many takes several images. Give one to detect.")
+        return map(raise_if_refused, outcomes_of(self, images, options))
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
+        raise NotImplementedError
+
+
+def outcomes_of(
+    detecting: Detecting, images: Iterable[Image], options: Mapping[str, Any]
+) -> Iterator[Outcome]:
+    """A bad image gives its refusal, and the rest go on."""
+    running: deque[Future[list[Outcome]]] = deque()
+    threads = ThreadPoolExecutor(detecting._chunks_at_once, "fusedet")
+    try:
+        for chunk in in_chunks(images, detecting._chunk_size):
+            running.append(threads.submit(detecting._detect_chunk, chunk, options))
+            if len(running) > 2 * detecting._chunks_at_once:
+                yield from running.popleft().result()
+        while running:
+            yield from running.popleft().result()
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
+def or_refusal(work: Callable[..., _Result], *arguments: Any) -> _Result | Refusal:
+    try:
+        return work(*arguments)
+    except Refusal as error:
+        if error.code not in IMAGE_FAULTS:
+            raise
+        return error
+
+
+def raise_if_refused(outcome: Outcome) -> Detections:
+    if isinstance(outcome, Refusal):
+        raise outcome
+    return outcome

@@ -1,0 +1,78 @@
+"""The images that callers give: paths, bytes or arrays."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from fusedet.errors import Refusal
+
+Image = str | os.PathLike[str] | bytes | np.ndarray
+# Refusals that concern one image, and not the whole run.
+IMAGE_FAULTS = {"unreadable_file", "no_image", "not_an_image", "damaged_image"}
+IMAGE_FAULTS |= {"image_too_large", "body_too_large"}
+_FIRST_READ, _MOST_FILE_BYTES, _MOST_CHUNK_BYTES = 1 << 18, 1 << 30, 48 << 20
+
+
+def load_image(image: Image) -> bytes | np.ndarray:
+    """A file's bytes, or RGB pixels."""
+    if isinstance(image, np.ndarray):
+        return _as_rgb(image)
+    if isinstance(image, str | os.PathLike):
+        data = _read_file(image)
+    elif isinstance(image, bytes | bytearray | memoryview):
+        data = bytes(image)
+    else:
+        raise TypeError(f"An image is a path, bytes or a NumPy array, not {type(image).__name__}.")
+    if not data:
+        raise Refusal("no_image", "The image is empty. Give its bytes.")
+    return data
+
+
+def _read_file(path: str | os.PathLike[str]) -> bytes:
+    """With fewer system calls than `open`: each hands the interpreter to another thread."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            size = os.fstat(descriptor).st_size
+            if size > _MOST_FILE_BYTES:
+                raise Refusal("image_too_large", "The file is over 1 GB. Give a smaller image.")
+            parts = [os.read(descriptor, size or _FIRST_READ)]
+            while len(parts[0]) != size and parts[-1]:  # A pipe has no size.
+                parts.append(os.read(descriptor, _FIRST_READ))
+            return b"".join(parts)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise Refusal("unreadable_file", f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _as_rgb(pixels: np.ndarray) -> np.ndarray:
+    channels = pixels.shape[2:] or (1,)
+    if (
+        pixels.dtype != np.uint8
+        or pixels.ndim < 2
+        or not pixels.size
+        or channels not in ((1,), (3,), (4,))
+    ):
+        raise Refusal(
+            "not_an_image",
+            f"The array is {pixels.dtype} {list(pixels.shape)}. Give uint8 [height, width, 3].",
+        )
+    pixels = np.atleast_3d(pixels)
+    return np.ascontiguousarray(pixels.repeat(3, 2) if channels == (1,) else pixels[..., :3])
+
+
+def in_chunks(images: Iterable[Image], most: int) -> Iterator[list[Image]]:
+    """Arrays are copied, since a camera or decoder may fill the same one again."""
+    chunk: list[Image] = []
+    held = 0
+    for image in images:
+        if isinstance(image, np.ndarray):
+            image, held = image.copy(), held + image.nbytes
+        chunk.append(image)
+        if len(chunk) == most or held > _MOST_CHUNK_BYTES:
+            yield chunk
+            chunk, held = [], 0
+    if chunk:
+        yield chunk

@@ -1,0 +1,69 @@
+"""The formats of `fusedet detect` that are one stream: a table, JSON Lines and COCO results."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import orjson
+
+from fusedet.library.detections import Detections, to_rows
+from fusedet.offline.running import shown
+from fusedet.offline.sources import Item
+from fusedet.vision.results import as_results
+
+Results = Iterable[tuple[Item, Detections]]
+_COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+
+
+def table(results: Results, names: Sequence[str]) -> Iterator[bytes]:
+    width = min(max(map(len, [*names, "Class"])), 24)
+    yield f"{'Class':{width}} Confidence     x1     y1     x2     y2  File\n".encode()
+    for item, found in results:
+        place = shown(item.source.path) + ("" if item.frame is None else f", frame {item.frame}")
+        lines = [
+            f"{shown(name):{width}} {confidence:10.3f} "
+            f"{x1:6.0f} {y1:6.0f} {x2:6.0f} {y2:6.0f}  {place}\n"
+            for _, name, confidence, (x1, y1, x2, y2) in found
+        ]
+        yield ("".join(lines) or f"{'(nothing)':{width + 39}}  {place}\n").encode()
+
+
+def json_lines(results: Results, names: Sequence[str]) -> Iterator[bytes]:
+    for item, found in results:
+        line = {
+            "file": _as_text(item.source.path),
+            **({} if item.frame is None else {"frame": item.frame}),
+            "shape": found.shape,
+            "results": as_results(to_rows(found), names),
+        }
+        yield orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def coco(results: Results, names: Sequence[str]) -> Iterator[bytes]:
+    """A model of COCO's 80 classes gets COCO's own category ids."""
+    is_coco = len(names) == 80 and (names[0], names[-1]) == ("person", "toothbrush")
+    categories, before = _COCO_IDS if is_coco else range(len(names)), b"[\n"
+    for item, found in results:
+        name = _as_text(os.path.splitext(item.source.name)[0])
+        name += "" if item.frame is None else f"_{item.frame:06}"
+        image_id = int(name) if name.isascii() and name.isdigit() and len(name) < 19 else name
+        for entry in coco_results(found, image_id, categories.__getitem__):
+            yield before + orjson.dumps(entry)
+            before = b",\n"
+    yield b"\n]\n" if before == b",\n" else b"[]\n"
+
+
+def coco_results(
+    found: Detections, image_id: int | str, category_of: Callable[[int], int | None]
+) -> Iterator[dict[str, object]]:
+    for class_id, _, confidence, (x1, y1, x2, y2) in found:
+        if (category := category_of(class_id)) is not None:
+            box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
+            yield {"image_id": image_id, "category_id": category, "bbox": box, "score": confidence}
+
+
+def _as_text(path: str) -> str:
+    """A file's name need not be UTF-8."""
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
+
+
+LISTINGS = {"table": table, "jsonl": json_lines, "coco": coco}
