@@ -69,7 +69,7 @@ class Run:
         self._time_engines()
         libraries = [word for path in self.libraries for word in ("--plugin-library", path)]
         loading = ["--model", self.model, "--backend", "tensorrt", "--recipe", "tuned", *libraries]
-        ours = loading + ["--optimization-level", self.level, "--no-build"]
+        ours = [*loading, "--optimization-level", self.level, "--no-build"]
         with servers.fusedet(*ours) as server:
             service = measure_service(self._target(server), self.coco, self.soak)
             self.results["curves"]["fusedet"], self.results["service"] = (

@@ -58,6 +58,25 @@ def _sections(results: dict) -> Iterator[str]:
             for each in sets["fusedet"]
         )
         yield _table("Requests a second", *sets, rows=rows)
+    if commands := results.get("command"):
+        rows = (
+            (
+                how,
+                f"{run['rate']:,.0f}",
+                f"{run['rate'] / _peak(curves['fusedet']):.2f}",
+                f"{run['seconds']:.1f}",
+                f"{run['wrong']} of {run['files']:,}",
+            )
+            for how, run in commands.items()
+        )
+        head = (
+            "`fusedet detect`",
+            "Images a second",
+            "Over the service",
+            "Seconds, with start-up",
+            "Wrong",
+        )
+        yield _table(*head, rows=rows)
     overload = service["overload"]
     share = overload["rate"] / _peak(curves["fusedet"])
     yield (

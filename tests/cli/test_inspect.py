@@ -45,6 +45,14 @@ def test_another_file(content, mentions, tmp_path):
     assert done.returncode == 1 and all(each in done.stdout for each in mentions), done.stdout
 
 
+@pytest.mark.gpu
+def test_tensorrt_names_the_standard_operator_that_it_lacks(tiny, tmp_path):
+    model = from_text("m (float[2, 3, 3] x) => (float[2] y) { a = Relu (x)  y = Det (a) }")
+    report = run_fusedet("inspect", saved(model, tmp_path)).stdout
+    assert "cannot read it" in report and "Write Det_TRT" in report, report
+    assert "reads it" in run_fusedet("inspect", tiny).stdout
+
+
 def test_a_stored_plan(tmp_path):
     shutil.copy(ROOT / "tests/repository/format_1/manifest.json", tmp_path)
     (tmp_path / "engine.plan").write_bytes(b"plan")

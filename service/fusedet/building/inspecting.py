@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import onnx
 
+from fusedet.building.plan import parse_into
 from fusedet.contract import Description, Layout, Recipe
 from fusedet.errors import FusedetError, GpuError, ModelError
 from fusedet.graph.changes import Changes
 from fusedet.graph.custom_nodes import WRITE_AN_OPERATOR, all_nodes, is_standard, unimplemented
+from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.importing import EFFICIENT_NMS, normalize, opset_of
 from fusedet.graph.loading import is_plan, load_model
-from fusedet.graph.recipes import optimize, stored_description
+from fusedet.graph.recipes import Optimized, optimize, stored_description
 from fusedet.ops.library import BUILD_HINT, load_libraries
 from fusedet.ops.operator import DOMAIN
 from fusedet.repository.files import read_bytes
@@ -56,7 +58,7 @@ def inspect_model(model: Model, recipe: Recipe, libraries: Sequence[Path]) -> It
         yield "Pass", f"{title}: {shown}{', and more' * (len(most) > 4)}"
     if missing := description.plugins_lacking_from(plugins):
         yield "Not loaded", f"{', '.join(missing)}, which only a GPU needs. {BUILD_HINT}."
-    yield from _tensorrt_gaps(optimized.model)
+    yield from _tensorrt_gaps(model, optimized, libraries)
     for plan in list_plans(model.plan_folders()):
         yield "Plan", f"{plan.folder}: {_built(plan)}"
 
@@ -91,22 +93,32 @@ def _describe(description: Description) -> Iterator[Line]:
         yield "For a GPU", str(error)
 
 
-def _tensorrt_gaps(model: onnx.ModelProto) -> Iterator[Line]:
-    nodes = [node for node in all_nodes(model.graph) if node.domain != DOMAIN]
-    gaps = Counter(node.op_type for node in nodes if not is_standard(node))
+def _tensorrt_gaps(model: Model, optimized: Optimized, libraries: Sequence[Path]) -> Iterator[Line]:
+    nodes = (node for node in all_nodes(optimized.model.graph) if node.domain != DOMAIN)
+    gaps = {
+        node.op_type: "TensorRT has no such operator" for node in nodes if not is_standard(node)
+    }
     try:
         api = _open_tensorrt()
-    except GpuError:
-        yield "TensorRT", "not here, so its support for the standard operators was not checked"
+        if optimized.description.plugins_lacking_from(load_plugin_libraries(api, libraries)):
+            optimized = optimize(
+                model.source, "native", model.image_size, None, model.graph_options
+            )
+    except GpuError as error:
+        yield "TensorRT", f"has not tried to read it. {error}"
     else:
         builder = api.trt.Builder(api.logger)
         parser = api.trt.OnnxParser(_network := api.create_network(builder), api.logger)
-        gaps = Counter(n.op_type for n in nodes if not parser.supports_operator(n.op_type))
-        if not gaps:
-            yield "TensorRT", f"{api.version} knows every standard operator in it"
-    for op, count in sorted(gaps.items()):
-        step = f"Write {op}_TRT (docs/operators.md) and pass --use-plugin {op}"
-        yield "CPU only", f"{op} ({count} of the nodes). {step}, or use --backend cpu."
+        refused = parse_into(parser, for_tensorrt(optimized.model, "fp32"))
+        gaps = dict(refused) | gaps
+        yield "TensorRT", f"{api.version} {'cannot read' if refused else 'reads'} it"
+    for op, reason in sorted(gaps.items()):
+        step = (
+            f"Write {op}_TRT (docs/operators.md) and pass --use-plugin {op}"
+            if op
+            else "Change the export"
+        )
+        yield "CPU only", f"{op or 'The model'}: {reason}. {step}, or use --backend cpu."
 
 
 def inspect_plan(path: Path, libraries: Sequence[Path]) -> Iterator[Line]:

@@ -28,8 +28,7 @@ def build_plan(
     builder = api.trt.Builder(api.logger)
     network = api.create_network(builder)
     parser = api.trt.OnnxParser(network, api.logger)  # It owns the weights until the build ends.
-    if not parser.parse(typed.SerializeToString()):
-        errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
+    if errors := "; ".join(text for _, text in parse_into(parser, typed)):
         raise ModelError(
             f"TensorRT {api.version} cannot read the model: {errors}. "
             "`fusedet inspect` names what it lacks."
@@ -47,6 +46,21 @@ def build_plan(
                 "on TensorRT. Make it a constant, or use --backend cpu."
             )
     return _build(api, builder, network, profile, tensor_precisions(typed), options, progress)
+
+
+def parse_into(parser: Any, typed: onnx.ModelProto) -> list[tuple[str, str]]:
+    """What TensorRT refuses: each node's operator, where it names one, and its reason."""
+    if parser.parse(typed.SerializeToString()):
+        return []
+    errors, nodes = map(parser.get_error, range(parser.num_errors)), typed.graph.node
+    found = [
+        (
+            nodes[each.node()].op_type if 0 <= each.node() < len(nodes) else "",
+            " ".join(str(each).split()),
+        )
+        for each in errors
+    ]
+    return found or [("", "no reason given")]
 
 
 def assemble_plan(

@@ -38,4 +38,6 @@ def from_rows(rows: np.ndarray, names: list[str], shape: tuple[int, int]) -> Det
 
 
 def to_rows(found: Detections) -> np.ndarray:
-    return np.column_stack([found.boxes, found.confidences, found.class_ids])
+    rows = np.empty((len(found.names), 6))
+    rows[:, :4], rows[:, 4], rows[:, 5] = found.boxes, found.confidences, found.class_ids
+    return rows

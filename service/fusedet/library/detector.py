@@ -5,7 +5,7 @@ import queue
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -23,19 +23,13 @@ from fusedet.runtime.local import Prepared, pack_pictures, prepare_picture, run_
 from fusedet.scheduling.machine import choose_gpus, usable_cores
 from fusedet.scheduling.options import BackendOptions, load_backend
 from fusedet.vision.decoding import decode_file
-from fusedet.vision.geometry import to_picture
+from fusedet.vision.geometry import to_pictures
 from fusedet.vision.jpeg import read_plain_jpeg
 from fusedet.vision.results import rounded
-from fusedet.vision.tiling import Window, cut_windows, merge_windows
+from fusedet.vision.tiling import cut_windows, merge_windows
 
 _Path = str | os.PathLike[str]
-
-
-class _Views(NamedTuple):
-    """One picture, as the model is to see it."""
-
-    prepared: list[Prepared]
-    windows: list[Window] | None = None
+_Loaded = bytes | np.ndarray
 
 
 class Detector(Detecting):
@@ -99,73 +93,78 @@ class Detector(Detecting):
         asked = choose(Asked, self._defaults, given)
         ids = class_ids(asked, self._model.name, description)
         packed = pack_parameters(asked, ids, self._layout.classes)
-        if asked.tile:  # One picture's tiles fill a batch.
-            return [self._detect([image], asked, packed, False)[0] for image in images]
-        return self._detect(images, asked, packed, True)
+        if asked.tile:
+            return [or_refusal(self._detect_in_tiles, image, asked, packed) for image in images]
+        return self._detect([or_refusal(load_image, image) for image in images], packed, True)
 
     def _detect(
-        self, images: Sequence[Image], asked: Asked, packed: bytes, in_hardware: bool
+        self, images: Sequence[_Loaded | Refusal], packed: bytes, in_hardware: bool
     ) -> list[Outcome]:
-        loaded = [or_refusal(load_image, image) for image in images]
-        quick = [self._for_hardware(each) if in_hardware else None for each in loaded]
-        slow = [each for each, views in zip(loaded, quick, strict=True) if views is None]
-        decoded = self._decoders.map(lambda each: or_refusal(self._decode, each, asked.tile), slow)
-        pictures = [views or next(decoded) for views in quick]
-        prepared = [view for each in pictures if isinstance(each, _Views) for view in each.prepared]
-        found, outcomes = iter(self._run(prepared, packed)), list[Outcome]()
-        for image, views in zip(loaded, pictures, strict=True):
-            if isinstance(views, Refusal):
-                outcomes.append(views)
-                continue
-            parts = [next(found) for _ in views.prepared]
-            if parts[0] is None:  # libjpeg takes some files that nvJPEG refuses.
-                assert not isinstance(image, Refusal)
-                outcomes += self._detect([image], asked, packed, False)
+        pictures = [self._for_hardware(each) if in_hardware else None for each in images]
+        slow = [image for image, quick in zip(images, pictures, strict=True) if quick is None]
+        decoded = self._decoders.map(lambda image: or_refusal(self._for_pixels, image), slow)
+        prepared = [quick or next(decoded) for quick in pictures]
+        found = iter(
+            self._find([each for each in prepared if not isinstance(each, Refusal)], packed)
+        )
+        outcomes: list[Outcome] = []
+        for image, each in zip(images, prepared, strict=True):
+            if isinstance(each, Refusal):
+                outcomes.append(each)
+            elif (rows := next(found)) is None:  # libjpeg takes some files that nvJPEG refuses.
+                outcomes += self._detect([image], packed, False)
             else:
-                outcomes.append(self._detections(views, parts, asked))
+                outcomes.append(self._detections(rows, (each.fit.height, each.fit.width)))
         return outcomes
 
-    def _for_hardware(self, image: bytes | np.ndarray | Refusal) -> _Views | None:
-        jpeg = read_plain_jpeg(image) if isinstance(image, bytes) else None
-        return (
-            _Views([prepare_picture(self._layout, jpeg)])
-            if jpeg and self._info.takes(jpeg)
-            else None
+    def _detect_in_tiles(self, image: Image, asked: Asked, packed: bytes) -> Detections:
+        pixels = _pixels_of(load_image(image))
+        windows = cut_windows(pixels.shape, self._layout.image_size)
+        found = self._find(
+            [prepare_picture(self._layout, each.of(pixels)) for each in windows], packed
         )
+        rows = merge_windows(windows, [each for each in found if each is not None], asked)
+        return self._detections(rounded(rows), (windows[0].bottom, windows[0].right))
 
-    def _decode(self, image: bytes | np.ndarray | Refusal, tile: bool) -> _Views:
+    def _for_hardware(self, image: _Loaded | Refusal) -> Prepared | None:
+        jpeg = read_plain_jpeg(image) if isinstance(image, bytes) else None
+        return prepare_picture(self._layout, jpeg) if jpeg and self._info.takes(jpeg) else None
+
+    def _for_pixels(self, image: _Loaded | Refusal) -> Prepared:
         if isinstance(image, Refusal):
             raise image
-        pixels = decode_file(image) if isinstance(image, bytes) else image
-        if not tile:
-            return _Views([prepare_picture(self._layout, pixels)])
-        windows = cut_windows(pixels.shape, self._layout.image_size)
-        return _Views([prepare_picture(self._layout, each.of(pixels)) for each in windows], windows)
+        return prepare_picture(self._layout, _pixels_of(image))
 
-    def _run(self, prepared: list[Prepared], packed: bytes) -> list[Any]:
+    def _find(self, prepared: list[Prepared], packed: bytes) -> list[np.ndarray | None]:
+        """Each picture's rows in its own pixels, or None if it was not decoded."""
         found, size = [], self._model.max_batch
         for first in range(0, len(prepared), size):
-            jobs, worker = (
-                pack_pictures(self._layout, prepared[first : first + size], packed),
-                self._idle.get(),
-            )
-            try:
-                if worker is None:
-                    raise _closed()
-                found += run_jobs(worker, jobs)
-            finally:
-                self._idle.put(worker)
-        return found
-
-    def _detections(self, views: _Views, parts: list[np.ndarray], asked: Asked) -> Detections:
-        placed = [
-            to_picture(rows, view.fit) for rows, view in zip(parts, views.prepared, strict=True)
+            found += self._run(pack_pictures(self._layout, prepared[first : first + size], packed))
+        decoded = [
+            (rows, each.fit) for rows, each in zip(found, prepared, strict=True) if rows is not None
         ]
-        rows = rounded(merge_windows(views.windows, placed, asked) if views.windows else placed[0])
-        fit, names = views.prepared[0].fit, self.class_names
-        return from_rows(
-            rows, [names[int(kind)] for kind in rows[:, 5].tolist()], (fit.height, fit.width)
+        table, at = (
+            rounded(to_pictures([rows for rows, _ in decoded], [fit for _, fit in decoded])),
+            0,
         )
+        return [None if rows is None else table[at : (at := at + len(rows))] for rows in found]
+
+    def _run(self, jobs: np.ndarray) -> list[np.ndarray | None]:
+        worker = self._idle.get()
+        try:
+            if worker is None:
+                raise _closed()
+            return run_jobs(worker, jobs)
+        finally:
+            self._idle.put(worker)
+
+    def _detections(self, rows: np.ndarray, shape: tuple[int, int]) -> Detections:
+        names = self._model.description.class_names
+        return from_rows(rows, [names[int(kind)] for kind in rows[:, 5].tolist()], shape)
+
+
+def _pixels_of(image: _Loaded) -> np.ndarray:
+    return decode_file(image) if isinstance(image, bytes) else image
 
 
 def _closed() -> FusedetError:

@@ -59,4 +59,5 @@ def detect_in(
                 failures.report(item.source.path, str(outcome))
             else:
                 yield item, outcome
-            progress.advance(task)
+            if not progress.disable:
+                progress.advance(task)

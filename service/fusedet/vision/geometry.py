@@ -1,5 +1,6 @@
 """Where a picture lies in a network's input, and the way back. Both round as Ultralytics does."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,13 +26,25 @@ def fit_picture(width: int, height: int, input_width: int, input_height: int) ->
 
 def to_picture(rows: np.ndarray, fit: Fit) -> np.ndarray:
     """Moves x1, y1, x2, y2, confidence, class from the network's pixels into the picture."""
+    return _move(rows, *np.array(_way_back(fit)).reshape(3, 6))
+
+
+def to_pictures(found: Sequence[np.ndarray], fits: Sequence[Fit]) -> np.ndarray:
+    """As `to_picture`, for many at once. The rows follow each other."""
+    ways = np.array([_way_back(fit) for fit in fits]).reshape(-1, 3, 6)
+    start, scale, end = ways.repeat([len(rows) for rows in found], axis=0).transpose(1, 0, 2)
+    return _move(np.concatenate([np.empty((0, 6)), *found]), start, scale, end)
+
+
+def _way_back(fit: Fit) -> tuple[float, ...]:
     width, height, fit_width, fit_height, left, top = fit
     across, down = width / fit_width, height / fit_height
-    start, scale, end = np.array(
-        (
-            *(left, top, left, top, 0, 0),
-            *(across, down, across, down, 1, 1),
-            *(width, height, width, height, 1, np.inf),
-        )
-    ).reshape(3, 6)
+    return (
+        *(left, top, left, top, 0, 0),
+        *(across, down, across, down, 1, 1),
+        *(width, height, width, height, 1, np.inf),
+    )
+
+
+def _move(rows: np.ndarray, start: np.ndarray, scale: np.ndarray, end: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum((rows - start) * scale, 0), end)
