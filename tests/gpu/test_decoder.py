@@ -27,7 +27,7 @@ def decode():
         pytest.skip(str(error))
 
     def run(jpeg):
-        jobs = pack_pictures(LAYOUT, _held := [prepare_picture(LAYOUT, jpeg)])
+        jobs, _held = pack_pictures(LAYOUT, [prepare_picture(LAYOUT, jpeg)])
         preprocessor.enqueue(jobs, LAYOUT, images.address)
         preprocessor.check_files()
         stream.synchronize()

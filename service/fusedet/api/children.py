@@ -80,8 +80,7 @@ class InferenceChild(Child):
         self._options, self._gpu = options, gpu
 
     def start(self) -> None:
-        # With CUDA's 8 hardware queues, the workers' streams would wait for each other.
-        variables = {"CUDA_DEVICE_MAX_CONNECTIONS": os.getenv("CUDA_DEVICE_MAX_CONNECTIONS", "32")}
+        variables = {}
         if self._gpu is not None:
             variables["CUDA_VISIBLE_DEVICES"] = self._gpu
         on_gpu = self._gpu is not None

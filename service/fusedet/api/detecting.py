@@ -23,8 +23,10 @@ class Found(NamedTuple):
 
     def as_entry(self, model: CatalogModel, rows: np.ndarray | None = None) -> dict[str, Any]:
         """For a reply's `images`."""
+        table, names = rounded(self.rows) if rows is None else rows, model.description.class_names
+        ids = list(map(int, table[:, 5].tolist()))
         results = as_results(
-            rounded(self.rows) if rows is None else rows, model.description.class_names
+            ids, map(names.__getitem__, ids), table[:, 4].tolist(), table[:, :4].tolist()
         )
         return {"shape": self.shape, "results": results, "speed": self.speed}
 

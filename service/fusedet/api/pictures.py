@@ -27,8 +27,8 @@ _Result = TypeVar("_Result")
 
 def pixel_job(pixels: np.ndarray, model: CatalogModel, parameters: bytes, upload: bytes) -> Job:
     assert isinstance(model.layout, Layout)
-    fit, resized, _ = prepare_picture(model.layout, pixels)
-    return Job(model.index, fit, [resized.reshape(-1).data], None, parameters, upload)
+    fit, parts, _, _ = prepare_picture(model.layout, pixels)
+    return Job(model.index, fit, parts, None, parameters, upload)
 
 
 class Pictures:

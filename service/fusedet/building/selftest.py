@@ -71,7 +71,8 @@ def _check_decoder() -> str:
     images = np.zeros((2, layout.height, layout.width, 4), np.uint8)
     memory = DeviceMemory(images.nbytes)
     pictures = [prepare_picture(layout, jpeg), prepare_picture(layout, decode_plain_jpeg(file, 1))]
-    preprocessor.enqueue(pack_pictures(layout, pictures), layout, memory.address)
+    jobs, _held = pack_pictures(layout, pictures)
+    preprocessor.enqueue(jobs, layout, memory.address)
     preprocessor.check_files()
     stream.download(images.ctypes.data, memory.address, images.nbytes)
     stream.synchronize()

@@ -1,5 +1,6 @@
 """fusedet detect"""
 
+import gc
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -65,6 +66,7 @@ def detect(
             yield result
 
     with open_detecting() as detecting:
+        gc.freeze()  # or collections would walk the model and the list of files again and again
         names, start = detecting.class_names, time.monotonic()
         results = counted(detect_in(sources, detecting, parameters, failures))
         if kind in FOLDERS:

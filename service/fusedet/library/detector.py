@@ -1,7 +1,6 @@
 """Detects in this process."""
 
 import os
-import queue
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,15 +10,15 @@ import numpy as np
 
 from fusedet.asking import Asked, choose, class_ids, split_classes
 from fusedet.contract import BackendChoice, Layout, Precision, Recipe
-from fusedet.errors import FusedetError, ModelError, Refusal
+from fusedet.errors import ModelError, Refusal
 from fusedet.library.detecting import Detecting, Outcome, or_refusal
-from fusedet.library.detections import Detections, from_rows
+from fusedet.library.detections import Detections
 from fusedet.library.images import Image, load_image
+from fusedet.library.workers import Workers
 from fusedet.repository.matching import Wanted
 from fusedet.repository.models import open_model
-from fusedet.runtime.backend import Worker
 from fusedet.runtime.jobs import pack_parameters
-from fusedet.runtime.local import Prepared, pack_pictures, prepare_picture, run_jobs
+from fusedet.runtime.local import Prepared, prepare_picture
 from fusedet.scheduling.machine import choose_gpus, usable_cores
 from fusedet.scheduling.options import BackendOptions, load_backend
 from fusedet.vision.decoding import decode_file
@@ -64,13 +63,10 @@ class Detector(Detecting):
                 "`fusedet serve` takes other models too."
             )
         self._layout, self._defaults = layout, self._model.description.defaults.model_dump()
-        self._idle: queue.LifoQueue[Worker | None] = queue.LifoQueue()
-        self._workers = len(loaded.workers)
-        for worker in loaded.workers:
-            self._idle.put(worker)
+        self._workers = Workers(loaded, layout)
         self._decoders = ThreadPoolExecutor(usable_cores(), "decode")
         # One more than the workers, so that the next batch is being read meanwhile.
-        self._chunk_size, self._chunks_at_once = self._model.max_batch, self._workers + 1
+        self._chunk_size, self._chunks_at_once = self._model.max_batch, self._workers.count + 1
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -78,15 +74,11 @@ class Detector(Detecting):
 
     def close(self) -> None:
         """Frees the model, once running batches have ended."""
-        workers, self._workers = self._workers, 0
-        for _ in range(workers):
-            self._idle.get()
-        self._idle.put(None)
+        self._workers.close()
         self._decoders.shutdown()
 
     def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
-        if not self._workers:
-            raise _closed()
+        self._workers.require_open()
         description, given = self._model.description, dict(options)
         if given.get("classes") is not None:
             given["classes"] = split_classes(given["classes"], description)
@@ -137,9 +129,7 @@ class Detector(Detecting):
 
     def _find(self, prepared: list[Prepared], packed: bytes) -> list[np.ndarray | None]:
         """Each picture's rows in its own pixels, or None if it was not decoded."""
-        found, size = [], self._model.max_batch
-        for first in range(0, len(prepared), size):
-            found += self._run(pack_pictures(self._layout, prepared[first : first + size], packed))
+        found = self._workers.run(prepared, packed)
         decoded = [
             (rows, each.fit) for rows, each in zip(found, prepared, strict=True) if rows is not None
         ]
@@ -149,23 +139,13 @@ class Detector(Detecting):
         )
         return [None if rows is None else table[at : (at := at + len(rows))] for rows in found]
 
-    def _run(self, jobs: np.ndarray) -> list[np.ndarray | None]:
-        worker = self._idle.get()
-        try:
-            if worker is None:
-                raise _closed()
-            return run_jobs(worker, jobs)
-        finally:
-            self._idle.put(worker)
-
     def _detections(self, rows: np.ndarray, shape: tuple[int, int]) -> Detections:
         names = self._model.description.class_names
-        return from_rows(rows, [names[int(kind)] for kind in rows[:, 5].tolist()], shape)
+        ids = rows[:, 5].astype(np.int64)
+        return Detections(
+            rows[:, :4], rows[:, 4], ids, [names[each] for each in ids.tolist()], shape
+        )
 
 
 def _pixels_of(image: _Loaded) -> np.ndarray:
     return decode_file(image) if isinstance(image, bytes) else image
-
-
-def _closed() -> FusedetError:
-    return FusedetError("This Detector is closed. Make another.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import orjson
 
-from fusedet.library.detections import Detections, to_rows
+from fusedet.library.detections import Detections
 from fusedet.offline.running import shown
 from fusedet.offline.sources import Item
 from fusedet.vision.results import as_results
@@ -27,13 +27,18 @@ def table(results: Results, names: Sequence[str]) -> Iterator[bytes]:
         yield ("".join(lines) or f"{'(nothing)':{width + 39}}  {place}\n").encode()
 
 
-def json_lines(results: Results, names: Sequence[str]) -> Iterator[bytes]:
+def json_lines(results: Results, _names: Sequence[str]) -> Iterator[bytes]:
     for item, found in results:
         line = {
             "file": _as_text(item.source.path),
             **({} if item.frame is None else {"frame": item.frame}),
             "shape": found.shape,
-            "results": as_results(to_rows(found), names),
+            "results": as_results(
+                found.class_ids.tolist(),
+                found.names,
+                found.confidences.tolist(),
+                found.boxes.tolist(),
+            ),
         }
         yield orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
 

@@ -26,16 +26,9 @@ class Outcome:
     inference_seconds: float
 
 
-def do_nothing() -> None:
-    pass
-
-
 class Worker(Protocol):
-    def run(self, jobs: np.ndarray, on_launched: Callable[[], None] = do_nothing) -> Outcome:
-        """Runs jobs of one model, and of one IoU if it shares that. One thread at a time.
-
-        Calls `on_launched` once, before the long wait for the model.
-        """
+    def run(self, jobs: np.ndarray) -> Outcome:
+        """Runs jobs of one model, and of one IoU if it shares that. One thread at a time."""
 
 
 class ServedModel(BaseModel):

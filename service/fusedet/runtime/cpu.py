@@ -2,14 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnxruntime
 
 from fusedet.contract import OUTPUTS, Layout
 from fusedet.errors import ModelError, Refusal
-from fusedet.runtime.backend import Outcome, do_nothing
+from fusedet.runtime.backend import Outcome
 from fusedet.runtime.jobs import memory_of, parameter_feeds
 from fusedet.runtime.tensors import Tensors, run_tensor_jobs
 from fusedet.signature import Signature
@@ -72,8 +72,7 @@ class CpuWorker:
     def __init__(self, models: Sequence[CpuModel]) -> None:
         self._models = models
 
-    def run(self, jobs: np.ndarray, on_launched: Callable[[], None] = do_nothing) -> Outcome:
-        on_launched()
+    def run(self, jobs: np.ndarray) -> Outcome:
         model = self._models[jobs["model"][0]]
         if isinstance(model.layout, Signature):
             return run_tensor_jobs(jobs, model.infer)

@@ -1,6 +1,7 @@
 """An image or tensors to run, as a fixed-size record, so that a batch needs no loop over images."""
 
 import ctypes
+import functools
 import struct
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ _PARAMETERS = struct.Struct("<ffii")
 NO_PICTURE = Fit(0, 0, 0, 0, 0, 0)
 
 
+@functools.cache
 def job_type(classes: int) -> np.dtype:
     """`classes` is the most that any of the served detectors has."""
     return np.dtype(

@@ -19,28 +19,38 @@ _DEFAULTS = Parameters()
 
 class Prepared(NamedTuple):
     fit: Fit
-    data: np.ndarray  # a JPEG, or resized pixels
+    parts: Sequence[bytes | memoryview]  # together, a JPEG or resized pixels
+    size: int
     jpeg_orientation: int | None
 
 
 def prepare_picture(layout: Layout, picture: np.ndarray | PlainJpeg) -> Prepared:
     if isinstance(picture, PlainJpeg):
         fit = fit_picture(picture.width, picture.height, layout.width, layout.height)
-        return Prepared(fit, np.frombuffer(b"".join(picture.parts), np.uint8), picture.orientation)
+        return Prepared(fit, picture.parts, sum(map(len, picture.parts)), picture.orientation)
     fit = fit_picture(picture.shape[1], picture.shape[0], layout.width, layout.height)
-    return Prepared(fit, np.ascontiguousarray(resize_to_fit(picture, fit)), None)
+    pixels = np.ascontiguousarray(resize_to_fit(picture, fit)).reshape(-1)
+    return Prepared(fit, [pixels.data], pixels.size, None)
 
 
 def pack_pictures(
-    layout: Layout, pictures: Sequence[Prepared], packed: bytes | None = None, model: int = 0
-) -> np.ndarray:
-    """The jobs point into `pictures`."""
+    layout: Layout,
+    pictures: Sequence[Prepared],
+    packed: bytes | None = None,
+    model: int = 0,
+    memory: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The jobs, and the memory that the pictures were copied to for them."""
     packed = packed or pack_parameters(_DEFAULTS, None, layout.classes)
-    records = (
-        pack_job(0, 0, data.ctypes.data, data.nbytes, model, fit, orientation, packed)
-        for fit, data, orientation in pictures
-    )
-    return np.frombuffer(b"".join(records), job_type(layout.classes))
+    if memory is None:
+        memory = np.empty(sum(each.size for each in pictures), np.uint8)
+    view, address, at, records = memory.data, memory.ctypes.data, 0, []
+    for fit, parts, size, orientation in pictures:
+        records.append(pack_job(0, 0, address + at, size, model, fit, orientation, packed))
+        for part in parts:
+            view[at : at + len(part)] = part
+            at += len(part)
+    return np.frombuffer(b"".join(records), job_type(layout.classes)), memory
 
 
 def run_jobs(worker: Worker, jobs: np.ndarray) -> list[np.ndarray | None]:
@@ -62,7 +72,8 @@ def run_pictures(
 ) -> list[np.ndarray | None]:
     prepared = [prepare_picture(layout, picture) for picture in pictures]
     packed = pack_parameters(parameters, None, layout.classes)
-    return run_jobs(worker, pack_pictures(layout, prepared, packed, model))
+    jobs, _held = pack_pictures(layout, prepared, packed, model)
+    return run_jobs(worker, jobs)
 
 
 def run_tensors(worker: Worker, requests: Sequence[Tensors], model: int = 0) -> list[Tensors]:

@@ -14,7 +14,7 @@ from fusedet.scheduling.wire import frame_reply
 
 _log = logging.getLogger(__name__)
 _IDLE = float("inf")
-_QUICK_JOB_BYTES = 256 << 10
+_QUICK_JPEG_BYTES = 256 << 10
 
 
 class WorkerPool:
@@ -31,23 +31,25 @@ class WorkerPool:
     def _work(self, index: int, worker: Worker) -> None:
         try:
             while True:
-                self._run_next(index, worker)
+                with self._turn:
+                    # Handing the turn to another thread would slow a lone request by a tenth.
+                    while _is_quick(batch := self._queue.take()):
+                        self._run(index, worker, batch)
+                self._run(index, worker, batch)
         except Exception as error:
             _log.critical("A batch failed: %s", error, exc_info=not isinstance(error, FusedetError))
             os._exit(1)  # A CUDA context does not recover, so the supervisor starts a new process.
 
-    def _run_next(self, index: int, worker: Worker) -> None:
-        self._turn.acquire()
-        batch = self._queue.take()
+    def _run(self, index: int, worker: Worker, batch: Batch) -> None:
         self._started[index] = start = time.monotonic()
-        if len(batch.jobs) == 1 and batch.jobs["size"][0] < _QUICK_JOB_BYTES:
-            # The next worker would compete for the interpreter while this job is launched.
-            outcome = worker.run(batch.jobs, on_launched=self._turn.release)
-        else:
-            self._turn.release()
-            outcome = worker.run(batch.jobs)
+        outcome = worker.run(batch.jobs)
         self._started[index] = _IDLE
         _reply(batch, outcome, time.monotonic() - start)
+
+
+def _is_quick(batch: Batch) -> bool:
+    jobs = batch.jobs
+    return len(jobs) == 1 and bool(jobs["is_jpeg"][0] and jobs["size"][0] < _QUICK_JPEG_BYTES)
 
 
 def _reply(batch: Batch, outcome: Outcome, seconds: float) -> None:

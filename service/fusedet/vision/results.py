@@ -1,6 +1,6 @@
 """Detections as replies and files list them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,20 @@ def rounded(rows: np.ndarray, steps: np.ndarray = STEPS) -> np.ndarray:
     return np.rint(rows * steps) / steps
 
 
-def as_results(rows: np.ndarray, names: Sequence[str]) -> list[dict[str, Any]]:
-    """From rows of x1, y1, x2, y2, confidence, class."""
+def as_results(
+    ids: Iterable[int],
+    names: Iterable[str],
+    confidences: Iterable[float],
+    boxes: Iterable[Sequence[float]],
+) -> list[dict[str, Any]]:
     return [
         {
-            "class": int(kind),
-            "name": names[int(kind)],
+            "class": kind,
+            "name": name,
             "confidence": confidence,
             "box": {"x1": x1, "y1": y1, "x2": x2, "y2": y2},
         }
-        for x1, y1, x2, y2, confidence, kind in rows.tolist()
+        for kind, name, confidence, (x1, y1, x2, y2) in zip(
+            ids, names, confidences, boxes, strict=True
+        )
     ]

@@ -16,13 +16,13 @@ FATAL, HANG, SLOW = 0.913, 0.917, 0.919
 def _misbehave(worker_type, fail):
     run = worker_type.run
 
-    def faulty(self, jobs, **hooks):
+    def faulty(self, jobs):
         if np.float32(FATAL) in jobs["conf"]:
             fail(self)
         time.sleep(
             3600 if np.float32(HANG) in jobs["conf"] else 0.3 * (np.float32(SLOW) in jobs["conf"])
         )
-        return run(self, jobs, **hooks)
+        return run(self, jobs)
 
     worker_type.run = faulty
 

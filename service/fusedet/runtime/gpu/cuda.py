@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ def _fail(name: str, status: Any) -> NoReturn:
 
 
 def count_gpus() -> int:
+    # With CUDA's 8 hardware queues, the workers' streams would wait for each other.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
     try:
         call(driver.cuInit, 0)
     except (RuntimeError, GpuError) as error:

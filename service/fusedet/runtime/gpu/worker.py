@@ -1,11 +1,11 @@
 """A GPU worker: a stream, and its own contexts and buffers for every engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from fusedet.contract import Layout
-from fusedet.runtime.backend import UNDECODED, Outcome, do_nothing
+from fusedet.runtime.backend import UNDECODED, Outcome
 from fusedet.runtime.gpu.cuda import Event, Stream, current_gpu
 from fusedet.runtime.gpu.engine import Engine, EngineRunner
 from fusedet.runtime.gpu.preprocessing import Preprocessor
@@ -29,11 +29,10 @@ class GpuWorker:
         ]
         self._started, self._spinning, self._sleeping = Event(), Event(), Event(sleeps=True)
 
-    def run(self, jobs: np.ndarray, on_launched: Callable[[], None] = do_nothing) -> Outcome:
+    def run(self, jobs: np.ndarray) -> Outcome:
         self._gpu.use_in_this_thread()
         runner = self._runners[jobs["model"][0]]
         if isinstance(runner, TensorRunner):
-            on_launched()
             return run_tensor_jobs(jobs, runner.infer)
         self._preprocessor.enqueue(jobs, runner.layout, runner.images.address)
         self._started.record(self._stream)
@@ -41,7 +40,6 @@ class GpuWorker:
         finished = self._spinning if len(jobs) <= _LARGEST_BATCH_TO_SPIN_FOR else self._sleeping
         finished.record(self._stream)
         self._preprocessor.check_files()
-        on_launched()
         finished.wait()
         counts = runner.counts[: len(jobs)]
         rows = runner.rows[: counts.sum()]
