@@ -29,7 +29,6 @@ def decode():
     def run(jpeg):
         jobs, _held = pack_pictures(LAYOUT, [prepare_picture(LAYOUT, jpeg)])
         preprocessor.enqueue(jobs, LAYOUT, images.address)
-        preprocessor.check_files()
         stream.synchronize()
         return images.array.tobytes(), not preprocessor.undecoded(1)
 

@@ -73,7 +73,6 @@ def _check_decoder() -> str:
     pictures = [prepare_picture(layout, jpeg), prepare_picture(layout, decode_plain_jpeg(file, 1))]
     jobs, _held = pack_pictures(layout, pictures)
     preprocessor.enqueue(jobs, layout, memory.address)
-    preprocessor.check_files()
     stream.download(images.ctypes.data, memory.address, images.nbytes)
     stream.synchronize()
     difference = cv2.absdiff(*images)[..., :3].mean()

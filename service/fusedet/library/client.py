@@ -35,8 +35,6 @@ class Client(Detecting):
     long as that is within `timeout` seconds of its start.
     """
 
-    _chunk_size, _chunks_at_once = 32, 8
-
     def __init__(
         self,
         url: str = "http://127.0.0.1:8000",
@@ -65,7 +63,7 @@ class Client(Detecting):
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        listed = self._send(self._http.build_request("GET", "/v1/models"))["models"]
+        listed = self._served()["models"]
         detectors = (each for each in listed if each["task"] == "detect")
         if found := next((each for each in detectors if self._model in (None, each["name"])), None):
             return tuple(found["classes"])
@@ -99,6 +97,13 @@ class Client(Detecting):
         if self._async_http and self._async_http[0] is asyncio.get_running_loop():
             await self._async_http[1].aclose()
         self.close()
+
+    def _served(self) -> Any:
+        return self._send(self._http.build_request("GET", "/v1/models"))
+
+    def _pace(self) -> tuple[int, int]:
+        """Within the default queue of either backend."""
+        return (32, 16) if self._served()["backend"] == "tensorrt" else (4, 4)
 
     def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
         files = [or_refusal(_as_file, image) for image in images]

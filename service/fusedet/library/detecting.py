@@ -31,9 +31,6 @@ class Options(TypedDict, total=False):
 
 
 class Detecting:
-    _chunk_size: int
-    _chunks_at_once: int
-
     @property
     def class_names(self) -> tuple[str, ...]:
         raise NotImplementedError
@@ -61,6 +58,10 @@ class Detecting:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _pace(self) -> tuple[int, int]:
+        """The images in a chunk, and the chunks to work on at once."""
+        raise NotImplementedError
+
     def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
         raise NotImplementedError
 
@@ -70,11 +71,12 @@ def outcomes_of(
 ) -> Iterator[Outcome]:
     """A bad image gives its refusal, and the rest go on."""
     running: deque[Future[list[Outcome]]] = deque()
-    threads = ThreadPoolExecutor(detecting._chunks_at_once, "fusedet")
+    size, at_once = detecting._pace()
+    threads = ThreadPoolExecutor(at_once, "fusedet")
     try:
-        for chunk in in_chunks(images, detecting._chunk_size):
+        for chunk in in_chunks(images, size):
             running.append(threads.submit(detecting._detect_chunk, chunk, options))
-            if len(running) > 2 * detecting._chunks_at_once:
+            if len(running) > 2 * at_once:
                 yield from running.popleft().result()
         while running:
             yield from running.popleft().result()

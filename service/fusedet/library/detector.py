@@ -65,8 +65,6 @@ class Detector(Detecting):
         self._layout, self._defaults = layout, self._model.description.defaults.model_dump()
         self._workers = Workers(loaded, layout)
         self._decoders = ThreadPoolExecutor(usable_cores(), "decode")
-        # One more than the workers, so that the next batch is being read meanwhile.
-        self._chunk_size, self._chunks_at_once = self._model.max_batch, self._workers.count + 1
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -76,6 +74,10 @@ class Detector(Detecting):
         """Frees the model, once running batches have ended."""
         self._workers.close()
         self._decoders.shutdown()
+
+    def _pace(self) -> tuple[int, int]:
+        """More chunks than workers, so that the next are being read meanwhile."""
+        return self._model.max_batch, 2 * self._workers.count or 1
 
     def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
         self._workers.require_open()

@@ -15,6 +15,7 @@ from fusedet.scheduling.wire import frame_reply
 _log = logging.getLogger(__name__)
 _IDLE = float("inf")
 _QUICK_JPEG_BYTES = 256 << 10
+_POLLING_SECONDS = 0.002  # long enough for a client that sends one frame after another
 
 
 class WorkerPool:
@@ -32,13 +33,20 @@ class WorkerPool:
         try:
             while True:
                 with self._turn:
-                    # Handing the turn to another thread would slow a lone request by a tenth.
-                    while _is_quick(batch := self._queue.take()):
-                        self._run(index, worker, batch)
+                    batch = self._run_lone_jpegs(index, worker)
                 self._run(index, worker, batch)
         except Exception as error:
             _log.critical("A batch failed: %s", error, exc_info=not isinstance(error, FusedetError))
             os._exit(1)  # A CUDA context does not recover, so the supervisor starts a new process.
+
+    def _run_lone_jpegs(self, index: int, worker: Worker) -> Batch:
+        """Returns the first batch of another kind. Waking a thread or a core would slow these."""
+        batch = self._queue.take()
+        while _is_lone_jpeg(batch):
+            self._run(index, worker, batch)
+            is_quiet = min(self._started) == _IDLE  # or polling would hinder the other workers
+            batch = self._queue.take(_POLLING_SECONDS if is_quiet else 0)
+        return batch
 
     def _run(self, index: int, worker: Worker, batch: Batch) -> None:
         self._started[index] = start = time.monotonic()
@@ -47,7 +55,7 @@ class WorkerPool:
         _reply(batch, outcome, time.monotonic() - start)
 
 
-def _is_quick(batch: Batch) -> bool:
+def _is_lone_jpeg(batch: Batch) -> bool:
     jobs = batch.jobs
     return len(jobs) == 1 and bool(jobs["is_jpeg"][0] and jobs["size"][0] < _QUICK_JPEG_BYTES)
 

@@ -6,6 +6,7 @@ import os
 import select
 import socket
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -70,11 +71,13 @@ class JobQueue:
         peer.send(frame(greeting.model_dump_json().encode()))
         self._poll.register(end, select.EPOLLIN)
 
-    def take(self) -> Batch:
-        """Waits for a job. Models take turns, and each one's oldest jobs go first."""
-        self._read(timeout=0 if len(self._waiting) else None)
+    def take(self, polling: float = 0) -> Batch:
+        """Waits for a job, at first without sleeping. Models take turns; oldest jobs go first."""
+        if len(self._waiting):
+            self._read(timeout=0)
+        awake_until = time.monotonic() + polling
         while not len(self._waiting):
-            self._read(timeout=None)
+            self._read(timeout=0 if time.monotonic() < awake_until else None)
         waiting, first = self._waiting, self._models[0]
         if len(waiting) == 1:
             self._waiting = waiting[:0]

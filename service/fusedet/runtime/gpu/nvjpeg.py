@@ -38,7 +38,7 @@ class JpegDecoder:
 
     def __init__(self, max_batch: int) -> None:
         self._library, self._handle = open_hardware()
-        self._stream, self._state, self.done = Stream(), c_void_p(), Event()
+        self._stream, self._state, self._done = Stream(), c_void_p(), Event()
         _check(self._library.nvjpegJpegStateCreate(self._handle, byref(self._state)))
         self._prepared_for = 0
         self._files, self._sizes = np.zeros((2, max_batch), np.uint64)
@@ -46,11 +46,10 @@ class JpegDecoder:
         self._outputs, self._pitches = images["channel"][:, 0], images["pitch"][:, 0]
         self._tables = [table.ctypes.data for table in (self._files, self._sizes, images)]
 
-    def decode(self, jobs: np.ndarray, outputs: np.ndarray) -> list[int]:
+    def decode(self, jobs: np.ndarray, outputs: np.ndarray, reader: Stream) -> list[int]:
         """Writes tightly packed RGB, as stored. Returns the positions of the files it refused.
 
         The hardware may not wait for earlier work on a stream, so the outputs must be idle.
-        Their reader waits for `done`.
         """
         refused = []
         if not self._decode_all(jobs, outputs):  # One bad header fails them all.
@@ -58,7 +57,8 @@ class JpegDecoder:
                 self._stream.synchronize()
                 if not self._decode_all(jobs[at : at + 1], outputs[at : at + 1]):
                     refused.append(at)
-        self.done.record(self._stream)
+        self._done.record(self._stream)
+        reader.wait_for(self._done)
         return refused
 
     def _decode_all(self, jobs: np.ndarray, outputs: np.ndarray) -> bool:

@@ -30,67 +30,50 @@ class Preprocessor:
         self._letterbox = Kernel("letterbox", LETTERBOX)
         self._check_scan = Kernel("check_scan", CHECK_SCAN)
         self._refused: list[int] = []
-        self._unchecked: tuple[np.ndarray, slice, np.ndarray] | None = None
 
     def enqueue(self, jobs: np.ndarray, layout: Layout, images: int) -> None:
-        """The stream must be idle. `check_files` must follow."""
+        """The stream must be idle."""
         table, packed = self._device_table.address, layout.pixels == "packed"
         self._letterbox.arguments[()] = table, images, layout.width, layout.height, packed
         # A JPEG's place in the pool holds its pixels, and then the file.
-        geometry, is_jpeg = jobs["geometry"], jobs["is_jpeg"]
-        files = geometry[:, 0].astype(np.int64) * geometry[:, 1] * 3 * is_jpeg
-        sizes = (files + jobs["size"] + (_ALIGNMENT - 1)) & -_ALIGNMENT
+        geometry, file_bytes = jobs["geometry"], jobs["size"] * jobs["is_jpeg"]
+        pixel_bytes = geometry[:, 0].astype(np.int64) * geometry[:, 1] * 3
+        sizes = (pixel_bytes + file_bytes + (_ALIGNMENT - 1)) & -_ALIGNMENT
         ends = sizes.cumsum()
-        starts, self._refused, first = ends - sizes, [], 0
+        starts, files = ends - sizes, pixel_bytes * jobs["is_jpeg"]
+        self._scans["size"][: len(jobs)], self._refused, first = file_bytes, [], 0
         while first < len(jobs):
             if first:
-                self.check_files()
                 self._stream.synchronize()
                 self._checking.synchronize()
             part = slice(first, int(ends.searchsorted(starts[first] + POOL_BYTES, "right")))
             pixels = starts[part] + (self._pool.address - int(starts[first]))
-            self._enqueue_part(jobs[part], part, pixels, files[part], layout)
+            self._enqueue_part(jobs[part], part, pixels, pixels + files[part], layout)
             first = part.stop
 
-    def check_files(self) -> None:
-        """Apart from `enqueue`, so that the engine can be launched first."""
-        if self._unchecked is None:
-            return
-        (jobs, part, uploads), self._unchecked = self._unchecked, None
-        self._upload(jobs, uploads)
-        scans = self._scans[part]
-        scans["file"], scans["size"] = uploads, jobs["size"] * jobs["is_jpeg"]
-        self._check_scan.arguments["scans"] = self._scan_table.address + part.start * SCAN.itemsize
-        self._check_scan.launch(self._checking, len(jobs))
-
     def undecoded(self, count: int) -> list[int]:
-        """The jobs whose slots may hold other requests' pixels."""
-        assert self._unchecked is None, "check_files comes first"
+        """The jobs whose slots may hold other requests' pixels. Call it after every `enqueue`."""
         self._checking.synchronize()
         return self._refused + self._scans["unsound"][:count].nonzero()[0].tolist()
 
     def _enqueue_part(
-        self, jobs: np.ndarray, part: slice, pixels: np.ndarray, files: np.ndarray, layout: Layout
+        self, jobs: np.ndarray, part: slice, pixels: np.ndarray, uploads: np.ndarray, layout: Layout
     ) -> None:
         count, stream, jpegs = len(jobs), self._stream, jobs["is_jpeg"].nonzero()[0]
-        if len(jpegs):  # First, so that the hardware works while the rest is launched.
-            assert self._decoder, "a backend with no decoder is sent pixels only"
-            refused = self._decoder.decode(jobs.take(jpegs), pixels[jpegs])
-            self._refused += [part.start + jpegs[at] for at in refused]
-        pictures = self._pictures[:count]
+        pictures, copies = self._pictures[:count], self._copies[:, :count]
         pictures["pixels"], pictures["geometry"] = pixels, jobs["geometry"]
         pictures["slot"] = range(part.start, part.stop)
-        stream.upload(self._device_table.address, self._host_table.address, pictures.nbytes)
-        self._unchecked = jobs, part, pixels + files
-        if len(jpegs) < count:  # The same copy brings the pixels, which the letterbox needs.
-            self.check_files()
+        copies[0], copies[1], copies[2] = uploads, jobs["address"], jobs["size"]
+        self._checking.upload_all(self._copies, count)
+        if len(jpegs) < count:  # Some are pixels, for the letterbox.
             self._uploaded.record(self._checking)
             stream.wait_for(self._uploaded)
-        if len(jpegs) and self._decoder:
-            stream.wait_for(self._decoder.done)
+        self._scans["file"][part] = uploads
+        self._check_scan.arguments["scans"] = self._scan_table.address + part.start * SCAN.itemsize
+        self._check_scan.launch(self._checking, count)
+        stream.upload(self._device_table.address, self._host_table.address, pictures.nbytes)
+        if len(jpegs):
+            assert self._decoder, "a backend with no decoder is sent pixels only"
+            refused = self._decoder.decode(jobs.take(jpegs), pixels[jpegs], stream)
+            self._refused += [part.start + jpegs[at] for at in refused]
         self._letterbox.launch(stream, -(-layout.width * layout.height // THREADS), count)
-
-    def _upload(self, jobs: np.ndarray, uploads: np.ndarray) -> None:
-        copies = self._copies[:, : len(jobs)]
-        copies[0], copies[1], copies[2] = uploads, jobs["address"], jobs["size"]
-        self._checking.upload_all(self._copies, len(jobs))

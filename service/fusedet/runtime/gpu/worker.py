@@ -39,7 +39,6 @@ class GpuWorker:
         runner.enqueue(jobs)
         finished = self._spinning if len(jobs) <= _LARGEST_BATCH_TO_SPIN_FOR else self._sleeping
         finished.record(self._stream)
-        self._preprocessor.check_files()
         finished.wait()
         counts = runner.counts[: len(jobs)]
         rows = runner.rows[: counts.sum()]
