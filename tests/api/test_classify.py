@@ -83,8 +83,18 @@ def test_refusals(server, bus):
     assert_refused(post("/v1/detect"), 404, "unknown_model", "no detector")
 
 
-def test_the_published_model_is_served_by_name(bus):
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_published_model_is_served_by_name(bus, runtime):
     data.resnet18()
-    with Server("--model", "resnet18", "--backend", "cpu") as server:
+    with Server(
+        "--model",
+        "resnet18",
+        "--backend",
+        runtime,
+        "--optimization-level",
+        0,
+        "--http-processes",
+        1,
+    ) as server:
         reply = server.client.post("/v1/models/resnet18/classify", content=bus)
     assert reply.json()["images"][0]["results"][0]["name"] == "minibus"

@@ -1,6 +1,7 @@
 """Models that are no detectors: how they are read, repaired and typed."""
 
 import numpy as np
+import onnx
 import pytest
 
 from fusedet.contract import GraphOptions
@@ -10,10 +11,11 @@ from fusedet.graph.for_tensorrt import for_tensorrt, tensor_precisions
 from fusedet.graph.recipes import optimize
 from fusedet.ops import OPERATORS
 from fusedet.ops.library import Library
-from tests.graph.test_exports import counts
+from tests.graph.test_exports import counts, run
 from tests.native import builds
 from tests.support.data import made_by_pytorch
-from tests.support.networks import classifier, from_text, myplugin, saved
+from tests.support.networks import classifier, detector, from_text, myplugin, saved
+from tests.support.pictures import noise
 
 RECIPROCAL = from_text("m (float[n, k] x) => (float[n, k] y) { y = Reciprocal (x) }")
 
@@ -128,6 +130,24 @@ def test_a_float_only_operator_stays_fp32_in_an_fp16_build(read, with_myplugin):
     types = tensor_precisions(typed)
     by_op = {node.op_type: types[node.output[0]] for node in typed.graph.node}
     assert (by_op["Conv"], by_op["MYPLUGIN"]) == ("fp16", "fp32")
+
+
+def test_a_detector_may_hold_a_users_operator(read, with_myplugin):
+    plain, custom = detector(), detector()
+    (node,) = myplugin().graph.node[2:]
+    node.input[:] = custom.graph.node[2].output[0], "zero", "zero"
+    node.output[0] = custom.graph.node[3].input[0] = "passed"
+    custom.graph.node.insert(3, node)
+    custom.graph.initializer.append(onnx.numpy_helper.from_array(np.array(0, "i4"), "zero"))
+    custom.opset_import.add(domain="example", version=1)
+    optimized = read(custom)
+    assert optimized.description.task == "detect" and "MYPLUGIN" in optimized.description.plugins
+    np.testing.assert_allclose(
+        *(run(each, [noise(64, 64)]) for each in (optimized, read(plain))), atol=1e-4
+    )
+    typed = for_tensorrt(optimized.model, "fp16")
+    (kept,) = (each for each in typed.graph.node if each.op_type == "MYPLUGIN")
+    assert tensor_precisions(typed)[kept.output[0]] == "fp32"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
+import onnxruntime
 
 from fusedet.graph.editing import BATCH, constant, nodes_of, redirect, tidy, values_of
 from fusedet.graph.exporting import CANNOT_RUN, evaluate, export_model
@@ -50,6 +51,7 @@ def freeze(graph: gs.Graph, input_shape: tuple[int, ...]) -> None:
 
 def fold_constants(graph: gs.Graph) -> None:
     """For a graph whose sizes stay free."""
+    onnxruntime.set_default_logger_severity(3)  # It warns of its own optimiser's doings.
     graph.fold_constants(
         error_ok=True,
         should_exclude_node=lambda node: bool(node.domain) or node.op.startswith("Random"),
