@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -17,7 +18,15 @@ import numpy as np
 import orjson
 
 from fusedet.errors import FusedetError, Refusal
-from fusedet.library.detecting import Detecting, Options, Outcome, or_refusal
+from fusedet.library.detecting import (
+    DetectChunk,
+    Detecting,
+    Errand,
+    Options,
+    Outcome,
+    Pace,
+    or_refusal,
+)
 from fusedet.library.detections import Detections, from_rows
 from fusedet.library.images import IMAGE_FAULTS, Image, load_image
 
@@ -43,11 +52,8 @@ class Client(Detecting):
         api_key: str | None = None,
         timeout: float = 60,
     ) -> None:
-        self._url, self._model, self._timeout = (
-            url if "://" in url else f"http://{url}",
-            model,
-            timeout,
-        )
+        self._url = url if "://" in url else f"http://{url}"
+        self._model, self._api_key, self._timeout = model, api_key, timeout
         self._path = f"/v1/models/{quote(model, safe='')}/detect" if model else "/v1/detect"
         headers = {"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
         self._settings: dict[str, Any] = {
@@ -101,9 +107,12 @@ class Client(Detecting):
     def _served(self) -> Any:
         return self._send(self._http.build_request("GET", "/v1/models"))
 
-    def _pace(self) -> tuple[int, int]:
+    def _pace(self) -> Pace:
         """Within the default queue of either backend."""
-        return (32, 16) if self._served()["backend"] == "tensorrt" else (4, 4)
+        return Pace(64, 8, True) if self._served()["backend"] == "tensorrt" else Pace(4, 4, False)
+
+    def _errand(self) -> Errand:
+        return Errand(partial(_set_up_twin, self._url, self._model, self._api_key, self._timeout))
 
     def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
         files = [or_refusal(_as_file, image) for image in images]
@@ -194,6 +203,12 @@ class Client(Detecting):
                 "Check the address."
             ) from None
         raise refusal
+
+
+def _set_up_twin(
+    url: str, model: str | None, api_key: str | None, timeout: float, _ask: object
+) -> DetectChunk:
+    return Client(url, model=model, api_key=api_key, timeout=timeout)._detect_chunk
 
 
 def _seconds_in(retry_after: str) -> float:

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,23 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 Outcome = Detections | Refusal
+DetectChunk = Callable[[list[Image], Mapping[str, Any]], list[Outcome]]
 _Result = TypeVar("_Result")
+
+
+class Pace(NamedTuple):
+    chunk: int  # images
+    at_once: int  # chunks
+    on_gpu: bool
+
+
+class Errand(NamedTuple):
+    """How a helper process detects as a `Detecting` does."""
+
+    # Runs there. Its argument calls `answer` here.
+    set_up: Callable[[Callable[[bytes], Any]], DetectChunk]
+    descriptors: Sequence[int] = ()  # which are the helper's from now on
+    answer: Callable[[bytes], object] | None = None
 
 
 class Options(TypedDict, total=False):
@@ -58,8 +74,10 @@ class Detecting:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _pace(self) -> tuple[int, int]:
-        """The images in a chunk, and the chunks to work on at once."""
+    def _errand(self) -> Errand:
+        raise NotImplementedError
+
+    def _pace(self) -> Pace:
         raise NotImplementedError
 
     def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
@@ -71,7 +89,7 @@ def outcomes_of(
 ) -> Iterator[Outcome]:
     """A bad image gives its refusal, and the rest go on."""
     running: deque[Future[list[Outcome]]] = deque()
-    size, at_once = detecting._pace()
+    size, at_once, _ = detecting._pace()
     threads = ThreadPoolExecutor(at_once, "fusedet")
     try:
         for chunk in in_chunks(images, size):

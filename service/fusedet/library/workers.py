@@ -4,53 +4,50 @@ import mmap
 import queue
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from fusedet.contract import Layout
 from fusedet.errors import FusedetError
-from fusedet.runtime.backend import Backend, Worker
+from fusedet.library.finding import Found, staging_bytes
+from fusedet.runtime.backend import Backend, Outcome, Pin, Worker
 from fusedet.runtime.local import Prepared, pack_pictures, run_jobs
 
-_STAGING_BYTES = 40 << 20  # 32 pictures of 640 pixels, or more than the largest JPEG
 
+class Staging:
+    """Memory for a batch, pinned as a server's is. With a descriptor, it is shared."""
 
-class _Staged:
-    """A worker with memory of its own for a batch, pinned as a server's is."""
-
-    def __init__(self, worker: Worker, backend: Backend, size: int) -> None:
-        self.worker, self.memory = worker, np.frombuffer(mmap.mmap(-1, size), np.uint8)
-        if backend.pin:
-            unpin = backend.pin(self.memory.ctypes.data, size)
+    def __init__(self, layout: Layout, pin: Pin | None, descriptor: int = -1) -> None:
+        size = staging_bytes(layout)
+        self.memory = np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
+        if pin:
+            unpin = pin(self.memory.ctypes.data, size)
             weakref.finalize(self, lambda _memory: unpin(), self.memory).atexit = False
 
 
 class Workers:
     def __init__(self, backend: Backend, layout: Layout) -> None:
-        self._layout, self._max_batch = layout, backend.info.models[0].max_batch
-        self._bytes = max(_STAGING_BYTES, layout.height * layout.width * 3)
-        self._idle: queue.LifoQueue[_Staged | None] = queue.LifoQueue()
+        self.layout, self.pin = layout, backend.pin
+        self._idle: queue.LifoQueue[tuple[Worker, Staging] | None] = queue.LifoQueue()
         self.count = len(backend.workers)
         for worker in backend.workers:
-            self._idle.put(_Staged(worker, backend, self._bytes))
+            self._idle.put((worker, Staging(layout, backend.pin)))
 
     def require_open(self) -> None:
         if not self.count:
             raise FusedetError("This Detector is closed. Make another.")
 
-    def run(self, pictures: Sequence[Prepared], packed: bytes) -> list[np.ndarray | None]:
-        """Each one's rows in the network's pixels, or None if it was not decoded."""
-        found = []
-        for batch in self._batches(pictures):
-            staged = self._idle.get()
-            try:
-                self.require_open()
-                assert staged
-                jobs, _ = pack_pictures(self._layout, batch, packed, memory=staged.memory)
-                found += run_jobs(staged.worker, jobs)
-            finally:
-                self._idle.put(staged)
-        return found
+    def run_batch(self, pictures: Sequence[Prepared], packed: bytes) -> Found:
+        with self._lent() as (worker, staging):
+            jobs, _ = pack_pictures(self.layout, pictures, packed, memory=staging.memory)
+            return run_jobs(worker, jobs)
+
+    def run_staged(self, jobs: np.ndarray) -> Outcome:
+        """For jobs in memory of the caller's."""
+        with self._lent() as (worker, _):
+            outcome = worker.run(jobs)
+            return Outcome(outcome.counts.copy(), outcome.rows.copy(), outcome.inference_seconds)
 
     def close(self) -> None:
         """Waits for the batches that are running."""
@@ -59,12 +56,12 @@ class Workers:
             self._idle.get()
         self._idle.put(None)  # for any thread that still waits
 
-    def _batches(self, pictures: Sequence[Prepared]) -> Iterator[Sequence[Prepared]]:
-        first = size = 0
-        for at, picture in enumerate(pictures):
-            if at - first == self._max_batch or size + picture.size > self._bytes:
-                yield pictures[first:at]
-                first, size = at, 0
-            size += picture.size
-        if pictures:
-            yield pictures[first:]
+    @contextmanager
+    def _lent(self) -> Iterator[tuple[Worker, Staging]]:
+        lent = self._idle.get()
+        try:
+            self.require_open()
+            assert lent
+            yield lent
+        finally:
+            self._idle.put(lent)

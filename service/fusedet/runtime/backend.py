@@ -13,6 +13,8 @@ from fusedet.vision.jpeg import PlainJpeg
 UNDECODED = -1
 MAX_JPEG_BYTES = 16 << 20  # for a backend that takes JPEGs
 _LONGEST_JPEG_SIDE, _SHORTEST_JPEG_SIDE = 16384, 16
+# Makes an address range quick to read from, until the function that it returns is called.
+Pin = Callable[[int, int], Callable[[], object]]
 
 
 @dataclass(frozen=True)
@@ -73,5 +75,4 @@ class Backend:
 
     info: BackendInfo
     workers: Sequence[Worker]
-    # Makes an address range quick to read from, until the function that it returns is called.
-    pin: Callable[[int, int], Callable[[], object]] | None = None
+    pin: Pin | None = None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusedet.contract import Layout, Parameters
-from fusedet.runtime.backend import UNDECODED, Worker
+from fusedet.runtime.backend import UNDECODED, Outcome, Worker
 from fusedet.runtime.jobs import NO_PICTURE, job_type, pack_job, pack_parameters
 from fusedet.runtime.tensors import Tensors, pack_tensors, unpack_tensors
 from fusedet.signature import Shape, Signature
@@ -55,7 +55,10 @@ def pack_pictures(
 
 def run_jobs(worker: Worker, jobs: np.ndarray) -> list[np.ndarray | None]:
     """One batch. Each picture's rows, in the network's pixels, or None if it was not decoded."""
-    outcome = worker.run(jobs)
+    return split_rows(worker.run(jobs))
+
+
+def split_rows(outcome: Outcome) -> list[np.ndarray | None]:
     rows, at = outcome.rows.copy(), 0
     return [
         None if count == UNDECODED else rows[at : (at := at + count)]

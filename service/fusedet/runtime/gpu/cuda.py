@@ -108,7 +108,7 @@ class PinnedMemory:
 
 
 def pin(address: int, size: int) -> Callable[[], object]:
-    """Returns the means to unpin. Where the system refuses to pin, copies are only slower."""
+    """Returns the means to unpin. Memory that the system refuses to pin stays pageable."""
     gpu = current_gpu()
     driver.cuMemHostRegister(address, size, 0)
 
