@@ -52,6 +52,8 @@ def _sections(results: dict) -> Iterator[str]:
             for name, curve in curves.items()
         ),
     )
+    if stages := service.get("stages_ms"):
+        yield _table("A lone request", "ms", rows=((k, f"{v:.2f}") for k, v in stages.items()))
     if sets := results["sets"]:
         rows = (
             (each, *(f"{loads[each]['rate']:,.0f}" for loads in sets.values()))
@@ -130,6 +132,11 @@ def _targets(results: dict) -> Iterator[tuple[str, str, str]]:
             "4,000 MB, flat",
             f"{first[key]:,.0f} to {last[key]:,.0f} MB",
         )
+    yield (
+        "Memory after 12-megapixel photos",
+        "4,000 MB each",
+        "{1:,.0f} MB on the GPU, {0:,.0f} MB on the host".format(*service["large_photos_mb"]),
+    )
     yield "mAP50-95 over HTTP", "0.4026 ± 0.005", f"{service['map']:.4f}"
 
 

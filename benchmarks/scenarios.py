@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 import orjson
+from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.accuracy import mean_average_precision
 from benchmarks.load import answers_at_rest, is_same_picture, run_load
@@ -52,6 +54,7 @@ def measure_service(target: Target, coco: Path, soak_requests: int) -> dict:
     peak = max(point["rate"] for point in curve)
     results = {
         "curve": curve,
+        "stages_ms": _stages_of_a_lone_request(target),
         "half_load": target.load(384, 2 * target.seconds, rate=peak / 2),
         "map": mean_average_precision(server.base, coco),
         "memory": [_memory(server, 0)],
@@ -108,6 +111,28 @@ def measure_command(pictures: Path, folder: Path, *arguments: object) -> dict:
     }
     print(f"  detect {arguments[0]} {result}", flush=True)
     return result
+
+
+def _stages_of_a_lone_request(target: Target) -> dict[str, float]:
+    """Means, by the server's own metrics. `request` is all of its time in the application."""
+
+    def totals() -> Counter:
+        text = httpx.get(f"{target.server.base}/metrics", trust_env=False).text
+        return Counter(
+            {
+                (each.labels.get("stage", "request"), each.name.rpartition("_")[2]): each.value
+                for family in text_string_to_metric_families(text)
+                if family.name in ("fusedet_stage_seconds", "fusedet_request_seconds")
+                for each in family.samples
+            }
+        )
+
+    before = totals()
+    median = target.load(1, 1)["p50_ms"]
+    added = totals() - before
+    stages = [stage for stage, part in added if part == "count"]
+    means = {each: 1000 * added[each, "sum"] / added[each, "count"] for each in stages}
+    return means | {"the client's median": median}
 
 
 def _memory(server: Running, requests: int) -> dict:

@@ -1,5 +1,6 @@
 import base64
 import hashlib
+import itertools
 import json
 import os
 import signal
@@ -27,7 +28,7 @@ from tests.support.pictures import blank
 from tests.support.server import Server, assert_refused, eventually, request_bytes
 
 PICTURE = blank(640, 640)
-KILLS = int(os.getenv("FUSEDET_TEST_KILLS", "6"))
+KILLS = int(os.getenv("FUSEDET_TEST_KILLS", "10"))
 
 
 @pytest.fixture(params=BACKENDS)
@@ -74,7 +75,7 @@ def assert_full_capacity(server):
     """On every HTTP process: more pixels than its shared memory holds at once."""
     server.wait_until_ready()
     eventually(lambda: server.metric("queue_depth") == 0)
-    for _ in range(2):
+    for _ in server.children("http"):
         reply = httpx.post(
             f"{server.url}/v1/detect",
             files=[("file", blank(640, 640, "BMP"))] * 8,
@@ -109,12 +110,17 @@ def test_a_failed_batch_is_answered_and_its_process_replaced(start, fault):
 
 
 def test_full_capacity_returns_after_kills(start):
-    with start() as server:
-        descriptors = psutil.Process(server.process.pid).num_fds()
+    with start("--http-processes", 4) as server:
+        descriptors, killed = psutil.Process(server.process.pid).num_fds(), 0
         with traffic(server, clients=4) as endings:
-            for kill in range(KILLS):
-                victims = server.children("inference" if kill % 4 == 0 else "http")
-                victims[kill % len(victims)].kill()
+            # Several at once, as when memory runs out. One HTTP process stays to be probed.
+            for inference, http in itertools.cycle([(1, 1), (0, 3)]):
+                victims = server.children("inference")[:inference] + server.children("http")[:http]
+                if not (victims := victims[: KILLS - killed]):
+                    break
+                for victim in victims:
+                    victim.kill()
+                killed += len(victims)
                 eventually(lambda: not server.is_ready())
                 server.wait_until_ready()
         print(f"{KILLS} kills: {dict(endings)}")
@@ -122,9 +128,9 @@ def test_full_capacity_returns_after_kills(start):
             "Timeout" in str(ending) or ending == 500 for ending in endings
         )
         assert_full_capacity(server)
-        assert server.metric("restarts_total") == KILLS and len(server.children()) == 3
+        assert server.metric("restarts_total") == KILLS and len(server.children()) == 5
         assert psutil.Process(server.process.pid).num_fds() == descriptors
-        assert shared_memory(*server.children("inference")) == 2
+        assert shared_memory(*server.children("inference")) == 4
 
 
 def test_a_frozen_http_process_is_replaced(start):

@@ -109,7 +109,7 @@ class Client(Detecting):
 
     def _pace(self) -> Pace:
         """Within the default queue of either backend."""
-        return Pace(64, 8, True) if self._served()["backend"] == "tensorrt" else Pace(4, 4, False)
+        return Pace(48, 12, True) if self._served()["backend"] == "tensorrt" else Pace(4, 4, False)
 
     def _errand(self) -> Errand:
         return Errand(partial(_set_up_twin, self._url, self._model, self._api_key, self._timeout))
