@@ -52,10 +52,8 @@ _PATH = click.Path(exists=True, path_type=Path)
 def main(**options) -> None:
     """Times fusedet beside its baselines in one run, and writes a table and a plot."""
     run = Run(**options)
-    try:
-        run.on_cpu() if run.cpu else run.on_gpu()
-    finally:
-        (run.output / "results.json").write_text(json.dumps(run.results, indent=1))
+    run.on_cpu() if run.cpu else run.on_gpu()
+    run.save()
     click.echo(report.write(run.results, run.output))
 
 
@@ -65,8 +63,13 @@ class Run:
         self.sets = {name: write_set(name, self.coco / "images", self.output) for name in SETS}
         self.results = {"cores": usable_cores(), "level": self.level, "curves": {}, "sets": {}}
 
+    def save(self) -> None:
+        """After each part, so that a run that fails keeps its figures."""
+        (self.output / "results.json").write_text(json.dumps(self.results, indent=1))
+
     def on_gpu(self) -> None:
         self._time_engines()
+        self.save()
         libraries = [word for path in self.libraries for word in ("--plugin-library", path)]
         loading = ["--model", self.model, "--backend", "tensorrt", "--recipe", "tuned", *libraries]
         ours = [*loading, "--optimization-level", self.level, "--no-build"]
@@ -76,10 +79,12 @@ class Run:
                 service.pop("curve"),
                 service,
             )
+            self.save()
             self.results["command"] = {"through --url": self._time_command("--url", server.base)}
             self._time_sets("fusedet", server, 128)
             service["large_photos_mb"] = server.host_megabytes(), servers.gpu_megabytes()
         self.results["command"]["in its own process"] = self._time_command(*loading)
+        self.save()
         with servers.fusedet(*ours, "--decoder", "cpu") as server:
             self._time_curve("fusedet, decoding on the CPU", server, 1, 32, 128)
         processes = max(self.results["cores"] - 2, 1)
@@ -123,12 +128,14 @@ class Run:
     def _time_curve(self, name: str, server: servers.Running, *connections: int) -> None:
         click.echo(name)
         self.results["curves"][name] = self._target(server).curve(*connections)
+        self.save()
 
     def _time_sets(self, name: str, server: servers.Running, connections: int) -> None:
         others = [each for each in SETS if each != "coco"]
         self.results["sets"][name] = {
             each: self._target(server, each).load(connections) for each in others
         }
+        self.save()
 
     def _time_ultralytics(self, processes: int, *connections: int) -> None:
         if self.ultralytics:
