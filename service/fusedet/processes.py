@@ -14,6 +14,8 @@ from fusedet.errors import FusedetError
 from fusedet.logs import configure_logs, current_style
 
 _PR_SET_PDEATHSIG = 1
+# With this process's import path: `python -m` would import from the working directory.
+_START = f"import sys; sys.path[0] = sys.argv[1]; from {__name__} import _run; _run(*sys.argv[2:])"
 
 
 def start_child(
@@ -27,7 +29,7 @@ def start_child(
     Linux ends the child when the calling thread ends, so call this from the main one.
     """
     child = subprocess.Popen(
-        [sys.executable, "-m", __name__, function, str(os.getpid())],
+        [sys.executable, "-c", _START, sys.path[0], function, str(os.getpid())],
         stdin=subprocess.PIPE,  # Arguments may hold API keys, which `ps` must not show.
         pass_fds=descriptors,
         env={**os.environ, **(variables or {})},
@@ -84,7 +86,3 @@ def _run(function: str, parent: str) -> None:
     style, arguments = pickle.load(sys.stdin.buffer)
     configure_logs(style)
     pkgutil.resolve_name(function)(*arguments)
-
-
-if __name__ == "__main__":
-    _run(*sys.argv[1:])

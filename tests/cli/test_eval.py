@@ -70,3 +70,11 @@ def test_categories_are_matched_by_name_or_else_in_order(categories, class_id, t
     (path := tmp_path / "truth.json").write_text(json.dumps(truth))
     ((found,),) = read_dataset(tmp_path, path, ["cat", "dog"], print).objects.values()
     assert found.class_id == class_id
+
+
+def test_a_box_that_is_not_a_number_is_named(tmp_path):
+    box = {"image_id": 1, "category_id": 1, "bbox": [1, 2, float("nan"), 4]}
+    truth = {"images": [], "annotations": [box], "categories": []}
+    (path := tmp_path / "truth.json").write_text(json.dumps(truth))
+    with pytest.raises(FusedetError, match=r"annotations\.0\.bbox\.2"):
+        read_dataset(tmp_path, path, ["cat"], print)

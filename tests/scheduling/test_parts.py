@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fusedet.contract import Description, Layout, Parameters
+from fusedet.processes import call_in_child
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
 from fusedet.runtime.jobs import pack_cancellation, pack_job, pack_parameters
 from fusedet.scheduling.arena import Arena, create_shared_memory
@@ -144,3 +145,9 @@ def test_a_containers_cpu_limit_counts(files, limit, tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert usable_cores(tmp_path) == (limit or len(os.sched_getaffinity(0)))
+
+
+def test_a_child_imports_nothing_from_the_working_directory(tmp_path, monkeypatch):
+    (tmp_path / "pickle.py").write_text("raise SystemExit(3)")
+    monkeypatch.chdir(tmp_path)
+    assert call_in_child("adds", "operator:add", 2, 3) == 5

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from fusedet.errors import FusedetError
 from fusedet.offline.sources import Report, Source, find_sources
@@ -37,8 +37,8 @@ class _Image(BaseModel):
 class _Annotation(BaseModel):
     image_id: int | str
     category_id: int
-    bbox: tuple[float, float, float, float]
-    area: float | None = None
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+    area: FiniteFloat | None = None
     iscrowd: bool = False
 
 
