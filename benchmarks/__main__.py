@@ -70,6 +70,10 @@ class Run:
     def on_gpu(self) -> None:
         self._time_engines()
         self.save()
+        processes = max(self.results["cores"] - 2, 1)
+        with servers.baseline("plain", self.output / "stock.plan", processes) as server:
+            self._time_curve("plain server", server, 1, 32, 96)
+            self._time_sets("plain server", server, 64)
         libraries = [word for path in self.libraries for word in ("--plugin-library", path)]
         loading = ["--model", self.model, "--backend", "tensorrt", "--recipe", "tuned", *libraries]
         ours = [*loading, "--optimization-level", self.level, "--no-build"]
@@ -87,10 +91,6 @@ class Run:
         self.save()
         with servers.fusedet(*ours, "--decoder", "cpu") as server:
             self._time_curve("fusedet, decoding on the CPU", server, 1, 32, 128)
-        processes = max(self.results["cores"] - 2, 1)
-        with servers.baseline("plain", self.output / "stock.plan", processes) as server:
-            self._time_curve("plain server", server, 1, 32, 96)
-            self._time_sets("plain server", server, 64)
         self._time_ultralytics(processes, 1, 32, 96)
 
     def on_cpu(self) -> None:

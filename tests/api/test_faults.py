@@ -110,11 +110,12 @@ def test_a_failed_batch_is_answered_and_its_process_replaced(start, fault):
 
 
 def test_full_capacity_returns_after_kills(start):
-    with start("--http-processes", 4) as server:
+    processes = 4 if KILLS < 50 else 8
+    with start("--http-processes", processes) as server:
         descriptors, killed = psutil.Process(server.process.pid).num_fds(), 0
         with traffic(server, clients=4) as endings:
             # Several at once, as when memory runs out. One HTTP process stays to be probed.
-            for inference, http in itertools.cycle([(1, 1), (0, 3)]):
+            for inference, http in itertools.cycle([(1, processes // 2), (0, processes - 1)]):
                 victims = server.children("inference")[:inference] + server.children("http")[:http]
                 if not (victims := victims[: KILLS - killed]):
                     break
@@ -128,9 +129,10 @@ def test_full_capacity_returns_after_kills(start):
             "Timeout" in str(ending) or ending == 500 for ending in endings
         )
         assert_full_capacity(server)
-        assert server.metric("restarts_total") == KILLS and len(server.children()) == 5
+        assert server.metric("restarts_total") == KILLS
+        assert len(server.children()) == processes + 1
         assert psutil.Process(server.process.pid).num_fds() == descriptors
-        assert shared_memory(*server.children("inference")) == 4
+        assert shared_memory(*server.children("inference")) == processes
 
 
 def test_a_frozen_http_process_is_replaced(start):
