@@ -2,17 +2,20 @@ import asyncio
 import os
 import socket
 import struct
+import threading
+import time
 
 import numpy as np
 import pytest
 
 from fusedet.contract import Description, Layout, Parameters
 from fusedet.processes import call_in_child
-from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
+from fusedet.runtime.backend import Backend, BackendInfo, Outcome, ServedModel
 from fusedet.runtime.jobs import pack_cancellation, pack_job, pack_parameters
 from fusedet.scheduling.arena import Arena, create_shared_memory
 from fusedet.scheduling.machine import usable_cores
 from fusedet.scheduling.pixel_budget import PixelBank
+from fusedet.scheduling.pool import WorkerPool
 from fusedet.scheduling.queue import JobQueue
 from fusedet.scheduling.wire import CANCELLED
 from fusedet.vision.geometry import Fit
@@ -24,9 +27,9 @@ def served(selection):
     return ServedModel(name=selection, description=description, precision="fp32", max_batch=3)
 
 
-def job(ticket, model=0, iou=0.7, link=0):
+def job(ticket, model=0, iou=0.7, link=0, jpeg_orientation=None):
     parameters = pack_parameters(Parameters(iou=iou), None, 1)
-    return pack_job(ticket, link, 0, 3, model, Fit(1, 1, 1, 1, 0, 0), None, parameters)
+    return pack_job(ticket, link, 0, 3, model, Fit(1, 1, 1, 1, 0, 0), jpeg_orientation, parameters)
 
 
 @pytest.fixture
@@ -87,6 +90,30 @@ def test_a_departed_process_loses_its_jobs_but_its_running_batch_keeps_its_memor
         assert tickets(queue) == [9]
     with open("/proc/self/maps") as maps:
         assert f"{running.peers[0].arena_address:x}-" in maps.read()
+
+
+def test_a_second_client_gets_a_second_worker_after_a_lone_one(queue):
+    started, may_end = threading.Semaphore(0), threading.Semaphore(0)
+
+    class Worker:
+        def run(self, jobs):
+            started.release()
+            may_end.acquire()
+            return Outcome(np.zeros(len(jobs), np.int32), np.empty((0, 6), np.float32), 0)
+
+    with attach(queue) as end:
+        WorkerPool(queue, [Worker(), Worker()])
+        for ticket in range(8):
+            end.sendall(job(ticket, jpeg_orientation=1))
+            assert started.acquire(timeout=30)
+            if ticket == 7:
+                end.sendall(job(8, jpeg_orientation=1))
+            may_end.release()
+            end.recv(99)
+            time.sleep(0.02)
+        assert started.acquire(timeout=30)
+        end.sendall(job(9, jpeg_orientation=1))
+        assert started.acquire(timeout=30)  # while 8 is still running
 
 
 def test_the_arena_never_overlaps_and_loses_nothing_to_cancellations():

@@ -15,6 +15,7 @@ from fusedet.scheduling.wire import frame_reply
 _log = logging.getLogger(__name__)
 _IDLE = float("inf")
 _QUICK_JPEG_BYTES = 256 << 10
+_LONE_JPEGS_TO_KEEP_TURN = 4
 _POLLING_SECONDS = 0.002  # long enough for a client that sends one frame after another
 
 
@@ -22,6 +23,7 @@ class WorkerPool:
     def __init__(self, queue: JobQueue, workers: Sequence[Worker]) -> None:
         self._queue, self._turn = queue, threading.Lock()
         self._started = [_IDLE] * len(workers)
+        self._lone_jpegs = 0  # in a row, each with the pool to itself
         for index, worker in enumerate(workers):
             threading.Thread(target=self._work, args=(index, worker), daemon=True).start()
 
@@ -33,26 +35,36 @@ class WorkerPool:
         try:
             while True:
                 with self._turn:
-                    batch = self._run_lone_jpegs(index, worker)
+                    batch = self._serve_lone_client(index, worker)
                 self._run(index, worker, batch)
         except Exception as error:
             _log.critical("A batch failed: %s", error, exc_info=not isinstance(error, FusedetError))
             os._exit(1)  # A CUDA context does not recover, so the supervisor starts a new process.
 
-    def _run_lone_jpegs(self, index: int, worker: Worker) -> Batch:
-        """Returns the first batch of another kind. Waking a thread or a core would slow these."""
-        batch = self._queue.take()
-        while _is_lone_jpeg(batch):
+    def _serve_lone_client(self, index: int, worker: Worker) -> Batch:
+        """Returns the first batch that other workers should be able to run beside.
+
+        Waking a thread or a core would slow a lone client, but keeping the turn slows any second.
+        """
+        batch = self._take(index)
+        while self._lone_jpegs >= _LONE_JPEGS_TO_KEEP_TURN:
             self._run(index, worker, batch)
-            is_quiet = min(self._started) == _IDLE  # or polling would hinder the other workers
-            batch = self._queue.take(_POLLING_SECONDS if is_quiet else 0)
+            if self._queue.has_jobs():
+                self._lone_jpegs = 0
+            batch = self._take(index, _POLLING_SECONDS)
+        return batch
+
+    def _take(self, index: int, polling: float = 0) -> Batch:
+        batch = self._queue.take(polling)
+        is_alone = _is_lone_jpeg(batch) and min(self._started) == _IDLE
+        self._lone_jpegs = self._lone_jpegs + 1 if is_alone else 0
+        self._started[index] = time.monotonic()
         return batch
 
     def _run(self, index: int, worker: Worker, batch: Batch) -> None:
-        self._started[index] = start = time.monotonic()
         outcome = worker.run(batch.jobs)
-        self._started[index] = _IDLE
-        _reply(batch, outcome, time.monotonic() - start)
+        seconds, self._started[index] = time.monotonic() - self._started[index], _IDLE
+        _reply(batch, outcome, seconds)
 
 
 def _is_lone_jpeg(batch: Batch) -> bool:

@@ -71,6 +71,11 @@ class JobQueue:
         peer.send(frame(greeting.model_dump_json().encode()))
         self._poll.register(end, select.EPOLLIN)
 
+    def has_jobs(self) -> bool:
+        """Like `take`, for the worker whose turn it is."""
+        self._read(timeout=0)
+        return bool(len(self._waiting))
+
     def take(self, polling: float = 0) -> Batch:
         """Waits for a job, at first without sleeping. Models take turns; oldest jobs go first."""
         if len(self._waiting):
