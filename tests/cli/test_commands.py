@@ -6,7 +6,7 @@ import pytest
 from fusedet.cli.serve import serve
 from tests.support.networks import detector, saved
 from tests.support.pictures import encode, noise
-from tests.support.server import Server, run_fusedet
+from tests.support.server import Server, eventually, run_fusedet
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -71,9 +71,8 @@ def test_several_models_with_their_own_labels_and_defaults(tiny, tmp_path):
         f'source = "tiny.onnx"\nlabels = {labels}\n[defaults]\nmax_det = 2'
     )
     with Server(FUSEDET_MODEL=f"{folder},{tiny}", **NO_GPU) as server:
-        assert server.logged("Serving on the CPU") and server.logged(
-            r"Ready on http://127\.0\.0\.1"
-        )
+        assert server.logged("Running on the CPU")
+        eventually(lambda: server.logged(r"Ready on http://127\.0\.0\.1"))
         first, second = server.detect(picture := encode(noise()))
         assert (
             first["name"] == str(10 - first["class"])
