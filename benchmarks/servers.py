@@ -58,9 +58,7 @@ def baseline(
     port = _free_port()
     command = [python, "-m", "benchmarks.baselines.serving", name, model, port, processes]
     threads = {"OMP_NUM_THREADS": "1"} if processes > 1 else {}
-    # CUDA's default, which fusedet's own code in the plain server would raise.
-    queues = {"CUDA_DEVICE_MAX_CONNECTIONS": "8"}
-    with _started(command, port, processes, threads | queues) as running:
+    with _started(command, port, processes, threads) as running:
         yield running
 
 

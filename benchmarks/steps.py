@@ -14,7 +14,7 @@ from fusedet.graph.recipes import ATTENTION, CONVOLUTIONS, HEAD, NMS, RECIPES, S
 from fusedet.graph.tuned.convolutions import fuse_convolutions
 from fusedet.repository.files import write_atomically
 from fusedet.repository.plans import whole_plan
-from fusedet.runtime.gpu.cuda import current_gpu
+from fusedet.runtime.gpu.cuda import ask_for_more_queues, current_gpu
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
@@ -76,6 +76,7 @@ def build_step(step: str, source: Path, level: int, libraries: list[Path], folde
 def time_steps(
     steps: list[str], tuned: Path, libraries: list[Path], folder: Path, photos: Path
 ) -> dict:
+    ask_for_more_queues()
     gpu, api = current_gpu(), installed_tensorrt()
     load_plugin_libraries(api, libraries)
     ours, batch = whole_plan(tuned), max(engines.BATCHES)

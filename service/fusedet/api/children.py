@@ -80,9 +80,7 @@ class InferenceChild(Child):
         self._options, self._gpu = options, gpu
 
     def start(self) -> None:
-        variables = {}
-        if self._gpu is not None:
-            variables["CUDA_VISIBLE_DEVICES"] = self._gpu
+        variables = {} if self._gpu is None else {"CUDA_VISIBLE_DEVICES": self._gpu}
         on_gpu = self._gpu is not None
         self._start(
             "fusedet.scheduling.inference_process:main", self._options, on_gpu, variables=variables

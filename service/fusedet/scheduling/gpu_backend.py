@@ -9,7 +9,7 @@ from fusedet.repository.matching import choose_plan, warn_if_slow
 from fusedet.repository.models import Model
 from fusedet.repository.plans import StoredPlan
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
-from fusedet.runtime.gpu.cuda import current_gpu, pin
+from fusedet.runtime.gpu.cuda import ask_for_more_queues, current_gpu, pin
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.nvjpeg import open_hardware
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
@@ -24,6 +24,7 @@ _WORKERS = 4
 
 
 def load_backend(options: BackendOptions) -> Backend:
+    ask_for_more_queues()
     gpu, api = current_gpu(), installed_tensorrt()
     plugins = load_plugin_libraries(api, options.plugin_libraries)
     hardware = _has_jpeg_hardware(options.decoder)

@@ -37,9 +37,12 @@ def _fail(name: str, status: Any) -> NoReturn:
     raise GpuError(f"{name} failed with {status.name}. Check the GPU with nvidia-smi.")
 
 
-def count_gpus() -> int:
-    # With CUDA's 8 hardware queues, the workers' streams would wait for each other.
+def ask_for_more_queues() -> None:
+    """With CUDA's 8, the workers' streams wait for each other. It must come before CUDA starts."""
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+
+
+def count_gpus() -> int:
     try:
         call(driver.cuInit, 0)
     except (RuntimeError, GpuError) as error:
