@@ -8,14 +8,30 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MAX_HEAD_BYTES = 64 << 10
-# After a 429 a connection is not read for this long. Clients that ignore Retry-After would
-# otherwise fill the event loop, and the probes would wait behind them.
-_REST_SECONDS = 0.25
 _H2C_OFFER = b"\r\nUpgrade: h2c\r\n"
+_SHORTEST_REST, _LONGEST_REST = 0.25, 1.0  # The longest is what Retry-After asks for.
+_BETWEEN_WAKINGS = 0.002
+
+
+class Rests:
+    """How long a connection is not read after a 429.
+
+    Clients that ignore Retry-After would otherwise fill the event loop, and the probes would wait
+    behind them. They wake one by one, so the more there are, the longer each rests.
+    """
+
+    def __init__(self) -> None:
+        self._last_waking = 0.0
+
+    def begin(self, now: float) -> float:
+        in_turn = self._last_waking + _BETWEEN_WAKINGS - now
+        seconds = min(max(in_turn, _SHORTEST_REST), _LONGEST_REST)
+        self._last_waking = now + seconds
+        return seconds
 
 
 class Connection(HttpToolsProtocol):
-    def __init__(self, max_age: float, **arguments: Any) -> None:
+    def __init__(self, max_age: float, rests: Rests, **arguments: Any) -> None:
         super().__init__(app_state={"connection": self}, **arguments)
         self.idle_since = time.monotonic()
         # Spread, so that clients that came together do not reconnect together.
@@ -23,7 +39,7 @@ class Connection(HttpToolsProtocol):
             self.idle_since + max_age * random.uniform(0.9, 1) if max_age else float("inf")
         )
         self.on_lost: Callable[[], None] | None = None
-        self.must_rest = False
+        self._rests, self.must_rest = rests, False
         self._head_bytes: int | None = 0  # None while a body is read
 
     @property
@@ -65,7 +81,7 @@ class Connection(HttpToolsProtocol):
         if self.must_rest and self._head_bytes == 0:
             self.must_rest = False
             self.flow.pause_reading()
-            self.loop.call_later(_REST_SECONDS, self._go_on_reading)
+            self.loop.call_later(self._rests.begin(time.monotonic()), self._go_on_reading)
         else:
             self.flow.resume_reading()
 

@@ -15,7 +15,7 @@ import uvloop
 from uvicorn.server import ServerState
 
 from fusedet.api.app import create_app
-from fusedet.api.connection import Connection, close_idle
+from fusedet.api.connection import Connection, Rests, close_idle
 from fusedet.api.metrics import Metrics
 from fusedet.api.service import Service
 from fusedet.api.settings import HttpSettings
@@ -49,7 +49,7 @@ class HttpProcess:
     ) -> None:
         self._control, self._settings = control, settings
         self._service = Service(settings, control, arena, metrics)
-        self._state = ServerState()
+        self._state, self._rests = ServerState(), Rests()
         self._config = uvicorn.Config(
             create_app(self._service),
             ws="none",
@@ -112,7 +112,10 @@ class HttpProcess:
             client.close()
             return
         connection = Connection(
-            self._settings.max_connection_age, config=self._config, server_state=self._state
+            self._settings.max_connection_age,
+            self._rests,
+            config=self._config,
+            server_state=self._state,
         )
         with suppress(OSError):  # The client has already gone.
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
