@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,13 +68,19 @@ def measure_service(target: Target, coco: Path, soak_requests: int) -> dict:
 
 
 def measure_overload(target: Target, connections: int, **options: float) -> dict:
-    """Probes on a new connection each time, as Kubernetes does."""
-    probes, depths, base = [], [0.0], target.server.base
-    one_use = httpx.Limits(max_keepalive_connections=0)
-    with ThreadPoolExecutor(1) as thread, httpx.Client(trust_env=False, limits=one_use) as client:
-        load = thread.submit(target.load, connections, 2 * target.seconds + 2, **options)
+    """Another process probes, or checking the replies here would count as the probes' time."""
+    seconds = 2 * target.seconds + 2
+    with ProcessPoolExecutor(1) as process:
+        probing = process.submit(_probe, target.server.base, time.monotonic() + seconds + 0.5)
+        return target.load(connections, seconds, **options) | probing.result()
+
+
+def _probe(base: str, until: float) -> dict:
+    """On a new connection each time, as Kubernetes does."""
+    probes, depths, one_use = [], [0.0], httpx.Limits(max_keepalive_connections=0)
+    with httpx.Client(trust_env=False, limits=one_use) as client:
         time.sleep(2)  # while wrk connects
-        while not load.done():
+        while time.monotonic() < until:
             start = time.perf_counter()
             client.get(f"{base}/readyz").raise_for_status()
             probes.append(1000 * (time.perf_counter() - start))
@@ -82,7 +88,7 @@ def measure_overload(target: Target, connections: int, **options: float) -> dict
                 text = client.get(f"{base}/metrics").text
                 depths.append(float(text.partition("\nfusedet_queue_depth ")[2].split()[0]))
             time.sleep(0.05)
-    return load.result() | {"probe_ms": max(probes), "probes": len(probes), "depth": max(depths)}
+    return {"probe_ms": max(probes), "probes": len(probes), "depth": max(depths)}
 
 
 def measure_command(pictures: Path, folder: Path, *arguments: object) -> dict:
