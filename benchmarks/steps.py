@@ -79,7 +79,12 @@ def time_steps(
     ask_for_more_queues()
     gpu, api = current_gpu(), installed_tensorrt()
     load_plugin_libraries(api, libraries)
-    ours, batch = whole_plan(tuned), max(engines.BATCHES)
+    ours = whole_plan(tuned)
+
+    def time_ours(plan: bytes, layout: Layout) -> list[engines.Timing]:
+        engine = Engine(api, plan, layout, max(engines.BATCHES), lanes=max(engines.STREAMS))
+        return engines.time_ours(engine, photos)
+
     timings = {}
     for step in steps:
         plan = folder / f"{step}.plan"
@@ -87,10 +92,8 @@ def time_steps(
             timings[step] = engines.time_stock(plan, ours.manifest.model.layout, photos)
         else:
             layout = Layout.model_validate_json(plan.with_suffix(".json").read_bytes())
-            timings[step] = engines.time_ours(Engine(api, plan.read_bytes(), layout, batch), photos)
-    timings["tuned"] = engines.time_ours(
-        Engine(api, ours.content, ours.manifest.model.layout, batch), photos
-    )
+            timings[step] = time_ours(plan.read_bytes(), layout)
+    timings["tuned"] = time_ours(ours.content, ours.manifest.model.layout)
     best = {
         step: {**vars(max(each)), "alone_ms": 1000 / each[0].rate} for step, each in timings.items()
     }

@@ -48,7 +48,7 @@ _MOST_HTTP_PROCESSES_FOR_A_GPU = 10
 @setting(
     "--workers",
     type=_COUNT,
-    help="Batches that run at once: by default 4 on each GPU, up to 4 on the CPU.",
+    help="Batches in progress at once: by default 4 on each GPU, up to 4 on the CPU.",
 )
 @setting("--max-batch", type=options.BATCHES, help="By default the engine's, or 2 on the CPU.")
 @setting(

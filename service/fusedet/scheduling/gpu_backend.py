@@ -21,6 +21,7 @@ from fusedet.scheduling.options import BackendOptions
 
 _log = logging.getLogger(__name__)
 _WORKERS = 4
+_LANES = 2  # for each engine: two batches infer while the other workers decode
 
 
 def load_backend(options: BackendOptions) -> Backend:
@@ -28,13 +29,14 @@ def load_backend(options: BackendOptions) -> Backend:
     gpu, api = current_gpu(), installed_tensorrt()
     plugins = load_plugin_libraries(api, options.plugin_libraries)
     hardware = _has_jpeg_hardware(options.decoder)
-    engines, served = [], []
+    workers = options.workers or _WORKERS
+    lanes, engines, served = min(workers, _LANES), [], []
     for model in options.models:
         plan = _find_or_build(model, options, plugins)
         _log.info("Loading %s", plan.folder)
         built, description = plan.manifest.options, model.customise(plan.manifest.model)
         max_batch = options.wanted.max_batch or built.max_batch
-        engines.append(Engine(api, plan.content, description.layout, max_batch))
+        engines.append(Engine(api, plan.content, description.layout, max_batch, lanes))
         served.append(ServedModel.of(model.name, description, built.precision or "fp16", max_batch))
         warn_if_slow(description, plugins)
     info = BackendInfo(
@@ -44,9 +46,7 @@ def load_backend(options: BackendOptions) -> Backend:
         max_jpeg_pixels=MAX_JPEG_PIXELS if hardware else 0,
         models=served,
     )
-    return Backend(
-        info, [GpuWorker(engines, hardware) for _ in range(options.workers or _WORKERS)], pin
-    )
+    return Backend(info, [GpuWorker(engines, hardware) for _ in range(workers)], pin)
 
 
 def _find_or_build(model: Model, options: BackendOptions, plugins: Mapping[str, str]) -> StoredPlan:

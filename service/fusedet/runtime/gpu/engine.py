@@ -1,5 +1,6 @@
 """A deserialised plan, and one worker's means of running a detector."""
 
+import itertools
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ from fusedet.contract import MAX_DETECTIONS, Layout, TensorSpec
 from fusedet.runtime.gpu.cuda import DeviceMemory, Graph, PinnedMemory, Stream
 from fusedet.runtime.gpu.kernel_arguments import GATHER
 from fusedet.runtime.gpu.kernels import Kernel
+from fusedet.runtime.gpu.lane import Lane
 from fusedet.runtime.gpu.tensorrt_api import TensorRt
 from fusedet.runtime.jobs import parameter_feeds
 from fusedet.signature import Signature
@@ -18,10 +20,13 @@ _ALIGNMENT = 256
 
 class Engine:
     def __init__(
-        self, api: TensorRt, plan: bytes, layout: Layout | Signature, max_batch: int
+        self, api: TensorRt, plan: bytes, layout: Layout | Signature, max_batch: int, lanes: int = 1
     ) -> None:
+        """As many runs as it has `lanes` can be on the GPU at once."""
         self.api, self.layout, self.max_batch = api, layout, max_batch
         self._runtime, self.handle = api.load_plan(plan)
+        size = api.activation_bytes(self.handle)
+        self.lanes = itertools.cycle([Lane(size) for _ in range(lanes)])
 
 
 def _bytes(spec: TensorSpec, batch: int) -> int:
@@ -50,7 +55,7 @@ class _Parameters:
 
 
 class EngineRunner:
-    """Owns every buffer of a run. `counts` and `rows` hold its results once the stream is idle."""
+    """Owns the inputs and outputs. `counts` and `rows` hold results once the stream is idle."""
 
     def __init__(self, engine: Engine, stream: Stream) -> None:
         self._engine, self._api, self._stream = engine, engine.api, stream
@@ -61,7 +66,7 @@ class EngineRunner:
         self.images = DeviceMemory(_bytes(layout.inputs()["images"], batch))
         stream.clear(self.images.address, self.images.size)
         self._parameters = _Parameters(layout, batch)
-        self._activations = DeviceMemory(self._api.activation_bytes(engine.handle))
+        self._lane = next(engine.lanes)
         self._boxes, self._scores = (
             DeviceMemory(candidates * 16),
             DeviceMemory(candidates * layout.classes * 4),
@@ -96,10 +101,11 @@ class EngineRunner:
     def enqueue(self, jobs: np.ndarray) -> None:
         for name, values in parameter_feeds(jobs, self.layout).items():
             self._parameters.views[name][: len(values)] = values
-        if self._graphs:
-            self._stream.launch(self._graphs[len(jobs)])
-        else:
-            self._enqueue(self._contexts[0], len(jobs))
+        with self._lane.turn(self._stream):
+            if self._graphs:
+                self._stream.launch(self._graphs[len(jobs)])
+            else:
+                self._enqueue(self._contexts[0], len(jobs))
 
     def _capture(self, batch: int) -> Graph:
         """A graph holds only while its context keeps its shapes, so each has a context."""
@@ -109,7 +115,7 @@ class EngineRunner:
         return self._stream.capture(lambda: self._enqueue(context, batch))
 
     def _add_context(self) -> Any:
-        context = self._api.create_context(self._engine.handle, self._activations.address)
+        context = self._api.create_context(self._engine.handle, self._lane.activations.address)
         addresses = {"images": self.images.address, **self._parameters.addresses}
         for name in self.layout.inputs():
             context.set_tensor_address(name, addresses[name])

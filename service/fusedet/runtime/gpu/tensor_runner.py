@@ -32,8 +32,8 @@ class TensorRunner:
         assert isinstance(engine.layout, Signature)
         api, signature = engine.api, engine.layout
         self._engine, self._signature, self._stream = engine, signature, stream
-        self._activations = DeviceMemory(api.activation_bytes(engine.handle))
-        self._context = api.create_context(engine.handle, self._activations.address)
+        self._lane = next(engine.lanes)
+        self._context = api.create_context(engine.handle, self._lane.activations.address)
         self._buffers = {
             each.name: _Buffer(api.dtype_of(engine.handle, each.name))
             for each in (*signature.inputs, *signature.outputs)
@@ -57,7 +57,9 @@ class TensorRunner:
             for array in arrays:
                 self._stream.upload(address, array.ctypes.data, array.nbytes)
                 address += array.nbytes
-        if not self._context.execute_async_v3(self._stream.address):
+        with self._lane.turn(self._stream):
+            enqueued = self._context.execute_async_v3(self._stream.address)
+        if not enqueued:
             self._stream.synchronize()  # which raises if the GPU is at fault, not the request
             raise self._refusal()
         shapes |= {name: allocator.shape for name, allocator in self._allocators.items()}

@@ -1,4 +1,4 @@
-"""A GPU worker: a stream, and its own contexts and buffers for every engine."""
+"""A GPU worker: a stream, and its own contexts, inputs and outputs for every engine."""
 
 from collections.abc import Sequence
 
