@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.support.pictures import blank
-from tests.support.server import Server, assert_refused, eventually, request_bytes
+from tests.support.server import Server, assert_refused, eventually, read_to_end, request_bytes
 
 PICTURE = blank(64, 64)
 
@@ -27,10 +27,6 @@ def strict(tiny):
     }
     with Server("--access-log", "--max-queue", 99, **variables) as running:
         yield running
-
-
-def read_to_end(connection):
-    return b"".join(iter(lambda: connection.recv(1 << 16), b""))
 
 
 def test_a_declared_size_is_refused_before_the_body_is_sent(strict):

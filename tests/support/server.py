@@ -146,6 +146,10 @@ def request_bytes(body, path="/v1/detect", declared=None, headers=""):
     return f"{head}{headers}\r\n".encode() + body
 
 
+def read_to_end(connection):
+    return b"".join(iter(lambda: connection.recv(1 << 16), b""))
+
+
 def assert_refused(reply, status, code, mentions=""):
     assert (reply.status_code, reply.json().get("error", {}).get("code")) == (status, code), (
         reply.text

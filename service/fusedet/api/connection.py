@@ -16,8 +16,8 @@ _BETWEEN_WAKINGS = 0.002
 class Rests:
     """How long a connection is not read after a 429.
 
-    Clients that ignore Retry-After would otherwise fill the event loop, and the probes would wait
-    behind them. They wake one by one, so the more there are, the longer each rests.
+    Clients that ignore Retry-After would otherwise fill the event loop, and accepted work would
+    wait behind them. They wake one by one, so the more there are, the longer each rests.
     """
 
     def __init__(self) -> None:

@@ -34,10 +34,10 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def accept_waiting(listener: socket.socket) -> Iterator[int]:
+def accept_waiting(listener: socket.socket) -> Iterator[socket.socket]:
     for _ in range(_BACKLOG):
         try:
-            yield listener.accept()[0].detach()
+            yield listener.accept()[0]
         except BlockingIOError:
             return
         except ConnectionError:

@@ -13,6 +13,8 @@ from contextlib import suppress
 
 from fusedet.api.children import Child, HttpChild, InferenceChild
 from fusedet.api.listener import accept_waiting, listen, url_of
+from fusedet.api.lobby import Lobby
+from fusedet.api.probes import answer_if_probe
 from fusedet.api.settings import HttpSettings
 from fusedet.api.tally import table_bytes
 from fusedet.errors import FusedetError
@@ -53,7 +55,7 @@ class Supervisor:
         http: list[HttpChild],
         inference: list[InferenceChild],
     ) -> None:
-        self._settings, self._listener = settings, listener
+        self._settings, self._listener, self._lobby = settings, listener, Lobby()
         self._http, self._inference = deque(http), inference
         self._children: list[Child] = [*inference, *http]
         self._bank, self._suspects = PixelBank(settings.max_pixels), Suspects()
@@ -101,25 +103,37 @@ class Supervisor:
             poll.register(
                 descriptor, select.POLLIN | (select.POLLOUT if child.control.unsent else 0)
             )
-        if not self._stopping and any(c.ready and not c.control.unsent for c in self._http):
+        if dealing := not self._stopping and any(
+            child.ready and not child.control.unsent for child in self._http
+        ):
             poll.register(self._listener, select.POLLIN)
+            poll.register(self._lobby, select.POLLIN)
         before = time.monotonic()
         for descriptor, _ in poll.poll(HEARTBEAT_SECONDS * 1000):
             if descriptor in running:
                 self._attend(running[descriptor])
-            else:
-                self._deal_connections()
+        if dealing:  # After the children's news, so that no probe is answered on an old state.
+            self._deal_connections()
         self._kill_hung(was_paused=time.monotonic() - before > 4 * HEARTBEAT_SECONDS)
 
     def _deal_connections(self) -> None:
-        """In turn: left to the kernel, one process gets most of the kept-alive connections."""
         if not any(child.ready for child in self._http):
             return
-        for descriptor in accept_waiting(self._listener):
+        for client in accept_waiting(self._listener):
+            self._lobby.enter(client)
+            self._empty_lobby()
+        self._empty_lobby(everyone=self._stopping)
+
+    def _empty_lobby(self, everyone: bool = False) -> None:
+        """In turn: left to the kernel, one process gets most of the kept-alive connections."""
+        ready = self._whole and not self._stopping
+        for client in self._lobby.leaving(everyone):
+            if ready and answer_if_probe(client, self._settings.access_log):
+                continue
             child = min((c for c in self._http if c.ready), key=lambda c: len(c.control.unsent))
             self._http.remove(child)
             self._http.append(child)
-            child.control.send("connection", [descriptor])
+            child.control.send("connection", [client.detach()])
 
     def _attend(self, child: Child) -> None:
         child.control.flush()
