@@ -46,7 +46,11 @@ class TensorRt:
         """The runtime, which must outlive the engine, and the engine."""
         runtime = self.trt.Runtime(self.logger)
         if (engine := runtime.deserialize_cuda_engine(plan)) is None:
-            raise self.failure("cannot load the plan", "Delete its folder and build it again.")
+            raise self.failure(
+                "cannot load the plan",
+                "If the GPU is out of memory, serve fewer models or stop what else uses it. "
+                "Otherwise delete the plan's folder and build it again.",
+            )
         return runtime, engine
 
     def dtype_of(self, engine: Any, tensor: str) -> np.dtype:
