@@ -1,12 +1,12 @@
 """What happens around every request: its id, its API key, its errors, its log line."""
 
 import logging
-import random
 import re
 import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from fusedet.api.access_log import log_request, new_request_id
 from fusedet.api.deepstack_routes import DEEPSTACK_PATH
 from fusedet.api.errors import refusal_response
 from fusedet.api.keys import unauthorized
@@ -38,7 +38,7 @@ class Envelope:
         state["headers"] = headers = dict(scope["headers"])
         request_id = headers.get(b"x-request-id", b"")
         if not (request_id and _SAFE_ID.fullmatch(request_id)):
-            request_id = b"%016x" % random.getrandbits(64)
+            request_id = new_request_id()
         status, refusal = 0, None
 
         async def send_with_headers(message: Message) -> None:
@@ -75,15 +75,4 @@ class Envelope:
             if not refusal:
                 service.metrics.latency[model].observe(seconds)
         if service.settings.access_log or (refusal and refusal.code not in _UNLOGGED):
-            fields = {
-                "request_id": request_id.decode(),
-                "method": scope["method"],
-                "path": scope["path"][:200],
-                "status": status,
-                "ms": round(seconds * 1000, 2),
-            }
-            _log.info(
-                "%s",
-                refusal or "Answered",
-                extra=fields | ({"code": refusal.code} if refusal else {}),
-            )
+            log_request(request_id, scope["method"], scope["path"], status, seconds, refusal)

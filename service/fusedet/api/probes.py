@@ -1,13 +1,12 @@
 """The supervisor's own answer to a probe, which then need not wait in a busy HTTP process."""
 
-import logging
-import random
 import re
 import socket
 import time
 from contextlib import suppress
 
-_log = logging.getLogger(__name__)
+from fusedet.api.access_log import log_request, new_request_id
+
 _LONGEST_PROBE = 1024
 _BODIES = {
     b"/healthz": b'{"status":"ok"}',
@@ -41,13 +40,11 @@ def answer_if_probe(client: socket.socket, access_log: bool) -> bool:
         return False
     if not (path := probed_path(request)):
         return False
-    body, request_id = _BODIES[path], b"%016x" % random.getrandbits(64)
+    body, request_id = _BODIES[path], new_request_id()
     with client, suppress(OSError):
         client.recv(len(request))  # Unread bytes would turn the close into a reset.
         # MSG_MORE sends the reply and the close as one packet.
         client.send(_REPLY % (len(body), request_id, body), socket.MSG_DONTWAIT | socket.MSG_MORE)
     if access_log:
-        fields = {"request_id": request_id.decode(), "method": "GET", "path": path.decode()}
-        taken = round((time.monotonic() - start) * 1000, 2)
-        _log.info("Answered", extra=fields | {"status": 200, "ms": taken})
+        log_request(request_id, "GET", path.decode(), 200, time.monotonic() - start)
     return True
