@@ -5,18 +5,37 @@ import pytest
 
 import fusedet
 from fusedet.library.detecting import outcomes_of
-from fusedet.offline.helpers import Helped
+from fusedet.offline.helpers import helped_by, helpers_for
 from tests.support import data
 from tests.support.pictures import blank, encode, opened
 from tests.support.server import eventually
 
 
+def running(helpers):
+    return [helper for helper in helpers if helper.process.poll() is None]
+
+
+def pace(detecting, monkeypatch, **changes):
+    changed = detecting._pace()._replace(**changes)
+    monkeypatch.setattr(detecting, "_pace", lambda: changed)
+
+
 @pytest.fixture
-def helped(either):
-    with Helped(either, 2) as helped:
-        eventually(lambda: all(helper.is_ready() for helper in helped._helpers))
-        yield helped
-    assert all(helper.process.poll() is not None for helper in helped._helpers)
+def helpers(monkeypatch):
+    monkeypatch.setattr("fusedet.offline.helpers.usable_cores", lambda: 4)
+    with helpers_for(5000) as helpers:
+        assert len(running(helpers)) == 4
+        yield helpers
+    assert not running(helpers)
+
+
+@pytest.fixture
+def helped(either, helpers, monkeypatch):
+    pace(either, monkeypatch, at_once=2, on_gpu=True)
+    helped = helped_by(helpers, either)
+    assert len(running(helpers)) == 2
+    eventually(lambda: all(helper.is_ready() for helper in running(helpers)))
+    return helped
 
 
 @pytest.fixture
@@ -46,10 +65,26 @@ def test_helpers_give_what_one_process_gives(either, helped, files, options, mon
             np.testing.assert_allclose(ours.confidences, theirs.confidences, atol=0.02)
 
 
-def test_a_refusal_or_a_lost_helper_ends_the_run(helped, files):
+def test_a_refusal_or_a_lost_helper_ends_the_run(helped, helpers, files):
     with pytest.raises(fusedet.Refusal, match="no class 'buss'"):
         list(outcomes_of(helped, files, {"classes": "buss"}))
-    for helper in helped._helpers:
+    for helper in helpers:
         helper.process.kill()
     with pytest.raises(fusedet.FusedetError, match="reads the files was killed"):
         list(outcomes_of(helped, files, {}))
+
+
+def test_a_helper_lost_while_the_model_loads_ends_the_run(either, helpers, files, monkeypatch):
+    for helper in helpers:
+        helper.process.kill()
+        helper.process.wait()
+    pace(either, monkeypatch, on_gpu=True)
+    with pytest.raises(fusedet.FusedetError, match="reads the files was killed"):
+        list(outcomes_of(helped_by(helpers, either), files, {}))
+
+
+def test_few_files_and_the_cpu_backend_get_no_helpers(either, helpers, monkeypatch):
+    with helpers_for(4999) as none:
+        assert none == []
+    pace(either, monkeypatch, on_gpu=False)
+    assert helped_by(helpers, either) is either and not running(helpers)

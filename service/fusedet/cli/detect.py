@@ -49,6 +49,7 @@ def detect(
     A file that cannot be read is reported, the rest go on, and the exit status is then 1.
     """
     from fusedet.offline.folders import FOLDERS
+    from fusedet.offline.helpers import helped_by, helpers_for
     from fusedet.offline.listings import LISTINGS, Results
     from fusedet.offline.running import Failures, detect_in
     from fusedet.offline.sources import find_sources
@@ -65,10 +66,10 @@ def detect(
             count += 1
             yield result
 
-    with open_detecting() as detecting:
+    with helpers_for(len(sources)) as helpers, open_detecting() as detecting:
         gc.freeze()  # or collections would walk the model and the list of files again and again
         names, start = detecting.class_names, time.monotonic()
-        results = counted(detect_in(sources, detecting, parameters, failures))
+        results = counted(detect_in(sources, helped_by(helpers, detecting), parameters, failures))
         if kind in FOLDERS:
             assert output
             with writing_to(output):

@@ -37,6 +37,7 @@ def evaluate(
 
     --conf is 0.001 unless it is given.
     """
+    from fusedet.offline.helpers import helped_by, helpers_for
     from fusedet.offline.running import Failures, detect_in, shown
     from fusedet.offline.scoring import Scorer
     from fusedet.offline.truth import find_truth, read_dataset
@@ -46,8 +47,10 @@ def evaluate(
     with open_detecting() as detecting:
         names = detecting.class_names
         dataset = read_dataset(folder, truth, names, failures.report)
-        for item, found in detect_in(list(dataset.objects), detecting, parameters, failures):
-            scorer.add(found, dataset.objects[item.source], dataset.is_relative)
+        with helpers_for(len(dataset.objects)) as helpers:
+            helped = helped_by(helpers, detecting)
+            for item, found in detect_in(list(dataset.objects), helped, parameters, failures):
+                scorer.add(found, dataset.objects[item.source], dataset.is_relative)
     if not scorer.images:
         raise FusedetError(f"None of the images could be read. Check that they are in {folder}.")
     overall, by_class = scorer.scores()

@@ -29,8 +29,8 @@ class Pace(NamedTuple):
 class Errand(NamedTuple):
     """How a helper process detects as a `Detecting` does."""
 
-    # Runs there. Its argument calls `answer` here.
-    set_up: Callable[[Callable[[bytes], Any]], DetectChunk]
+    # Runs there, given a function that calls `answer` here, and then the descriptors.
+    set_up: Callable[..., DetectChunk]
     descriptors: Sequence[int] = ()  # which are the helper's from now on
     answer: Callable[[bytes], object] | None = None
 

@@ -27,11 +27,11 @@ def lend_workers(workers: Workers, info: BackendInfo) -> Errand:
         jobs["address"] += staging.memory.ctypes.data
         return workers.run_staged(jobs)
 
-    return Errand(partial(_borrow_workers, info, workers.layout, descriptor), [descriptor], run)
+    return Errand(partial(_borrow_workers, info, workers.layout), [descriptor], run)
 
 
 def _borrow_workers(
-    info: BackendInfo, layout: Layout, descriptor: int, ask: Callable[[bytes], Outcome]
+    info: BackendInfo, layout: Layout, ask: Callable[[bytes], Outcome], descriptor: int
 ) -> DetectChunk:
     memory = np.frombuffer(mmap.mmap(descriptor, 0), np.uint8)
 

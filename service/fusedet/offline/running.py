@@ -3,7 +3,6 @@
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 from rich.console import Console
@@ -13,7 +12,6 @@ from fusedet.errors import Refusal
 from fusedet.library.detecting import Detecting, outcomes_of
 from fusedet.library.detections import Detections
 from fusedet.library.images import Image
-from fusedet.offline.helpers import Helped, helpers_wanted
 from fusedet.offline.sources import Item, Source, items_of
 
 
@@ -53,9 +51,7 @@ def detect_in(
             waiting.append(item)
             yield item.source.path if item.pixels is None else item.pixels
 
-    with progress, ExitStack() as stack:
-        if helpers := helpers_wanted(detecting, len(sources)):
-            detecting = stack.enter_context(Helped(detecting, helpers))
+    with progress:
         task = progress.add_task("Detecting", total=total)
         for outcome in outcomes_of(detecting, images(), options):
             item = waiting.popleft()
