@@ -4,6 +4,6 @@ resources: [../base]
 components: [../settings]
 patches:
   - path: deployment.yaml
-  # An H100 holds this many images at about three quarters of its peak.
+  # An H100 holds this many images at about half of its peak.
   - target: {kind: HorizontalPodAutoscaler}
     patch: '[{"op": "replace", "path": "/spec/metrics/0/pods/target/averageValue", "value": "48"}]'
