@@ -17,12 +17,13 @@ _COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69
 def table(results: Results, names: Sequence[str]) -> Iterator[bytes]:
     width = min(max(map(len, [*names, "Class"])), 24)
     yield f"{'Class':{width}} Confidence     x1     y1     x2     y2  File\n".encode()
+    row = f"%-{width}s %10.3f %6.0f %6.0f %6.0f %6.0f  %s\n"  # quicker than an f-string
     for item, found in results:
         place = shown(item.source.path) + ("" if item.frame is None else f", frame {item.frame}")
+        columns = found.names, found.confidences.tolist(), found.boxes.tolist()
         lines = [
-            f"{shown(name):{width}} {confidence:10.3f} "
-            f"{x1:6.0f} {y1:6.0f} {x2:6.0f} {y2:6.0f}  {place}\n"
-            for _, name, confidence, (x1, y1, x2, y2) in found
+            row % (shown(name), confidence, *box, place)
+            for name, confidence, box in zip(*columns, strict=True)
         ]
         yield ("".join(lines) or f"{'(nothing)':{width + 39}}  {place}\n").encode()
 
@@ -51,8 +52,9 @@ def coco(results: Results, names: Sequence[str]) -> Iterator[bytes]:
         name = _as_text(os.path.splitext(item.source.name)[0])
         name += "" if item.frame is None else f"_{item.frame:06}"
         image_id = int(name) if name.isascii() and name.isdigit() and len(name) < 19 else name
-        for entry in coco_results(found, image_id, categories.__getitem__):
-            yield before + orjson.dumps(entry)
+        entries = coco_results(found, image_id, categories.__getitem__)
+        if lines := b",\n".join(map(orjson.dumps, entries)):
+            yield before + lines
             before = b",\n"
     yield b"\n]\n" if before == b",\n" else b"[]\n"
 
@@ -60,7 +62,8 @@ def coco(results: Results, names: Sequence[str]) -> Iterator[bytes]:
 def coco_results(
     found: Detections, image_id: int | str, category_of: Callable[[int], int | None]
 ) -> Iterator[dict[str, object]]:
-    for class_id, _, confidence, (x1, y1, x2, y2) in found:
+    columns = found.class_ids.tolist(), found.confidences.tolist(), found.boxes.tolist()
+    for class_id, confidence, (x1, y1, x2, y2) in zip(*columns, strict=True):
         if (category := category_of(class_id)) is not None:
             box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
             yield {"image_id": image_id, "category_id": category, "bbox": box, "score": confidence}
