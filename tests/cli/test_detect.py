@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 
 import cv2
@@ -96,6 +97,17 @@ def test_annotated_copies(photos, tmp_path):
     video = cv2.VideoCapture(str(tmp_path / "clip.mp4"))
     assert [video.get(each) for each in (cv2.CAP_PROP_FRAME_COUNT, cv2.CAP_PROP_FPS)] == [4, 10]
     assert (tmp_path / "0042.png").exists() and (tmp_path / "inner/Büs.jpg").exists()
+
+
+def test_outputs_are_named_alike_whichever_inputs_can_be_read(photos, tmp_path):
+    (given := tmp_path / "given" / "inner").mkdir(parents=True)
+    (given / "a.jpeg").write_bytes(b"text")
+    (given / "a.jpg").write_bytes(blank())
+    (given.parent / "clips").mkdir()
+    shutil.copy(photos / "clip.mp4", given.parent / "clips" / "b.mov")
+    done = detect(given.parent, "--format", "annotated", "-o", output := tmp_path / "drawn")
+    names = {str(each.relative_to(output)) for each in output.rglob("*.*")}
+    assert (names, done.returncode) == ({"clips/b.mp4", "inner/a-2.jpg"}, 1)
 
 
 def test_nothing_is_overwritten_unasked(photos, tmp_path):

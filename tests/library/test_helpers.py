@@ -1,11 +1,19 @@
 """The processes that `fusedet detect` starts for a large folder."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 
 import fusedet
-from fusedet.library.detecting import outcomes_of
-from fusedet.offline.helpers import helped_by, helpers_for
+from fusedet.offline.crew import Crew, helpers_for
+from fusedet.offline.failures import Failures
+from fusedet.offline.folders import FOLDERS
+from fusedet.offline.listings import LISTINGS
+from fusedet.offline.running import detect_in
+from fusedet.offline.sources import Item, find_sources
+from fusedet.offline.task import KeepDetections
 from tests.support import data
 from tests.support.pictures import blank, encode, opened
 from tests.support.server import eventually
@@ -22,7 +30,7 @@ def pace(detecting, monkeypatch, **changes):
 
 @pytest.fixture
 def helpers(monkeypatch):
-    monkeypatch.setattr("fusedet.offline.helpers.usable_cores", lambda: 4)
+    monkeypatch.setattr("fusedet.offline.crew.usable_cores", lambda: 4)
     with helpers_for(5000) as helpers:
         assert len(running(helpers)) == 4
         yield helpers
@@ -31,11 +39,21 @@ def helpers(monkeypatch):
 
 @pytest.fixture
 def helped(either, helpers, monkeypatch):
-    pace(either, monkeypatch, at_once=2, on_gpu=True)
-    helped = helped_by(helpers, either)
-    assert len(running(helpers)) == 2
-    eventually(lambda: all(helper.is_ready() for helper in running(helpers)))
-    return helped
+    """Makes a crew in which only helpers can answer."""
+
+    def crew_for(task, **options):
+        pace(either, monkeypatch, chunk=3, at_once=2, on_gpu=True)
+        crew = Crew(task, either, options, helpers)
+        assert len(running(helpers)) == (4 if task.draws else 2)
+        eventually(lambda: all(helper.is_ready() for helper in running(helpers)))
+        monkeypatch.setattr(either, "_detect_chunk", None)
+        return crew
+
+    return crew_for
+
+
+def outcomes(crew, files):
+    return [outcome for chunk in crew.run(map(Item, files)) for _, outcome in chunk]
 
 
 @pytest.fixture
@@ -43,16 +61,16 @@ def files(tmp_path):
     bus = data.bus()
     small = encode(np.asarray(opened(bus).resize((240, 320))))
     contents = [bus, b"text", blank(810, 1080)[:700] + b"\xff\xd9", small, blank(), b"", bus]
+    (folder := tmp_path / "given" / "inner").mkdir(parents=True)
     for index, content in enumerate(contents):
-        (tmp_path / f"{index}.jpg").write_bytes(content)
-    return [str(tmp_path / f"{index}.jpg") for index in range(len(contents) + 1)]
+        (folder / f"{index}.jpg").write_bytes(content)
+    return find_sources([str(folder.parent), str(folder / "none.jpg")], print)
 
 
 @pytest.mark.parametrize("options", [{}, {"classes": "bus", "tile": True}])
-def test_helpers_give_what_one_process_gives(either, helped, files, options, monkeypatch):
-    expected = list(outcomes_of(either, files, options))
-    monkeypatch.setattr(either, "_detect_chunk", None)  # so that only helpers can answer
-    found = list(outcomes_of(helped, files * 2, options))
+def test_helpers_give_what_one_process_gives(either, helped, files, options):
+    expected = outcomes(Crew(KeepDetections(), either, options, []), files)
+    found = outcomes(helped(KeepDetections(), **options), files * 2)
     assert sum(isinstance(each, fusedet.Refusal) for each in expected) == 3
     assert "bus" in expected[0].names and "bus" in expected[3].names
     for ours, theirs in zip(found, expected * 2, strict=True):
@@ -65,13 +83,59 @@ def test_helpers_give_what_one_process_gives(either, helped, files, options, mon
             np.testing.assert_allclose(ours.confidences, theirs.confidences, atol=0.02)
 
 
+def written(kind, output):
+    """By name: a picture's pixels, or a text's numbers and all that stands between them."""
+    contents = {}
+    for file in filter(lambda each: each.is_file(), [output, *output.rglob("*")]):
+        if kind == "annotated":
+            numbers, words = np.asarray(opened(file.read_bytes()), float), []
+        else:
+            parts = re.split(r" *(\d+(?:\.\d+)?)", file.read_text())
+            numbers, words = np.array(parts[1::2], float), parts[::2]
+        contents[str(file.relative_to(output))] = numbers, words
+    return contents
+
+
+@pytest.mark.parametrize("kind", [*LISTINGS, *FOLDERS])
+def test_helpers_write_what_one_process_writes(either, helped, files, tmp_path, kind):
+    found = []
+    for name in "alone", "helped":
+        task, failures = (LISTINGS | FOLDERS)[kind](either.class_names, tmp_path / name), Failures()
+        options = {"conf": 0.55}  # far from any score, which FP16 moves a little
+        crew = helped(task, **options) if name == "helped" else Crew(task, either, options, [])
+        task.write(detect_in(files * 2, crew, failures))
+        found.append(written(kind, tmp_path / name))
+        assert failures.count == 6
+    expected, ours = found
+    assert ours.keys() == expected.keys() and len(ours) == (10 if kind in FOLDERS else 1)
+    assert any(numbers.size for numbers, _ in ours.values())
+    for name, (numbers, words) in ours.items():
+        assert words == expected[name][1]
+        if kind == "annotated":
+            assert (abs(numbers - expected[name][0]) > 40).mean() < 0.005
+        else:
+            slack = np.where((numbers > 1) | (numbers == 0), 1, 0.02)  # for pixels, and for shares
+            assert (abs(numbers - expected[name][0]) <= slack).all()
+    if kind == "coco":
+        assert json.loads((tmp_path / "helped").read_text())[0]["image_id"] == "inner/0"
+
+
+def test_a_file_that_a_helper_cannot_write_ends_the_run(either, helped, files, tmp_path):
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner" / "3.txt").symlink_to("/dev/full")
+    task = FOLDERS["yolo"](either.class_names, tmp_path)
+    with pytest.raises(fusedet.FusedetError, match=r"No space left on device\. Free some space"):
+        task.write(detect_in(files, helped(task), Failures()))
+
+
 def test_a_refusal_or_a_lost_helper_ends_the_run(helped, helpers, files):
+    crew = helped(KeepDetections(), classes="buss")
     with pytest.raises(fusedet.Refusal, match="no class 'buss'"):
-        list(outcomes_of(helped, files, {"classes": "buss"}))
+        outcomes(crew, files)
     for helper in helpers:
         helper.process.kill()
     with pytest.raises(fusedet.FusedetError, match="reads the files was killed"):
-        list(outcomes_of(helped, files, {}))
+        outcomes(crew, files)
 
 
 def test_a_helper_lost_while_the_model_loads_ends_the_run(either, helpers, files, monkeypatch):
@@ -80,11 +144,12 @@ def test_a_helper_lost_while_the_model_loads_ends_the_run(either, helpers, files
         helper.process.wait()
     pace(either, monkeypatch, on_gpu=True)
     with pytest.raises(fusedet.FusedetError, match="reads the files was killed"):
-        list(outcomes_of(helped_by(helpers, either), files, {}))
+        outcomes(Crew(KeepDetections(), either, {}, helpers), files)
 
 
-def test_few_files_and_the_cpu_backend_get_no_helpers(either, helpers, monkeypatch):
+def test_few_files_and_the_cpu_backend_get_no_helpers(either, helpers, files, monkeypatch):
     with helpers_for(4999) as none:
         assert none == []
     pace(either, monkeypatch, on_gpu=False)
-    assert helped_by(helpers, either) is either and not running(helpers)
+    crew = Crew(KeepDetections(), either, {}, helpers)
+    assert not running(helpers) and "bus" in outcomes(crew, files[:1])[0].names

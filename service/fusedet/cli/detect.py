@@ -1,9 +1,9 @@
 """fusedet detect"""
 
 import gc
-import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +11,10 @@ import click
 
 from fusedet.cli.detecting import detecting_options
 from fusedet.errors import FusedetError
-from fusedet.repository.files import writing_atomically, writing_to
 
 if TYPE_CHECKING:
     from fusedet.library.detecting import Detecting
+    from fusedet.offline.task import Format
 
 _FOLDER_FORMATS = ("yolo", "annotated")
 _BY_SUFFIX = {".jsonl": "jsonl", ".json": "coco"}
@@ -48,10 +48,11 @@ def detect(
 
     A file that cannot be read is reported, the rest go on, and the exit status is then 1.
     """
+    from fusedet.offline.crew import Crew, helpers_for
+    from fusedet.offline.failures import Failures
     from fusedet.offline.folders import FOLDERS
-    from fusedet.offline.helpers import helped_by, helpers_for
-    from fusedet.offline.listings import LISTINGS, Results
-    from fusedet.offline.running import Failures, detect_in
+    from fusedet.offline.listings import LISTINGS
+    from fusedet.offline.running import detect_in
     from fusedet.offline.sources import find_sources
 
     kind = kind or _BY_SUFFIX.get(output.suffix if output else "", "table")
@@ -60,22 +61,19 @@ def detect(
     if not (sources := find_sources(paths, failures.report)):
         raise SystemExit(1)
 
-    def counted(results: Results) -> Results:
+    def counted(results: Iterator[Any]) -> Iterator[Any]:
         nonlocal count
         for result in results:
             count += 1
             yield result
 
-    with helpers_for(len(sources)) as helpers, open_detecting() as detecting:
+    format_type: type[Format[Any]] = (LISTINGS | FOLDERS)[kind]
+    with helpers_for(len(sources), format_type.draws) as helpers, open_detecting() as detecting:
         gc.freeze()  # or collections would walk the model and the list of files again and again
-        names, start = detecting.class_names, time.monotonic()
-        results = counted(detect_in(sources, helped_by(helpers, detecting), parameters, failures))
-        if kind in FOLDERS:
-            assert output
-            with writing_to(output):
-                FOLDERS[kind](results, names, output, failures.report)
-        else:
-            _write_stream(LISTINGS[kind](results, names), output)
+        task, start = format_type(detecting.class_names, output), time.monotonic()
+        crew = Crew(task, detecting, parameters, helpers)
+        with closing(detect_in(sources, crew, failures)) as results:
+            task.write(counted(results))
         seconds = time.monotonic() - start
     unread = f"; {failures.count} could not be read" if failures.count else ""
     click.echo(
@@ -101,15 +99,3 @@ def _check_output(paths: tuple[str, ...], kind: str, output: Path | None, overwr
         raise FusedetError(f"{output} holds the input, which would be lost. Choose another output.")
     if not overwrite and (any(output.iterdir()) if is_folder else output.stat().st_size):
         raise FusedetError(f"{output} is not empty. Choose another, or add --overwrite.")
-
-
-def _write_stream(pieces: Iterator[bytes], output: Path | None) -> None:
-    if output is None:
-        for piece in pieces:
-            sys.stdout.write(piece.decode())  # As text, which the progress bar keeps clear of.
-    elif output.exists() and not output.is_file():
-        with output.open("wb") as file:
-            file.writelines(pieces)
-    else:
-        with writing_atomically(output) as file:
-            file.writelines(pieces)

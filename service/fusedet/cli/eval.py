@@ -37,9 +37,11 @@ def evaluate(
 
     --conf is 0.001 unless it is given.
     """
-    from fusedet.offline.helpers import helped_by, helpers_for
-    from fusedet.offline.running import Failures, detect_in, shown
+    from fusedet.offline.crew import Crew, helpers_for
+    from fusedet.offline.failures import Failures, shown
+    from fusedet.offline.running import detect_in
     from fusedet.offline.scoring import Scorer
+    from fusedet.offline.task import KeepDetections
     from fusedet.offline.truth import find_truth, read_dataset
 
     failures, scorer, truth = Failures(), Scorer(), find_truth(folder, truth)
@@ -48,8 +50,8 @@ def evaluate(
         names = detecting.class_names
         dataset = read_dataset(folder, truth, names, failures.report)
         with helpers_for(len(dataset.objects)) as helpers:
-            helped = helped_by(helpers, detecting)
-            for item, found in detect_in(list(dataset.objects), helped, parameters, failures):
+            crew = Crew(KeepDetections(), detecting, parameters, helpers)
+            for item, found in detect_in(list(dataset.objects), crew, failures):
                 scorer.add(found, dataset.objects[item.source], dataset.is_relative)
     if not scorer.images:
         raise FusedetError(f"None of the images could be read. Check that they are in {folder}.")

@@ -1,16 +1,15 @@
 """What `Detector` and `Client` have in common."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 
 from fusedet.errors import Refusal
+from fusedet.library.chunks import in_chunks, in_order
 from fusedet.library.detections import Detections
-from fusedet.library.images import IMAGE_FAULTS, Image, in_chunks
+from fusedet.library.images import IMAGE_FAULTS, Image
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -63,7 +62,7 @@ class Detecting:
             isinstance(images, np.ndarray) and images.ndim < 4
         ):
             raise TypeError("detect_many takes several images. Give one to detect.")
-        return map(raise_if_refused, outcomes_of(self, images, options))
+        return map(raise_if_refused, self._outcomes_of(images, options))
 
     def close(self) -> None:
         raise NotImplementedError
@@ -74,6 +73,16 @@ class Detecting:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _outcomes_of(
+        self, images: Iterable[Image], options: Mapping[str, Any]
+    ) -> Iterator[Outcome]:
+        """Arrays are copied, since a camera or decoder may fill the same one again."""
+        size, at_once, _ = self._pace()
+        own = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
+        chunks = in_chunks(own, size, lambda image: image)
+        for outcomes in in_order(lambda chunk: self._detect_chunk(chunk, options), chunks, at_once):
+            yield from outcomes
+
     def _errand(self) -> Errand:
         raise NotImplementedError
 
@@ -82,24 +91,6 @@ class Detecting:
 
     def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
         raise NotImplementedError
-
-
-def outcomes_of(
-    detecting: Detecting, images: Iterable[Image], options: Mapping[str, Any]
-) -> Iterator[Outcome]:
-    """A bad image gives its refusal, and the rest go on."""
-    running: deque[Future[list[Outcome]]] = deque()
-    size, at_once, _ = detecting._pace()
-    threads = ThreadPoolExecutor(at_once, "fusedet")
-    try:
-        for chunk in in_chunks(images, size):
-            running.append(threads.submit(detecting._detect_chunk, chunk, options))
-            if len(running) > 2 * at_once:
-                yield from running.popleft().result()
-        while running:
-            yield from running.popleft().result()
-    finally:
-        threads.shutdown(cancel_futures=True)
 
 
 def or_refusal(work: Callable[..., _Result], *arguments: Any) -> _Result | Refusal:

@@ -1,7 +1,6 @@
 """The images that callers give: paths, bytes or arrays."""
 
 import os
-from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -11,7 +10,7 @@ Image = str | os.PathLike[str] | bytes | np.ndarray
 # Refusals that concern one image, and not the whole run.
 IMAGE_FAULTS = {"unreadable_file", "no_image", "not_an_image", "damaged_image"}
 IMAGE_FAULTS |= {"image_too_large", "body_too_large"}
-_FIRST_READ, _MOST_FILE_BYTES, _MOST_CHUNK_BYTES = 1 << 18, 1 << 30, 48 << 20
+_FIRST_READ, _MOST_FILE_BYTES = 1 << 18, 1 << 30
 
 
 def load_image(image: Image) -> bytes | np.ndarray:
@@ -61,18 +60,3 @@ def _as_rgb(pixels: np.ndarray) -> np.ndarray:
         )
     pixels = np.atleast_3d(pixels)
     return np.ascontiguousarray(pixels.repeat(3, 2) if channels == (1,) else pixels[..., :3])
-
-
-def in_chunks(images: Iterable[Image], most: int) -> Iterator[list[Image]]:
-    """Arrays are copied, since a camera or decoder may fill the same one again."""
-    chunk: list[Image] = []
-    held = 0
-    for image in images:
-        if isinstance(image, np.ndarray):
-            image, held = image.copy(), held + image.nbytes
-        chunk.append(image)
-        if len(chunk) == most or held > _MOST_CHUNK_BYTES:
-            yield chunk
-            chunk, held = [], 0
-    if chunk:
-        yield chunk

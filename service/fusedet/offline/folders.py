@@ -2,110 +2,112 @@
 
 import itertools
 import os
-from collections import deque
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
-from fusedet.errors import FusedetError, Refusal
+from fusedet.errors import FusedetError
 from fusedet.library.detections import Detections, to_rows
 from fusedet.library.images import load_image
-from fusedet.offline.listings import Results
-from fusedet.offline.sources import Item, Report, Source
-from fusedet.scheduling.machine import usable_cores
+from fusedet.offline.sources import Item
+from fusedet.offline.task import Finished, Format
+from fusedet.repository.files import writing_to
 from fusedet.vision.decoding import decode_file
 from fusedet.vision.drawing import draw_detections, encode_picture
 
 
-class _Names:
-    """Mirrors the inputs' names. Where two would meet, the second gets a number."""
+class _Folder(Format[Finished]):
+    def __init__(self, names: Sequence[str], output: Path) -> None:
+        super().__init__(names, output)
+        self._folder, self._taken = output, set[str]()
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._taken = folder, set[str]()
-        self._made: set[str] = set()
-
-    def claim(self, source: Source, ending: str) -> str:
-        stem = os.path.join(self._folder, os.path.splitext(source.name)[0])
-        names = (f"{stem}{f'-{n}' if n > 1 else ''}{ending}" for n in itertools.count(1))
-        self._taken.add(name := next(each for each in names if each not in self._taken))
-        if (parent := os.path.dirname(name)) not in self._made:
-            os.makedirs(parent, exist_ok=True)
-            self._made.add(parent)
+    def _claim(self, item: Item, ending: str) -> str:
+        """Mirrors the inputs' names. Where two would meet, the second gets a number."""
+        stem = os.path.join(self._folder, os.path.splitext(item.source.name)[0])
+        name, number = stem + ending, 1
+        while name in self._taken:
+            name = f"{stem}-{(number := number + 1)}{ending}"
+        self._taken.add(name)
         return name
 
 
-def write_yolo(results: Results, _names: Sequence[str], folder: Path, _report: Report) -> None:
+class YoloText(_Folder[None]):
     """Lines of class, centre and size, as shares of the picture: the form that training reads."""
-    files = _Names(folder)
-    for item, found in results:
+
+    def placed(self, item: Item) -> Item:
+        ending = ".txt" if item.frame is None else f"_{item.frame:06}.txt"
+        return item._replace(output=self._claim(item, ending))
+
+    def finish(self, item: Item, found: Detections) -> None:
         height, width = found.shape
         lines = (
             f"{class_id} {(x1 + x2) / 2 / width:.6f} {(y1 + y2) / 2 / height:.6f} "
             f"{(x2 - x1) / width:.6f} {(y2 - y1) / height:.6f}\n"
             for class_id, _, _, (x1, y1, x2, y2) in found
         )
-        ending = ".txt" if item.frame is None else f"_{item.frame:06}.txt"
-        Path(files.claim(item.source, ending)).write_text("".join(lines))
+        _write_file(item.output, "".join(lines).encode())
+
+    def write(self, results: Iterable[tuple[Item, None]]) -> None:
+        with writing_to(self._folder):
+            for _ in results:  # `finish` has written each.
+                pass
 
 
-def write_annotated(results: Results, names: Sequence[str], folder: Path, report: Report) -> None:
-    files, cores, drawing = _Names(folder), usable_cores(), deque[tuple[str, Future[None]]]()
+class AnnotatedCopies(_Folder[np.ndarray | None]):
+    """`finish` writes a picture itself, and returns a video's frame, to be written in order."""
 
-    def finish_oldest() -> None:
-        path, drawn = drawing.popleft()
+    draws = True
+
+    def placed(self, item: Item) -> Item:
+        if item.frame is not None:
+            return item
+        ending = ".png" if item.source.name.lower().endswith(".png") else ".jpg"
+        return item._replace(output=self._claim(item, ending))
+
+    def finish(self, item: Item, found: Detections) -> np.ndarray | None:
+        if item.pixels is not None:
+            frame = draw_detections(item.pixels, to_rows(found), self._names)
+            return cv2.cvtColor(np.asarray(frame), cv2.COLOR_RGB2BGR)
+        data = load_image(item.source.path)
+        assert isinstance(data, bytes)
+        picture = draw_detections(decode_file(data), to_rows(found), self._names)
+        is_png = item.output.endswith(".png")
+        _write_file(item.output, encode_picture(picture, "png" if is_png else "jpeg"))
+        return None
+
+    def write(self, results: Iterable[tuple[Item, np.ndarray | None]]) -> None:
+        frames = ((item, frame) for item, frame in results if frame is not None)
+        with writing_to(self._folder):
+            for _, video in itertools.groupby(frames, lambda each: id(each[0].source)):
+                self._write_video(video)
+
+    def _write_video(self, frames: Iterable[tuple[Item, np.ndarray]]) -> None:
+        video = cv2.VideoWriter()
         try:
-            drawn.result()
-        except Refusal as error:
-            report(path, str(error))
+            for item, frame in frames:
+                if not video.isOpened():
+                    self._open_video(video, item, (frame.shape[1], frame.shape[0]))
+                video.write(frame)
+        finally:
+            video.release()
 
-    with ThreadPoolExecutor(cores) as threads:
-        for _, group in itertools.groupby(results, lambda result: id(result[0].source)):
-            item, found = first = next(frames := iter(group))
-            if item.frame is not None:
-                _write_video(
-                    files.claim(item.source, ".mp4"), itertools.chain([first], frames), names
-                )
-                continue
-            output = files.claim(
-                item.source, ".png" if item.source.name.lower().endswith(".png") else ".jpg"
-            )
-            drawing.append(
-                (item.source.path, threads.submit(_write_picture, output, item, found, names))
-            )
-            if len(drawing) > 2 * cores:
-                finish_oldest()
-        while drawing:
-            finish_oldest()
+    def _open_video(self, video: cv2.VideoWriter, item: Item, size: tuple[int, int]) -> None:
+        output = self._claim(item, ".mp4")
+        os.makedirs(os.path.dirname(output), exist_ok=True)
+        rate = item.frame_rate if 0 < item.frame_rate <= 1000 else 25
+        if not video.open(os.path.abspath(output), cv2.VideoWriter.fourcc(*"mp4v"), rate, size):
+            raise FusedetError(f"Cannot write {output}. Check that the folder is writable.")
 
 
-def _write_picture(output: str, item: Item, found: Detections, names: Sequence[str]) -> None:
-    data = load_image(item.source.path)
-    assert isinstance(data, bytes)
-    picture = draw_detections(decode_file(data), to_rows(found), names)
-    Path(output).write_bytes(encode_picture(picture, "png" if output.endswith(".png") else "jpeg"))
-
-
-def _write_video(
-    output: str, frames: Iterable[tuple[Item, Detections]], names: Sequence[str]
-) -> None:
-    video = cv2.VideoWriter()
+def _write_file(path: str, content: bytes) -> None:
     try:
-        for item, found in frames:
-            assert item.pixels is not None
-            if not video.isOpened():
-                codec, rate = (
-                    cv2.VideoWriter.fourcc(*"mp4v"),
-                    item.frame_rate if 0 < item.frame_rate <= 1000 else 25,
-                )
-                if not video.open(os.path.abspath(output), codec, rate, found.shape[::-1]):
-                    raise FusedetError(f"Cannot write {output}. Check that the folder is writable.")
-            drawn = np.asarray(draw_detections(item.pixels, to_rows(found), names))
-            video.write(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))
-    finally:
-        video.release()
+        Path(path).write_bytes(content)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        Path(path).write_bytes(content)
 
 
-FOLDERS = {"yolo": write_yolo, "annotated": write_annotated}
+FOLDERS: dict[str, type[_Folder[Any]]] = {"yolo": YoloText, "annotated": AnnotatedCopies}

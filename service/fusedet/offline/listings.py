@@ -1,35 +1,60 @@
 """The formats of `fusedet detect` that are one stream: a table, JSON Lines and COCO results."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 import orjson
 
 from fusedet.library.detections import Detections
-from fusedet.offline.running import shown
+from fusedet.offline.failures import shown
 from fusedet.offline.sources import Item
+from fusedet.offline.task import Format
+from fusedet.repository.files import writing_atomically
 from fusedet.vision.results import as_results
 
-Results = Iterable[tuple[Item, Detections]]
 _COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
-def table(results: Results, names: Sequence[str]) -> Iterator[bytes]:
-    width = min(max(map(len, [*names, "Class"])), 24)
-    yield f"{'Class':{width}} Confidence     x1     y1     x2     y2  File\n".encode()
-    row = f"%-{width}s %10.3f %6.0f %6.0f %6.0f %6.0f  %s\n"  # quicker than an f-string
-    for item, found in results:
+class _Listing(Format[bytes]):
+    def write(self, results: Iterable[tuple[Item, bytes]]) -> None:
+        pieces, output = self._framed(piece for _, piece in results), self._output
+        if output is None:
+            for piece in pieces:
+                sys.stdout.write(piece.decode())  # As text, which the progress bar keeps clear of.
+        elif output.exists() and not output.is_file():
+            with output.open("wb") as file:
+                file.writelines(pieces)
+        else:
+            with writing_atomically(output) as file:
+                file.writelines(pieces)
+
+    def _framed(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        return pieces
+
+
+class Table(_Listing):
+    def __init__(self, names: Sequence[str], output: Path | None) -> None:
+        super().__init__(names, output)
+        self._width = min(max(map(len, [*names, "Class"])), 24)
+
+    def finish(self, item: Item, found: Detections) -> bytes:
         place = shown(item.source.path) + ("" if item.frame is None else f", frame {item.frame}")
-        columns = found.names, found.confidences.tolist(), found.boxes.tolist()
         lines = [
-            row % (shown(name), confidence, *box, place)
-            for name, confidence, box in zip(*columns, strict=True)
+            f"{shown(name):{self._width}} {confidence:10.3f} "
+            f"{x1:6.0f} {y1:6.0f} {x2:6.0f} {y2:6.0f}  {place}\n"
+            for _, name, confidence, (x1, y1, x2, y2) in found
         ]
-        yield ("".join(lines) or f"{'(nothing)':{width + 39}}  {place}\n").encode()
+        return ("".join(lines) or f"{'(nothing)':{self._width + 39}}  {place}\n").encode()
+
+    def _framed(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        yield f"{'Class':{self._width}} Confidence     x1     y1     x2     y2  File\n".encode()
+        yield from pieces
 
 
-def json_lines(results: Results, _names: Sequence[str]) -> Iterator[bytes]:
-    for item, found in results:
+class JsonLines(_Listing):
+    def finish(self, item: Item, found: Detections) -> bytes:
         line = {
             "file": _as_text(item.source.path),
             **({} if item.frame is None else {"frame": item.frame}),
@@ -41,22 +66,30 @@ def json_lines(results: Results, _names: Sequence[str]) -> Iterator[bytes]:
                 found.boxes.tolist(),
             ),
         }
-        yield orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+        return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
 
 
-def coco(results: Results, names: Sequence[str]) -> Iterator[bytes]:
+class CocoResults(_Listing):
     """A model of COCO's 80 classes gets COCO's own category ids."""
-    is_coco = len(names) == 80 and (names[0], names[-1]) == ("person", "toothbrush")
-    categories, before = _COCO_IDS if is_coco else range(len(names)), b"[\n"
-    for item, found in results:
+
+    def __init__(self, names: Sequence[str], output: Path | None) -> None:
+        super().__init__(names, output)
+        is_coco = len(names) == 80 and (names[0], names[-1]) == ("person", "toothbrush")
+        self._categories = _COCO_IDS if is_coco else range(len(names))
+
+    def finish(self, item: Item, found: Detections) -> bytes:
         name = _as_text(os.path.splitext(item.source.name)[0])
         name += "" if item.frame is None else f"_{item.frame:06}"
         image_id = int(name) if name.isascii() and name.isdigit() and len(name) < 19 else name
-        entries = coco_results(found, image_id, categories.__getitem__)
-        if lines := b",\n".join(map(orjson.dumps, entries)):
-            yield before + lines
+        entries = coco_results(found, image_id, self._categories.__getitem__)
+        return b",\n".join(map(orjson.dumps, entries))
+
+    def _framed(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        before = b"[\n"
+        for piece in filter(None, pieces):
+            yield before + piece
             before = b",\n"
-    yield b"\n]\n" if before == b",\n" else b"[]\n"
+        yield b"\n]\n" if before == b",\n" else b"[]\n"
 
 
 def coco_results(
@@ -74,4 +107,4 @@ def _as_text(path: str) -> str:
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
-LISTINGS = {"table": table, "jsonl": json_lines, "coco": coco}
+LISTINGS: dict[str, type[_Listing]] = {"table": Table, "jsonl": JsonLines, "coco": CocoResults}

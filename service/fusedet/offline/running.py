@@ -1,38 +1,23 @@
 """Runs many files through a detector, with a progress bar, and goes on past bad ones."""
 
 import sys
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Generator, Sequence
+from contextlib import closing
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from fusedet.errors import Refusal
-from fusedet.library.detecting import Detecting, outcomes_of
-from fusedet.library.detections import Detections
-from fusedet.library.images import Image
+from fusedet.offline.crew import Crew
+from fusedet.offline.failures import Failures
 from fusedet.offline.sources import Item, Source, items_of
-
-
-class Failures:
-    def __init__(self) -> None:
-        self.count = 0
-
-    def report(self, path: str, problem: str) -> None:
-        self.count += 1
-        print(f"{shown(path)}: {shown(problem)}", file=sys.stderr)
-
-
-def shown(text: str) -> str:
-    """So that no file or class name can act on a terminal."""
-    return text if text.isprintable() else ascii(text)[1:-1]
+from fusedet.offline.task import Finished
 
 
 def detect_in(
-    sources: Sequence[Source], detecting: Detecting, options: Mapping[str, Any], failures: Failures
-) -> Iterator[tuple[Item, Detections]]:
-    console, total, waiting = Console(stderr=True), len(sources), deque[Item]()
+    sources: Sequence[Source], crew: Crew[Finished], failures: Failures
+) -> Generator[tuple[Item, Finished], None, None]:
+    console, total = Console(stderr=True), len(sources)
     progress = Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
@@ -44,20 +29,14 @@ def detect_in(
 
     def add_work(count: int) -> None:
         nonlocal total
-        progress.update(task, total=(total := total + count))
+        progress.update(bar, total=(total := total + count))
 
-    def images() -> Iterator[Image]:
-        for item in items_of(sources, failures.report, add_work):
-            waiting.append(item)
-            yield item.source.path if item.pixels is None else item.pixels
-
-    with progress:
-        task = progress.add_task("Detecting", total=total)
-        for outcome in outcomes_of(detecting, images(), options):
-            item = waiting.popleft()
-            if isinstance(outcome, Refusal):
-                failures.report(item.source.path, str(outcome))
-            else:
-                yield item, outcome
-            if not progress.disable:
-                progress.advance(task)
+    with progress, closing(crew.run(items_of(sources, failures.report, add_work))) as chunks:
+        bar = progress.add_task("Detecting", total=total)
+        for chunk in chunks:
+            for item, outcome in chunk:
+                if isinstance(outcome, Refusal):
+                    failures.report(item.source.path, str(outcome))
+                else:
+                    yield item, outcome
+            progress.advance(bar, len(chunk))

@@ -42,6 +42,7 @@ class Item(NamedTuple):
     frame: int | None = None
     pixels: np.ndarray | None = None
     frame_rate: float = 0
+    output: str = ""  # the file that is written for it alone
 
 
 def find_sources(paths: Sequence[str], report: Report) -> list[Source]:

@@ -15,6 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 from fusedet.errors import Refusal
 
 _SMALLEST_TEXT, _LONGEST_JPEG_SIDE = 12, 65_500
+_LARGEST_KEPT_TEXT = 32
 _FONT = "DejaVuSans.ttf"  # which has far more letters than Pillow's own
 
 
@@ -25,20 +26,23 @@ def class_colour(class_id: int) -> tuple[int, int, int]:
 
 
 def draw_detections(pixels: np.ndarray, rows: np.ndarray, names: Sequence[str]) -> Image.Image:
-    picture = Image.fromarray(pixels).copy()
+    picture = Image.fromarray(pixels)
     size = max(round(math.sqrt(picture.width * picture.height) / 45), _SMALLEST_TEXT)
-    pen, (font, is_full) = ImageDraw.Draw(picture), _font(size, threading.get_ident())
-    gap, best_last = max(size // 6, 2), rows[::-1].tolist()
+    pen, best_last = ImageDraw.Draw(picture), rows[::-1].tolist()
+    is_full = _font(size, threading.get_ident())[1]
+    lettering = _kept_lettering if size <= _LARGEST_KEPT_TEXT else _lettering
     for x1, y1, x2, y2, _, kind in best_last:
         box = x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)
         pen.rectangle(box, outline=class_colour(int(kind)), width=max(size // 7, 2))
     for x1, y1, _, _, confidence, kind in best_last:
-        text = f"{_printable(names[int(kind)], int(kind), is_full)} {confidence:.2f}"
-        width, height = pen.textlength(text, font) + 2 * gap, size + 2 * gap
+        name = lettering(_printable(names[int(kind)], int(kind), is_full), size)
+        score = lettering(f"{confidence:.2f}", size)
+        width, height = name.width + score.width, name.height
         left = max(min(x1, picture.width - width), 0)
         top = y1 - height if y1 >= height else max(min(y1, picture.height - height), 0)
         pen.rectangle((left, top, left + width, top + height), class_colour(int(kind)))
-        pen.text((left + gap, top + height / 2), text, "black", font, anchor="lm")
+        pen.bitmap((left, top), name, "black")
+        pen.bitmap((left + name.width, top), score, "black")
     return picture
 
 
@@ -49,6 +53,18 @@ def encode_picture(picture: Image.Image, kind: Literal["jpeg", "png"]) -> bytes:
     # Full chroma keeps small coloured labels sharp.
     picture.save(file, kind, quality=90, subsampling=0, compress_level=1)
     return file.getvalue()
+
+
+def _lettering(text: str, size: int) -> Image.Image:
+    """A mask, with a margin."""
+    font, gap = _font(size, threading.get_ident())[0], max(size // 6, 2)
+    mask = Image.new("L", (round(font.getlength(text)) + 2 * gap, size + 2 * gap))
+    ImageDraw.Draw(mask).text((gap, mask.height / 2), text, 255, font, anchor="lm")
+    return mask
+
+
+# Setting the text would be most of the work on a small picture.
+_kept_lettering = functools.lru_cache(2048)(_lettering)
 
 
 @functools.lru_cache(64)

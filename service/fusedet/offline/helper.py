@@ -1,4 +1,4 @@
-"""A process that detects in chunks of files for this one, and both ends of their exchange."""
+"""A process that works on chunks of files for this one, and both ends of their exchange."""
 
 import importlib
 import os
@@ -6,46 +6,16 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from fusedet.errors import FusedetError, Refusal
-from fusedet.library.detecting import Errand, Outcome
-from fusedet.library.detections import Detections, to_rows
-from fusedet.library.images import Image
+from fusedet.errors import FusedetError
+from fusedet.library.detecting import Errand
+from fusedet.offline.sources import Item
+from fusedet.offline.task import Task
 from fusedet.processes import describe_exit, start_child
 
-
-class _Packed(NamedTuple):
-    """A chunk's outcomes with one array for all, since arrays are slow to unpickle."""
-
-    rows: np.ndarray
-    others: list[tuple[list[str], tuple[int, int]] | Refusal]
-
-    @classmethod
-    def of(cls, outcomes: list[Outcome]) -> "_Packed":
-        rows = [to_rows(each) for each in outcomes if isinstance(each, Detections)]
-        return cls(
-            np.concatenate([np.empty((0, 6)), *rows]),
-            [each if isinstance(each, Refusal) else (each.names, each.shape) for each in outcomes],
-        )
-
-    def unpacked(self) -> list[Outcome]:
-        boxes, confidences, ids = (
-            self.rows[:, :4],
-            self.rows[:, 4],
-            self.rows[:, 5].astype(np.int64),
-        )
-        outcomes: list[Outcome] = []
-        at = 0
-        for each in self.others:
-            if isinstance(each, Refusal):
-                outcomes.append(each)
-            else:
-                own = slice(at, at := at + len(each[0]))
-                outcomes.append(Detections(boxes[own], confidences[own], ids[own], *each))
-        return outcomes
+# Imported while the model loads, though only the assignment names them.
+_LIKELY_MODULES = "library.lending", "offline.folders", "offline.listings"
 
 
 class Helper:
@@ -61,9 +31,9 @@ class Helper:
                 variables={"OPENBLAS_NUM_THREADS": "1"},
             )
 
-    def assign(self, errand: Errand) -> None:
+    def assign(self, errand: Errand, task: Task[Any], options: Mapping[str, Any]) -> None:
         self._answer = errand.answer
-        self._send((errand.set_up, len(errand.descriptors)))
+        self._send((errand.set_up, len(errand.descriptors), task, options))
         for descriptor in errand.descriptors:
             with suppress(ConnectionError):
                 send_handle(self._connection, descriptor, self.process.pid)
@@ -74,8 +44,9 @@ class Helper:
             self._has_started = self._receive()
         return self._has_started
 
-    def detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
-        self._send((images, options))
+    def run(self, items: list[Item]) -> list[Any]:
+        """As the task's `run`."""
+        self._send(items)
         while isinstance(message := self._receive(), bytes):
             assert self._answer
             try:
@@ -83,9 +54,9 @@ class Helper:
             except FusedetError:
                 self.process.kill()  # or it would take its next chunk for the answer
                 raise
-        if isinstance(message, FusedetError):
+        if isinstance(message, Exception):
             raise message
-        return message.unpacked()
+        return message
 
     def _send(self, message: object) -> None:
         with suppress(ConnectionError):  # `_receive` says why.
@@ -101,19 +72,21 @@ class Helper:
 
 def _help(descriptor: int) -> None:
     connection = Connection(descriptor)
-    importlib.import_module("fusedet.library.lending")  # while the model loads
+    for module in _LIKELY_MODULES:
+        importlib.import_module(f"fusedet.{module}")
 
     def ask(question: bytes) -> Any:
         connection.send(question)
         return connection.recv()
 
     with suppress(EOFError, ConnectionError):
-        set_up, descriptors = connection.recv()
+        set_up, descriptors, task, options = connection.recv()
         detect_chunk = set_up(ask, *(recv_handle(connection) for _ in range(descriptors)))
         connection.send(True)
         while True:
-            images, options = connection.recv()
+            items = connection.recv()
             try:
-                connection.send(_Packed.of(detect_chunk(images, options)))
-            except FusedetError as error:
-                connection.send(error)
+                reply = task.run(detect_chunk, items, options)
+            except (FusedetError, OSError) as error:
+                reply = error
+            connection.send(reply)

@@ -1,0 +1,17 @@
+"""Reports the files that a run has to leave out."""
+
+import sys
+
+
+class Failures:
+    def __init__(self) -> None:
+        self.count = 0
+
+    def report(self, path: str, problem: str) -> None:
+        self.count += 1
+        print(f"{shown(path)}: {shown(problem)}", file=sys.stderr)
+
+
+def shown(text: str) -> str:
+    """So that no file or class name can act on a terminal."""
+    return text if text.isprintable() else ascii(text)[1:-1]
