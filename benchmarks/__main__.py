@@ -8,8 +8,9 @@ from pathlib import Path
 import click
 
 from benchmarks import report, servers
+from benchmarks.command import FORMATS, measure_command
 from benchmarks.pictures import SETS, write_set
-from benchmarks.scenarios import Target, measure_command, measure_overload, measure_service
+from benchmarks.scenarios import Target, measure_overload, measure_service
 from benchmarks.steps import STEPS
 from fusedet.contract import BuildOptions
 from fusedet.processes import call_in_child
@@ -84,6 +85,7 @@ class Run:
                 service,
             )
             self.save()
+            service["annotating"] = self._target(server).annotating_rate(128)
             self.results["command"] = {"through --url": self._time_command("--url", server.base)}
             self._time_sets("fusedet", server, 128)
             service["large_photos_mb"] = server.host_megabytes(), servers.gpu_megabytes()
@@ -123,7 +125,8 @@ class Run:
         return Target(server, self.sets[pictures], self.seconds)
 
     def _time_command(self, *arguments: object) -> dict:
-        return measure_command(self.sets["coco"], self.output / "folder", *arguments)
+        pictures = self.sets["coco"]
+        return {kind: measure_command(pictures, self.output, kind, *arguments) for kind in FORMATS}
 
     def _time_curve(self, name: str, server: servers.Running, *connections: int) -> None:
         click.echo(name)

@@ -60,25 +60,8 @@ def _sections(results: dict) -> Iterator[str]:
             for each in sets["fusedet"]
         )
         yield _table("Requests a second", *sets, rows=rows)
-    if commands := results.get("command"):
-        rows = (
-            (
-                how,
-                f"{run['rate']:,.0f}",
-                f"{run['rate'] / _peak(curves['fusedet']):.2f}",
-                f"{run['seconds']:.1f}",
-                f"{run['wrong']} of {run['files']:,}",
-            )
-            for how, run in commands.items()
-        )
-        head = (
-            "`fusedet detect`",
-            "Images a second",
-            "Over the service",
-            "Seconds, with start-up",
-            "Wrong",
-        )
-        yield _table(*head, rows=rows)
+    if "command" in results:
+        yield from _command_sections(results)
     overload = service["overload"]
     share = overload["rate"] / _peak(curves["fusedet"])
     yield (
@@ -95,6 +78,29 @@ def _sections(results: dict) -> Iterator[str]:
     ]
     checked, wrong = (sum(load[key] for load in loads) for key in ("checked", "wrong"))
     yield f"Of {checked:,} sampled replies of fusedet's, {wrong} were wrong."
+
+
+def _command_sections(results: dict) -> Iterator[str]:
+    service = results["service"]
+    best = _peak([*results["curves"]["fusedet"], *service["soak"]])
+    yield (
+        f"At its best, the service answers {best:,.0f} requests a second with JSON, "
+        f"and {service['annotating']:,.0f} with annotated JPEGs."
+    )
+    rows = (
+        (
+            f"{kind}, {how}",
+            f"{run['rate']:,.0f}",
+            f"{run['rate'] / best:.2f}",
+            f"{run['rate'] / service['annotating']:.2f}" if kind == "annotated" else "",
+            f"{run['seconds']:.1f}",
+            run["wrote"],
+        )
+        for how, runs in results["command"].items()
+        for kind, run in runs.items()
+    )
+    head = "`fusedet detect`", "Images a second", "Over JSON", "Over JPEGs"
+    yield _table(*head, "Seconds, with start-up", "Wrote", rows=rows)
 
 
 def _engine_rows(engines: dict) -> Iterator[tuple[str, ...]]:

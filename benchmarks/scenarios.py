@@ -1,9 +1,5 @@
 """The loads that are put on each server. Each returns plain data for the report."""
 
-import os
-import re
-import subprocess
-import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -11,15 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-import orjson
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.accuracy import mean_average_precision
-from benchmarks.load import answers_at_rest, is_same_picture, run_load
+from benchmarks.load import answers_at_rest, run_load
 from benchmarks.servers import Running, gpu_megabytes
 
 _OVERLOAD_CONNECTIONS = 4000
-_FOLDER_FILES = 30_000
 
 
 @dataclass
@@ -43,6 +37,13 @@ class Target:
         result = {"connections": connections, "rate": load.rate, **vars(load)}
         print(f"  {self.pictures.name} {result}", flush=True)
         return result
+
+    def annotating_rate(self, connections: int) -> float:
+        """With `format=jpeg`, whose replies are not compared."""
+        url = f"{self.server.url}?format=jpeg"
+        for seconds in 1, self.seconds:  # the first to warm up
+            load = run_load(url, self.pictures, self._expected, connections, seconds, 0, 1 << 30)
+        return load.rate
 
     def curve(self, *connections: int) -> list[dict]:
         self.load(max(connections), 1)  # to warm up
@@ -89,34 +90,6 @@ def _probe(base: str, until: float) -> dict:
                 depths.append(float(text.partition("\nfusedet_queue_depth ")[2].split()[0]))
             time.sleep(0.05)
     return {"probe_ms": max(probes), "probes": len(probes), "depth": max(depths)}
-
-
-def measure_command(pictures: Path, folder: Path, *arguments: object) -> dict:
-    """`fusedet detect` to JSON Lines, on a folder of hard links to the pictures."""
-    originals, output = sorted(pictures.glob("*.jpg")), folder.with_suffix(".jsonl")
-    folder.mkdir(exist_ok=True)
-    for index in range(len(os.listdir(folder)), _FOLDER_FILES):
-        os.link(originals[index % len(originals)], folder / f"{index:06}.jpg")
-    command = [sys.executable, "-m", "fusedet", "detect", folder, "-o", output, "--overwrite"]
-    start = time.perf_counter()
-    done = subprocess.run(list(map(str, [*command, *arguments])), capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    seconds, lines = (
-        time.perf_counter() - start,
-        list(map(orjson.loads, output.read_bytes().splitlines())),
-    )
-    result = {
-        "rate": float(re.search(r"([\d,]+) a second", done.stderr)[1].replace(",", "")),
-        "files": len(lines),
-        "seconds": seconds,
-        "checked": len(lines),
-        "wrong": sum(
-            not is_same_picture(each, lines[at % len(originals)]) for at, each in enumerate(lines)
-        ),
-    }
-    print(f"  detect {arguments[0]} {result}", flush=True)
-    return result
 
 
 def _stages_of_a_lone_request(target: Target) -> dict[str, float]:
