@@ -8,11 +8,12 @@ from pathlib import Path
 import click
 
 from benchmarks import report, servers
-from benchmarks.command import FORMATS, measure_command
+from benchmarks.command import measure_command
 from benchmarks.pictures import SETS, write_set
 from benchmarks.scenarios import Target, measure_overload, measure_service
 from benchmarks.steps import STEPS
 from fusedet.contract import BuildOptions
+from fusedet.offline.formats import FORMATS
 from fusedet.processes import call_in_child
 from fusedet.repository.models import open_model
 from fusedet.scheduling.machine import usable_cores

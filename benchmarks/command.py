@@ -12,7 +12,6 @@ import orjson
 
 from benchmarks.load import is_same_picture
 
-FORMATS = "table", "jsonl", "coco", "yolo", "annotated"
 _FILES = 30_000
 
 

@@ -9,8 +9,7 @@ import pytest
 import fusedet
 from fusedet.offline.crew import Crew, helpers_for
 from fusedet.offline.failures import Failures
-from fusedet.offline.folders import FOLDERS
-from fusedet.offline.listings import LISTINGS
+from fusedet.offline.formats import FORMATS
 from fusedet.offline.running import detect_in
 from fusedet.offline.sources import Item, find_sources
 from fusedet.offline.task import KeepDetections
@@ -96,18 +95,20 @@ def written(kind, output):
     return contents
 
 
-@pytest.mark.parametrize("kind", [*LISTINGS, *FOLDERS])
+@pytest.mark.parametrize("kind", FORMATS)
 def test_helpers_write_what_one_process_writes(either, helped, files, tmp_path, kind):
     found = []
     for name in "alone", "helped":
-        task, failures = (LISTINGS | FOLDERS)[kind](either.class_names, tmp_path / name), Failures()
+        task, failures = FORMATS[kind](either.class_names, tmp_path / name), Failures()
         options = {"conf": 0.55}  # far from any score, which FP16 moves a little
         crew = helped(task, **options) if name == "helped" else Crew(task, either, options, [])
         task.write(detect_in(files * 2, crew, failures))
         found.append(written(kind, tmp_path / name))
         assert failures.count == 6
     expected, ours = found
-    assert ours.keys() == expected.keys() and len(ours) == (10 if kind in FOLDERS else 1)
+    assert ours.keys() == expected.keys() and len(ours) == (
+        10 if kind in ("yolo", "annotated") else 1
+    )
     assert any(numbers.size for numbers, _ in ours.values())
     for name, (numbers, words) in ours.items():
         assert words == expected[name][1]
@@ -123,7 +124,7 @@ def test_helpers_write_what_one_process_writes(either, helped, files, tmp_path, 
 def test_a_file_that_a_helper_cannot_write_ends_the_run(either, helped, files, tmp_path):
     (tmp_path / "inner").mkdir()
     (tmp_path / "inner" / "3.txt").symlink_to("/dev/full")
-    task = FOLDERS["yolo"](either.class_names, tmp_path)
+    task = FORMATS["yolo"](either.class_names, tmp_path)
     with pytest.raises(fusedet.FusedetError, match=r"No space left on device\. Free some space"):
         task.write(detect_in(files, helped(task), Failures()))
 

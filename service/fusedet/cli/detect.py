@@ -14,7 +14,6 @@ from fusedet.errors import FusedetError
 
 if TYPE_CHECKING:
     from fusedet.library.detecting import Detecting
-    from fusedet.offline.task import Format
 
 _FOLDER_FORMATS = ("yolo", "annotated")
 _BY_SUFFIX = {".jsonl": "jsonl", ".json": "coco"}
@@ -50,8 +49,7 @@ def detect(
     """
     from fusedet.offline.crew import Crew, helpers_for
     from fusedet.offline.failures import Failures
-    from fusedet.offline.folders import FOLDERS
-    from fusedet.offline.listings import LISTINGS
+    from fusedet.offline.formats import FORMATS
     from fusedet.offline.running import detect_in
     from fusedet.offline.sources import find_sources
 
@@ -67,7 +65,7 @@ def detect(
             count += 1
             yield result
 
-    format_type: type[Format[Any]] = (LISTINGS | FOLDERS)[kind]
+    format_type = FORMATS[kind]
     with helpers_for(len(sources), format_type.draws) as helpers, open_detecting() as detecting:
         gc.freeze()  # or collections would walk the model and the list of files again and again
         task, start = format_type(detecting.class_names, output), time.monotonic()

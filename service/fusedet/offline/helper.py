@@ -14,8 +14,12 @@ from fusedet.offline.sources import Item
 from fusedet.offline.task import Task
 from fusedet.processes import describe_exit, start_child
 
-# Imported while the model loads, though only the assignment names them.
-_LIKELY_MODULES = "library.lending", "offline.folders", "offline.listings"
+_VARIABLES = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Or glibc would give each picture's memory back, and fault it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+}
 
 
 class Helper:
@@ -28,7 +32,7 @@ class Helper:
                 f"{__name__}:_help",
                 theirs.fileno(),
                 descriptors=[theirs.fileno()],
-                variables={"OPENBLAS_NUM_THREADS": "1"},
+                variables=_VARIABLES,
             )
 
     def assign(self, errand: Errand, task: Task[Any], options: Mapping[str, Any]) -> None:
@@ -72,8 +76,9 @@ class Helper:
 
 def _help(descriptor: int) -> None:
     connection = Connection(descriptor)
-    for module in _LIKELY_MODULES:
-        importlib.import_module(f"fusedet.{module}")
+    for module in "library.lending", "offline.formats":
+        if not connection.poll():  # While the model loads, get ready for any assignment.
+            importlib.import_module(f"fusedet.{module}")
 
     def ask(question: bytes) -> Any:
         connection.send(question)

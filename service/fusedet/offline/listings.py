@@ -105,6 +105,3 @@ def coco_results(
 def _as_text(path: str) -> str:
     """A file's name need not be UTF-8."""
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
-
-
-LISTINGS: dict[str, type[_Listing]] = {"table": Table, "jsonl": JsonLines, "coco": CocoResults}

@@ -1,0 +1,16 @@
+"""`fusedet detect`'s formats, by name."""
+
+from typing import Any
+
+from fusedet.offline.annotating import AnnotatedCopies
+from fusedet.offline.folders import YoloText
+from fusedet.offline.listings import CocoResults, JsonLines, Table
+from fusedet.offline.task import Format
+
+FORMATS: dict[str, type[Format[Any]]] = {
+    "table": Table,
+    "jsonl": JsonLines,
+    "coco": CocoResults,
+    "yolo": YoloText,
+    "annotated": AnnotatedCopies,
+}
