@@ -41,7 +41,7 @@ class AnnotatedCopies(FolderFormat[np.ndarray | None]):
 
     def write(self, results: Iterable[tuple[Item, np.ndarray | None]]) -> None:
         frames = ((item, frame) for item, frame in results if frame is not None)
-        with writing_to(self._folder):
+        with writing_to(self._output):
             for _, video in itertools.groupby(frames, lambda each: id(each[0].source)):
                 self._write_video(video)
 

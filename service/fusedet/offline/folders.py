@@ -11,13 +11,15 @@ from fusedet.repository.files import writing_to
 
 
 class FolderFormat(Format[Finished]):
+    _output: Path
+
     def __init__(self, names: Sequence[str], output: Path) -> None:
         super().__init__(names, output)
-        self._folder, self._taken = output, set[str]()
+        self._taken: set[str] = set()
 
     def _claim(self, item: Item, ending: str) -> str:
         """Mirrors the inputs' names. Where two would meet, the second gets a number."""
-        stem = os.path.join(self._folder, os.path.splitext(item.source.name)[0])
+        stem = os.path.join(self._output, os.path.splitext(item.source.name)[0])
         name, number = stem + ending, 1
         while name in self._taken:
             name = f"{stem}-{(number := number + 1)}{ending}"
@@ -42,7 +44,7 @@ class YoloText(FolderFormat[None]):
         write_file(item.output, "".join(lines).encode())
 
     def write(self, results: Iterable[tuple[Item, None]]) -> None:
-        with writing_to(self._folder):
+        with writing_to(self._output):
             for _ in results:  # `finish` has written each.
                 pass
 

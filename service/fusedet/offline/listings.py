@@ -95,8 +95,7 @@ class CocoResults(_Listing):
 def coco_results(
     found: Detections, image_id: int | str, category_of: Callable[[int], int | None]
 ) -> Iterator[dict[str, object]]:
-    columns = found.class_ids.tolist(), found.confidences.tolist(), found.boxes.tolist()
-    for class_id, confidence, (x1, y1, x2, y2) in zip(*columns, strict=True):
+    for class_id, _, confidence, (x1, y1, x2, y2) in found:
         if (category := category_of(class_id)) is not None:
             box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
             yield {"image_id": image_id, "category_id": category, "bbox": box, "score": confidence}
