@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
-# The GPU packages are large, so they are installed only where there is a GPU.
-GPU_EXTRA ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),gpu,)
+# The GPU packages are large, so they are installed only where there is a GPU. CUDA 13 needs driver 580.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -m1 -o '^[0-9]*')
+GPU_EXTRA ?= $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo gpu || echo gpu-cu12))
+CUDA ?= 13
+# Only when no model is named may DETR stand in for a YOLO11n that cannot be downloaded.
+DEFAULT_MODEL = $(if $(findstring --model,$(ARGS)),engines/yolo11n,$$($(VENV)/bin/python -m fusedet.cli.default_model engines/yolo11n))
 
-.PHONY: serve test lint plugins tools
+.PHONY: serve test lint wheel plugins tools
 
 serve: $(VENV)/installed-$(GPU_EXTRA)
-	$(VENV)/bin/fusedet serve --model "$(or $(MODEL),$(FUSEDET_MODEL),engines/yolo11n)" $(ARGS)
+	@model="$(or $(MODEL),$(FUSEDET_MODEL),$(DEFAULT_MODEL))" && exec $(VENV)/bin/fusedet serve --model "$$model" $(ARGS)
 
-test: $(VENV)/installed-test $(GPU_EXTRA:%=$(VENV)/installed-%)
+test: $(VENV)/installed-test $(addprefix $(VENV)/installed-,$(or $(GPU_EXTRA),cuda compiler))
 	$(VENV)/bin/pytest $(ARGS)
 
 lint: $(VENV)/installed-test
@@ -16,6 +20,12 @@ lint: $(VENV)/installed-test
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
+# With the plugin library in it, for every GPU from Turing on.
+wheel: $(VENV)/installed-compiler$(if $(filter 12,$(CUDA)),-cu12)
+	$(VENV)/bin/fusedet plugins build --all-gpus --cuda $(CUDA) --output build/wheel/libfusedet_plugins.so
+	FUSEDET_WHEEL_LIBRARY=build/wheel/libfusedet_plugins.so $(VENV)/bin/pip wheel --quiet --no-deps --wheel-dir dist .
+
+# Through CMake and the system's nvcc.
 plugins:
 	cmake -S plugins -B build/plugins $(if $(TensorRT_ROOT),-DTensorRT_ROOT="$(TensorRT_ROOT)")
 	cmake --build build/plugins --parallel $(shell nproc)

@@ -1,6 +1,7 @@
 """python -m benchmarks --help"""
 
 import json
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -114,6 +115,8 @@ class Run:
             arguments = step, self.model, self.level, self.libraries, self.output
             call_in_child(f"builds {step}", "benchmarks.steps:build_step", *arguments)
 
+        if not self.libraries:
+            subprocess.run([sys.executable, "-m", "fusedet", "plugins", "build"], check=True)
         with ThreadPoolExecutor() as threads:
             list(threads.map(build, steps))
         tuned = call_in_child(

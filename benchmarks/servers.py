@@ -1,5 +1,6 @@
 """Starts the servers that are compared, and measures their memory."""
 
+import functools
 import os
 import signal
 import socket
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import httpx
 import psutil
+
+from fusedet.scheduling.machine import choose_gpus
 
 
 @dataclass
@@ -30,11 +33,16 @@ class Running:
         return sum(each.memory_full_info().pss for each in [root, *root.children(True)]) / 1e6
 
 
+@functools.cache
+def _first_gpu() -> str:
+    return choose_gpus("tensorrt")[0].uuid
+
+
 def gpu_megabytes() -> float:
     import pynvml
 
     pynvml.nvmlInit()
-    device = pynvml.nvmlDeviceGetHandleByIndex(0)
+    device = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{_first_gpu()}")
     return pynvml.nvmlDeviceGetMemoryInfo(device, pynvml.nvmlMemory_v2).used / 1e6
 
 

@@ -1,5 +1,6 @@
 services:
   fusedet:
+    image: fusedet-gpu
     build: {dockerfile: docker/Dockerfile.gpu}
     deploy:
       resources:

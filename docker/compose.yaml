@@ -2,6 +2,7 @@
 name: fusedet
 services:
   fusedet:
+    image: fusedet-cpu
     build: {context: .., dockerfile: docker/Dockerfile.cpu}
     environment: {FUSEDET_MODEL: /engines}
     volumes: ["../engines:/engines:ro", "cache:/cache"]

@@ -1,6 +1,6 @@
 // Turns, resizes and pads RGB pictures into a network's input. NVRTC compiles this at start-up,
 // so it includes nothing. The arithmetic is the fixed-point bilinear filter that OpenCV applies to
-// 8-bit pictures, so a picture gives the same input whichever processor resized it.
+// 8-bit pictures, or Pillow's, so a picture gives the same input whichever processor resized it.
 
 // Mirrors PICTURE in runtime/gpu/kernel_arguments.py.
 struct Picture {
@@ -32,7 +32,45 @@ __device__ const unsigned char* findPixel(const Picture& p, int x, int y) {
   return p.pixels + index * 3;
 }
 
+// Pillow's bilinear filter: a triangle, which widens when the picture shrinks.
+struct Triangle {
+  static constexpr int kBits = 22;
+  int first, end;
+  double centre, slope, scale;
+
+  __device__ Triangle(int position, int fitSize, int size) {
+    const double step = static_cast<double>(size) / fitSize, radius = step > 1 ? step : 1;
+    centre = (position + 0.5) * step, slope = 1 / radius;
+    first = max(static_cast<int>(centre - radius + 0.5), 0);
+    end = min(static_cast<int>(centre + radius + 0.5), size);
+    double total = 0;
+    for (int at = first; at < end; ++at) total += height(at);
+    scale = (1 << kBits) / total;
+  }
+  __device__ double height(int at) const { return max(1 - fabs(at + 0.5 - centre) * slope, 0.0); }
+  __device__ int weight(int at) const { return static_cast<int>(height(at) * scale + 0.5); }
+  __device__ static int level(int sum) { return min((sum + (1 << (kBits - 1))) >> kBits, 255); }
+};
+
+// Across and then down, rounding to 8 bits after each, as Pillow does.
+__device__ unsigned sampleAntialiased(const Picture& p, int x, int y) {
+  const Triangle across(x, p.fitWidth, p.width), down(y, p.fitHeight, p.height);
+  int sums[3] = {};
+  for (int row = down.first; row < down.end; ++row) {
+    int rowSums[3] = {};
+    for (int column = across.first; column < across.end; ++column) {
+      const unsigned char* pixel = findPixel(p, column, row);
+      const int weight = across.weight(column);
+      for (int i = 0; i < 3; ++i) rowSums[i] += pixel[i] * weight;
+    }
+    const int weight = down.weight(row);
+    for (int i = 0; i < 3; ++i) sums[i] += Triangle::level(rowSums[i]) * weight;
+  }
+  return Triangle::level(sums[0]) | Triangle::level(sums[1]) << 8 | Triangle::level(sums[2]) << 16;
+}
+
 // Red in the lowest byte.
+template <bool kAntialias>
 __device__ unsigned samplePicture(const Picture& p, int x, int y) {
   x -= p.left, y -= p.top;
   if (x < 0 || y < 0 || x >= p.fitWidth || y >= p.fitHeight) return kGrey * 0x010101;
@@ -40,6 +78,7 @@ __device__ unsigned samplePicture(const Picture& p, int x, int y) {
     const unsigned char* pixel = findPixel(p, x, y);
     return pixel[0] | pixel[1] << 8 | pixel[2] << 16;
   }
+  if (kAntialias) return sampleAntialiased(p, x, y);
   const Taps across = findTaps(x, p.fitWidth, p.width), down = findTaps(y, p.fitHeight, p.height);
   const unsigned char *a = findPixel(p, across.first, down.first), *b = findPixel(p, across.second, down.first);
   const unsigned char *c = findPixel(p, across.first, down.second), *d = findPixel(p, across.second, down.second);
@@ -60,12 +99,12 @@ struct Letterbox {
   int packed;  // one int32 a pixel, or else FP32 planes from 0 to 1
 };
 
-// Grid: blocks over the input's pixels, by pictures.
-extern "C" __global__ void letterbox(const Letterbox p) {
+template <bool kAntialias>
+__device__ void writePixel(const Letterbox& p) {
   const int area = p.width * p.height, index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index >= area) return;
   const Picture picture = p.pictures[blockIdx.y];
-  const unsigned pixel = samplePicture(picture, index % p.width, index / p.width);
+  const unsigned pixel = samplePicture<kAntialias>(picture, index % p.width, index / p.width);
   const long long slot = picture.slot;
   if (p.packed) {
     static_cast<unsigned*>(p.out)[slot * area + index] = pixel;
@@ -75,3 +114,8 @@ extern "C" __global__ void letterbox(const Letterbox p) {
     static_cast<float*>(p.out)[(slot * 3 + i) * area + index] = (pixel >> 8 * i & 255) / 255.0f;
   }
 }
+
+// Grid: blocks over the input's pixels, by pictures. Two kernels, since Pillow's filter needs
+// nearly twice the registers.
+extern "C" __global__ void letterbox(const Letterbox p) { writePixel<false>(p); }
+extern "C" __global__ void stretch(const Letterbox p) { writePixel<true>(p); }

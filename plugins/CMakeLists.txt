@@ -42,7 +42,7 @@ target_link_libraries(fusedet_kernels PUBLIC fusedet_headers)
 # The elementwise operators are declared beside their arithmetic.
 file(GLOB operators CONFIGURE_DEPENDS operators/*.cpp)
 add_library(fusedet_operators OBJECT ${operators} ${kernels_dir}/sigmoid_mul.cu ${kernels_dir}/reciprocal.cu
-                                     adapters/direct.cpp)
+                                     adapters/direct.cpp adapters/probe.cu)
 target_link_libraries(fusedet_operators PUBLIC fusedet_kernels)
 
 # Only headers are needed: the library calls TensorRT through the interfaces that it is handed.

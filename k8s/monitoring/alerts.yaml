@@ -47,3 +47,9 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: The GPU's memory is nearly full. Lower --workers or --max-batch.
+        - alert: FusedetEngineFallback
+          expr: max by (namespace, model, recipe, precision, cause) (fusedet_model_fallback) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A model runs on a slower engine than it could. /v1/models gives the reason.

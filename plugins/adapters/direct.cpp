@@ -1,4 +1,6 @@
 // What fusedet calls itself, with no TensorRT: see service/fusedet/ops/library.py.
+#include <cstdio>
+
 #include "host.h"
 
 using namespace fusedet;
@@ -83,10 +85,19 @@ std::string describe(const Declaration& each) {
 
 using Watcher = void (*)(const char* name, const void* attributes, size_t attributeBytes);
 Watcher watcher = nullptr;
+using ErrorHandler = void (*)(const char* message);
+ErrorHandler errorHandler = nullptr;
 
 }  // namespace
 
 int fusedet::tensorrtMajor = 0;
+
+void fusedet::reportError(const std::string& message) {
+  if (errorHandler) errorHandler(message.c_str());
+  else std::fprintf(stderr, "%s\n", message.c_str());
+}
+
+FUSEDET_EXPORT void fusedetSetErrorHandler(ErrorHandler given) { errorHandler = given; }
 
 void fusedet::reportRestored(const Declaration& declaration, const Attributes& attributes) {
   if (!watcher) return;

@@ -3,15 +3,11 @@
 #include <NvInferRuntime.h>
 #include <fusedet/operator.h>
 
-#include <cstdio>
-
 #include "host.h"
 
 namespace fusedet {
 
 constexpr const char* kNamespace = "fusedet";
-
-inline nvinfer1::ILoggerFinder* loggerFinder = nullptr;
 
 inline Type fromTensorRT(nvinfer1::DataType type) {
   using nvinfer1::DataType;
@@ -41,10 +37,7 @@ Result guarded(const Declaration& declaration, Result failed, Work work) noexcep
   try {
     return work();
   } catch (const std::exception& error) {
-    const std::string message = std::string(declaration.name) + ": " + error.what();
-    nvinfer1::ILogger* logger = loggerFinder ? loggerFinder->findLogger() : nullptr;
-    if (logger) logger->log(nvinfer1::ILogger::Severity::kERROR, message.c_str());
-    else std::fprintf(stderr, "%s\n", message.c_str());
+    reportError(std::string(declaration.name) + ": " + error.what());
     return failed;
   }
 }

@@ -11,7 +11,8 @@ using CreatorInterface = nvinfer1::IPluginCreator;
 #define FUSEDET_LIST_CREATORS getPluginCreators
 #endif
 
-FUSEDET_EXPORT void setLoggerFinder(nvinfer1::ILoggerFinder* finder) { fusedet::loggerFinder = finder; }
+// TensorRT requires this. Errors go through `reportError` instead.
+FUSEDET_EXPORT void setLoggerFinder(nvinfer1::ILoggerFinder*) {}
 
 FUSEDET_EXPORT CreatorInterface* const* FUSEDET_LIST_CREATORS(int32_t& count) {
   // Never freed: TensorRT's registry may outlive this library's static objects.

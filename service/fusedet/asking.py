@@ -51,4 +51,6 @@ def class_ids(chosen: Parameters, model: str, description: Description) -> list[
                 f"{model} has no class {quoted(wanted)}. GET /v1/models lists its classes.",
             )
         ids += found
+    if not ids and (unused := description.unused_ids):
+        return [each for each in range(description.layout.classes) if each not in unused]
     return ids or None

@@ -14,13 +14,15 @@ from fusedet.signature import Profile, Signature, parse_sizes
 MAX_DETECTIONS = 1000
 MAX_BATCH = 256
 MAX_MEGAPIXELS, MAX_TILES = 120, 64  # unless a server is told otherwise
+UNUSED_LABEL = "N/A"  # as transformers names an id that is no class
 OUTPUTS = ("selected_indices", "boxes", "scores")
 
 Recipe = Literal["tuned", "standard", "native"]
 Precision = Literal["fp16", "fp32"]
 Task = Literal["detect", "classify", "tensors"]
 BackendChoice = Literal["auto", "tensorrt", "cpu"]
-Architecture = Literal["resnet18"]
+Architecture = Literal["resnet18", "detr"]
+FallbackCause = Literal["no_plugin_library", "build_failed", "build_crashed", "wrong_results"]
 Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 DetectionCount = Annotated[int, Field(ge=1, le=MAX_DETECTIONS)]
 
@@ -44,6 +46,15 @@ class BuildOptions(BaseModel):
     precision: Precision | None = None  # None is FP16, or the file's own types for plain tensors.
     max_batch: int = 32
     optimization_level: int = 3
+
+
+class Fallback(BaseModel):
+    """A faster engine that was given up, and why."""
+
+    recipe: Recipe
+    precision: Precision
+    cause: FallbackCause
+    reason: str
 
 
 class GraphOptions(BaseModel):
@@ -93,6 +104,9 @@ class Layout(BaseModel):
     pixels: Literal["planes", "packed"] = "planes"
     selection: Literal["anchors", "slots"] = "anchors"
     suppresses: bool = True  # False for a model that is trained to need no NMS
+    # Whether an image is stretched to fill the input, with Pillow's filter, and not letterboxed.
+    stretches: bool = False
+    unused_label: str | None = None  # A class of this name is a gap in the ids, and never found.
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -134,7 +148,8 @@ class Description(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    format_version: Literal[1] = 1
+    # 2 is for a layout that stretches, which a reader of 1 would letterbox.
+    format_version: Literal[1, 2] = 1
     source_sha256: str
     recipe: Recipe
     layout: Layout | Signature
@@ -153,6 +168,7 @@ class Description(BaseModel):
         layout, size = self.layout, " x ".join(map(str, self.layout.image_size or ()))
         if isinstance(layout, Layout):
             kind = f"{self.recipe} recipe{'' if layout.suppresses else ', NMS-free'}"
+            size = f"stretched to {size}" if layout.stretches else size
         elif layout.preprocessing:
             kind = "a classifier"
         else:
@@ -164,12 +180,15 @@ class Description(BaseModel):
 
     def ids_of(self, wanted: int | str) -> list[int]:
         """Text is a name first, since some models name their classes with digits."""
-        if isinstance(wanted, str):
-            if named := [index for index, name in enumerate(self.class_names) if name == wanted]:
-                return named
-            if not re.fullmatch(r"[0-9]{1,9}", wanted):
-                return []
-        return [int(wanted)] if 0 <= int(wanted) < self.layout.classes else []
+        ids = [index for index, name in enumerate(self.class_names) if name == wanted]
+        if not ids and re.fullmatch(r"[0-9]{1,9}", str(wanted)):
+            ids = [int(wanted)]
+        return [each for each in ids if each < self.layout.classes and each not in self.unused_ids]
+
+    @property
+    def unused_ids(self) -> list[int]:
+        label = self.layout.unused_label if isinstance(self.layout, Layout) else None
+        return [index for index, name in enumerate(self.class_names) if name == label]
 
     def with_labels(self, labels: Sequence[str] | None) -> "Description":
         if labels is None:

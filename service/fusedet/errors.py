@@ -1,5 +1,9 @@
 """Errors whose messages are written for users: each names its cause and the fix."""
 
+INSTALL_GPU_PACKAGES = (
+    'Run pip install "fusedet[gpu]", or with a driver older than 580, "fusedet[gpu-cu12]".'
+)
+
 
 class FusedetError(Exception):
     """Shown without a traceback."""
@@ -9,8 +13,24 @@ class ModelError(FusedetError):
     """A model file or folder cannot be used."""
 
 
+class DownloadError(ModelError):
+    """A file could not be fetched, or is not the published one."""
+
+
 class GpuError(FusedetError):
     """CUDA, TensorRT or the plugin library is missing or has failed."""
+
+
+class BuildFailed(GpuError):
+    """TensorRT made no usable engine, though it may with another recipe or precision."""
+
+
+class WrongResults(BuildFailed):
+    """An engine disagrees with the CPU."""
+
+
+class ChildEnded(FusedetError):
+    """A process ended before it answered."""
 
 
 class Refusal(FusedetError):

@@ -7,10 +7,10 @@ import pkgutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fusedet.errors import FusedetError
+from fusedet.errors import ChildEnded, FusedetError
 from fusedet.logs import configure_logs, current_style
 
 _PR_SET_PDEATHSIG = 1
@@ -44,17 +44,29 @@ def start_child(
     return child
 
 
-def call_in_child(purpose: str, function: str, *arguments: object) -> Any:
-    """For work whose libraries, memory or crashes must stay out of this process."""
+def call_in_child(
+    purpose: str, function: str, *arguments: object, progress: Callable[[str], None] | None = None
+) -> Any:
+    """For work whose libraries, memory or crashes must stay out of this process.
+
+    With `progress`, the function gets an argument of that name, whose calls come back here.
+    """
     reading, writing = os.pipe()
-    child = start_child(f"{__name__}:_answer", writing, function, arguments, descriptors=[writing])
+    call = function, arguments, bool(progress)
+    child = start_child(f"{__name__}:_answer", writing, *call, descriptors=[writing])
     os.close(writing)
-    with open(reading, "rb") as pipe:
-        answer = pipe.read()
-    status = child.wait()
-    if not answer:
-        raise FusedetError(f"The process that {purpose} {describe_exit(status)}.")
-    result = pickle.loads(answer)
+    try:
+        with open(reading, "rb") as pipe:
+            while isinstance(result := pickle.load(pipe), _Progress):
+                assert progress
+                progress(result)
+    except (EOFError, pickle.UnpicklingError):
+        raise ChildEnded(f"The process that {purpose} {describe_exit(child.wait())}.") from None
+    except BaseException:
+        child.kill()
+        raise
+    finally:
+        child.wait()
     if isinstance(result, FusedetError):
         raise result
     return result
@@ -68,13 +80,22 @@ def describe_exit(status: int) -> str:
     return f"ended with status {status}"
 
 
-def _answer(pipe: int, function: str, arguments: tuple[object, ...]) -> None:
-    try:
-        result = pkgutil.resolve_name(function)(*arguments)
-    except FusedetError as error:
-        result = error
+class _Progress(str):
+    pass
+
+
+def _answer(pipe: int, function: str, arguments: tuple[object, ...], reports: bool) -> None:
     with open(pipe, "wb") as file:
-        pickle.dump(result, file)
+
+        def send(message: object) -> None:
+            file.write(pickle.dumps(message))
+            file.flush()
+
+        named = {"progress": lambda text: send(_Progress(text))} if reports else {}
+        try:
+            send(pkgutil.resolve_name(function)(*arguments, **named))
+        except FusedetError as error:
+            send(error)
 
 
 def _run(function: str, parent: str) -> None:

@@ -6,12 +6,14 @@ from tests.support.server import Server
 
 LAYERS = [
     "cli",
+    "bench",
     "offline",
     "library",
     "api",
     "scheduling",
     "building",
     "runtime",
+    "toolchain",
     "graph",
     "repository",
     "vision",

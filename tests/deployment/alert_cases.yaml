@@ -25,6 +25,7 @@ tests:
       - {series: 'fusedet_restarts_total{namespace="crashing"}', values: 0+1x20}
       - {series: 'fusedet_gpu_memory_used_bytes{namespace="full"}', values: 99+0x20}
       - {series: 'fusedet_gpu_memory_total_bytes{namespace="full"}', values: 100+0x20}
+      - {series: 'fusedet_model_fallback{namespace="slower",recipe="tuned"}', values: 1+0x20}
     promql_expr_test:
       - expr: count by (alertname, namespace) (ALERTS{alertstate="firing"})
         eval_time: 1m
@@ -38,6 +39,7 @@ tests:
           - {labels: '{alertname="FusedetSlow",namespace="slow"}', value: 1}
           - {labels: '{alertname="FusedetRestarting",namespace="crashing"}', value: 1}
           - {labels: '{alertname="FusedetGpuMemoryLow",namespace="full"}', value: 1}
+          - {labels: '{alertname="FusedetEngineFallback",namespace="slower"}', value: 1}
   - interval: 1m
     input_series:
       - {series: unrelated, values: 0+0x10}

@@ -5,7 +5,7 @@ from fusedet.runtime.gpu.kernel_arguments import GATHER, LETTERBOX, PICTURE
 from fusedet.vision.decoding import turn_upright
 from fusedet.vision.gathering import gather
 from fusedet.vision.geometry import fit_picture
-from fusedet.vision.letterbox import letterbox
+from fusedet.vision.letterbox import letterbox, resize_to_fit
 
 
 @pytest.mark.parametrize("packed", [False, True])
@@ -31,6 +31,21 @@ def test_letterbox_gives_opencvs_pixels_in_every_orientation(device, random, siz
     levels = [each.view("u1").astype(int) if packed else each * 255 for each in (out, expected)]
     np.testing.assert_allclose(*levels, atol=1.001)
     assert np.isclose(*levels, atol=0.01).mean() > 0.99
+
+
+@pytest.mark.parametrize("orientation", [1, 7])
+@pytest.mark.parametrize("size", [(48, 64), (31, 64), (230, 177), (40, 50), (9, 5), (1, 500)])
+def test_stretching_gives_pillows_pixels(device, random, size, orientation):
+    stored = random.integers(0, 256, (*size, 3), np.uint8)
+    upright = turn_upright(stored, orientation)
+    fit = fit_picture(upright.shape[1], upright.shape[0], 64, 48, stretch=True)
+    table = np.array([(device.share(stored)[1], (*fit[:2], orientation, *fit[2:]), 0)], PICTURE)
+    out, address = device.share(np.zeros((48, 64, 4), "u1"))
+    sizes = {"width": 64, "height": 48, "packed": True}
+    device.launch(
+        "stretch", LETTERBOX, (12, 1), pictures=device.share(table)[1], out=address, **sizes
+    )
+    np.testing.assert_array_equal(out[..., :3], resize_to_fit(upright, fit, antialias=True))
 
 
 @pytest.mark.parametrize(("dtype", "slotted"), [("i4", True), ("i4", False), ("i8", False)])

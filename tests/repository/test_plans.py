@@ -12,6 +12,7 @@ import pytest
 from fusedet.contract import BuildOptions
 from fusedet.errors import ModelError
 from fusedet.repository import plans
+from fusedet.repository.files import sole_builder
 from fusedet.repository.matching import Wanted, choose_plan
 from fusedet.repository.models import open_model
 
@@ -39,7 +40,7 @@ def store(model, plan=b"plan", **options):
         "plan_sha256": hashlib.sha256(plan).hexdigest(),
     }
     folder = model.plan_folders()[0] / plans.plan_name(described, TARGET, chosen, None)
-    with plans.sole_builder(folder):
+    with sole_builder(folder):
         return plans.store_plan(folder, plan, MANIFEST.model_copy(update=changes))
 
 
@@ -132,7 +133,7 @@ def test_builders_of_one_plan_take_turns(tmp_path):
     steps = []
 
     def build(_):
-        with plans.sole_builder(tmp_path / "plan"):
+        with sole_builder(tmp_path / "plan"):
             steps.append("start")
             time.sleep(0.05)
             steps.append("end")

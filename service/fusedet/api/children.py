@@ -9,6 +9,7 @@ from fusedet.api.settings import HttpSettings
 from fusedet.processes import start_child
 from fusedet.scheduling.arena import create_shared_memory
 from fusedet.scheduling.control import Control, control_pair
+from fusedet.scheduling.machine import VisibleGpu
 from fusedet.scheduling.options import BackendOptions
 
 
@@ -53,7 +54,12 @@ class HttpChild(Child):
     role = "http"
 
     def __init__(
-        self, slot: int, settings: HttpSettings, table: int, models: list[str], gpus: list[str]
+        self,
+        slot: int,
+        settings: HttpSettings,
+        table: int,
+        models: list[str],
+        gpus: list[VisibleGpu],
     ) -> None:
         super().__init__()
         self._table, self._arguments = table, (slot, settings, models, gpus)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from fusedet.scheduling.machine import VisibleGpu
+
 _log = logging.getLogger(__name__)
 _GAUGES = {
     "fusedet_gpu_memory_used_bytes": "GPU memory in use, by any program.",
@@ -15,7 +17,7 @@ _GAUGES = {
 
 
 class GpuCollector(Collector):
-    def __init__(self, gpus: list[str]) -> None:
+    def __init__(self, gpus: list[VisibleGpu]) -> None:
         self._gpus, self._started, self._warned = gpus, False, False
 
     def collect(self) -> Iterator[Metric]:
@@ -23,21 +25,23 @@ class GpuCollector(Collector):
         for gpu in self._gpus:
             try:
                 for gauge, value in zip(gauges, self._read(gpu), strict=True):
-                    gauge.add_metric([gpu], value)
+                    gauge.add_metric([gpu.name], value)
             except Exception as error:  # The other metrics matter most when the GPU is unwell.
                 if not self._warned:
-                    _log.warning("NVML cannot report on GPU %s: %s", gpu, error)
+                    _log.warning("NVML cannot report on GPU %s: %s", gpu.name, error)
                 self._warned = True
         return iter(gauges)
 
-    def _read(self, gpu: str) -> Iterator[float]:
+    def _read(self, gpu: VisibleGpu) -> Iterator[float]:
         import pynvml
 
         if not self._started:
             pynvml.nvmlInit()
             self._started = True
-        by_index, by_uuid = pynvml.nvmlDeviceGetHandleByIndex, pynvml.nvmlDeviceGetHandleByUUID
-        device = by_index(int(gpu)) if gpu.isdigit() else by_uuid(gpu)
+        try:
+            device = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{gpu.uuid}")
+        except pynvml.NVMLError_NotFound:  # It is a part of a GPU.
+            device = pynvml.nvmlDeviceGetHandleByUUID(f"MIG-{gpu.uuid}")
         memory = pynvml.nvmlDeviceGetMemoryInfo(device, pynvml.nvmlMemory_v2)
         yield from (memory.used, memory.total)
         yield pynvml.nvmlDeviceGetUtilizationRates(device).gpu / 100

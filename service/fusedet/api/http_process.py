@@ -21,6 +21,7 @@ from fusedet.api.service import Service
 from fusedet.api.settings import HttpSettings
 from fusedet.scheduling.arena import Arena
 from fusedet.scheduling.control import HEARTBEAT_SECONDS, Control, Message
+from fusedet.scheduling.machine import VisibleGpu
 
 _MAX_CONNECTIONS = 4096
 # When stopping, a kept-alive client has this long for one more request, whose reply says "close".
@@ -34,7 +35,7 @@ def main(
     slot: int,
     settings: HttpSettings,
     models: list[str],
-    gpus: list[str],
+    gpus: list[VisibleGpu],
 ) -> None:
     cv2.setNumThreads(0)  # Pictures are decoded side by side instead.
     metrics = Metrics(table, slot, settings, models, gpus)

@@ -12,6 +12,7 @@ from fusedet.api.gpu_metrics import GpuCollector
 from fusedet.api.settings import HttpSettings
 from fusedet.api.tally import Tally
 from fusedet.runtime.backend import BackendInfo
+from fusedet.scheduling.machine import VisibleGpu
 
 _SECONDS = (0.0005, 0.001, 0.002, 0.004, 0.008, 0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1, 3, 10, 30)
 _BATCHES = (1, 2, 4, 8, 16, 24, 32, 64)
@@ -20,7 +21,12 @@ _STAGES = ("upload", "decode", "queue", "preprocess", "inference", "postprocess"
 
 class Metrics(Collector):
     def __init__(
-        self, table: int, slot: int, settings: HttpSettings, models: list[str], gpus: list[str]
+        self,
+        table: int,
+        slot: int,
+        settings: HttpSettings,
+        models: list[str],
+        gpus: list[VisibleGpu],
     ) -> None:
         self.models = models
         self.info: BackendInfo | None = None
@@ -68,9 +74,15 @@ class Metrics(Collector):
             build.add_metric([__version__, info.backend, info.runtime_version, info.device], 1)
             labels = ["model", "source_sha256", "recipe", "precision"]
             models = GaugeMetricFamily("fusedet_model_info", "What is served.", labels=labels)
+            labels = ["model", "recipe", "precision", "cause"]
+            fallbacks = GaugeMetricFamily(
+                "fusedet_model_fallback", "A faster engine that was given up.", labels=labels
+            )
             for model in info.models:
+                for each in model.fallbacks:
+                    fallbacks.add_metric([model.name, each.recipe, each.precision, each.cause], 1)
                 described = model.description
                 models.add_metric(
                     [model.name, described.source_sha256, described.recipe, model.precision], 1
                 )
-            yield from (build, models)
+            yield from (build, models, fallbacks)

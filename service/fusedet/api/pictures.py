@@ -13,12 +13,11 @@ from fusedet.api.catalog import CatalogModel
 from fusedet.api.settings import HttpSettings
 from fusedet.contract import Layout
 from fusedet.runtime.backend import MAX_JPEG_BYTES
-from fusedet.runtime.local import prepare_picture
+from fusedet.runtime.local import fit_to_layout, prepare_picture
 from fusedet.scheduling.link import Job
 from fusedet.scheduling.pixel_budget import PixelBorrower
 from fusedet.scheduling.suspects import Suspects
 from fusedet.vision.decoding import check_size, decode, decode_plain_jpeg, open_picture
-from fusedet.vision.geometry import fit_picture
 from fusedet.vision.jpeg import read_plain_jpeg
 
 _SMALL_PIXELS = 2_500_000  # Decoding these needs no loan.
@@ -55,7 +54,7 @@ class Pictures:
                 and model.info.takes(jpeg, self._most_jpeg_bytes)
                 and upload not in self._suspects
             ):
-                fit = fit_picture(jpeg.width, jpeg.height, layout.width, layout.height)
+                fit = fit_to_layout(layout, jpeg.width, jpeg.height)
                 return Job(model.index, fit, jpeg.parts, jpeg.orientation, parameters, upload)
         return await self.decode(
             upload, model, lambda pixels: pixel_job(pixels, model, parameters, upload)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from fusedet.api.errors import STATUSES
-from fusedet.contract import MAX_DETECTIONS, Parameters, Precision, Recipe, Task
+from fusedet.contract import MAX_DETECTIONS, Fallback, Parameters, Precision, Recipe, Task
 
 MAX_LABELS = 1000
 
@@ -75,7 +75,9 @@ class ModelEntry(BaseModel):
     imageSize: tuple[int, int] | None = Field(description="Height and width; null for tensors.")
     maxBatch: int
     classes: tuple[str, ...]
+    unusedClasses: list[int] = Field(description="Ids in `classes` that are gaps, and never found.")
     defaults: Parameters
+    fallbacks: list[Fallback] = Field(description="Faster engines that were given up, and why.")
 
 
 class Models(BaseModel):

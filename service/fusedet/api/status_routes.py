@@ -31,7 +31,9 @@ def add_status_routes(app: FastAPI, service: Service) -> None:
                 imageSize=model.description.layout.image_size,
                 maxBatch=model.max_batch,
                 classes=model.description.class_names,
+                unusedClasses=model.description.unused_ids,
                 defaults=model.description.defaults,
+                fallbacks=model.fallbacks,
             )
             for model in info.models
         ]

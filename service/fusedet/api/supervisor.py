@@ -21,6 +21,7 @@ from fusedet.errors import FusedetError
 from fusedet.processes import describe_exit
 from fusedet.scheduling.arena import create_shared_memory
 from fusedet.scheduling.control import HEARTBEAT_SECONDS, Message
+from fusedet.scheduling.machine import VisibleGpu
 from fusedet.scheduling.options import BackendOptions
 from fusedet.scheduling.pixel_budget import PixelBank
 from fusedet.scheduling.suspects import Suspects
@@ -29,7 +30,7 @@ _log = logging.getLogger(__name__)
 _MOST_FAILED_STARTS = 3
 
 
-def serve(settings: HttpSettings, options: BackendOptions, gpus: list[str]) -> None:
+def serve(settings: HttpSettings, options: BackendOptions, gpus: list[VisibleGpu]) -> None:
     """Returns after SIGTERM or SIGINT, once accepted requests are answered."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
@@ -41,7 +42,7 @@ def serve(settings: HttpSettings, options: BackendOptions, gpus: list[str]) -> N
             HttpChild(slot, settings, table, models, gpus)
             for slot in range(settings.http_processes)
         ]
-        inference = [InferenceChild(options, gpu) for gpu in gpus] or [
+        inference = [InferenceChild(options, gpu.name) for gpu in gpus] or [
             InferenceChild(options, None)
         ]
         Supervisor(settings, listener, http, inference).run()

@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 
 from fusedet.contract import MAX_DETECTIONS, Layout, Parameters, Precision
-from fusedet.errors import GpuError, Refusal
+from fusedet.errors import GpuError, Refusal, WrongResults
 from fusedet.runtime.backend import Worker
 from fusedet.runtime.local import run_pictures, run_tensors, sample_tensors
-from fusedet.signature import Signature
+from fusedet.signature import Shape, Signature
 
 # IoU, the boxes compared, and the share that must agree. The first suppresses nothing. With the
 # second, rounding decides which of two nearly equal boxes survives.
@@ -15,7 +15,7 @@ _TRIALS = ((1.0, 200, 0.9), (0.7, 50, 0.6))
 # Scores on drawn pictures are tiny, so they are compared as logits.
 _LOGIT_TOLERANCE = 0.2
 _CORNER_PIXELS, _CORNER_SHARE = 1.0, 0.02
-CHECKED_BATCH = 3
+_PICTURES = 3
 # For other tensors: the error allowed, as a share of a value plus its tensor's mean size.
 _TOLERANCES = {"fp32": 2e-3, "fp16": 4e-2}
 _LEAST_VALUES_AGREEING = 0.99
@@ -33,6 +33,11 @@ def draw_picture(seed: int, height: int, width: int) -> np.ndarray:
     return picture
 
 
+def checked_batches(max_batch: int) -> list[int]:
+    """One, an odd size and the largest: TensorRT may run other kernels for each."""
+    return sorted({1, min(max(max_batch // 2 | 1, 3), max_batch), max_batch})
+
+
 def check_against_cpu(
     worker: Worker,
     reference: Worker,
@@ -40,42 +45,69 @@ def check_against_cpu(
     max_batch: int,
     precision: Precision = "fp16",
 ) -> float:
-    """Returns the share of boxes or values that agree, or raises if it is too low."""
+    """Returns the least share of boxes or values that agree, or raises if it is too low."""
     if isinstance(layout, Signature):
         return _check_tensors(worker, reference, layout, max_batch, precision)
-    pictures = [
-        draw_picture(seed, layout.height, layout.width)
-        for seed in range(min(CHECKED_BATCH, max_batch))
-    ]
+    pictures = [draw_picture(seed, layout.height, layout.width) for seed in range(_PICTURES)]
     agreements = []
     for iou, compared, least in _TRIALS:
-        parameters, shares = Parameters(conf=0, iou=iou, max_det=MAX_DETECTIONS), []
-        results = (run_pictures(each, layout, pictures, parameters) for each in (worker, reference))
-        for actual, expected in zip(*results, strict=True):
-            assert actual is not None and expected is not None
-            shares.append(_share_found(actual[:compared], expected))
-            shares.append(_share_found(expected[:compared], actual))
-        agreements.append(agreement := float(np.mean(shares)))
-        if agreement < least:
-            raise GpuError(
-                f"Only {agreement:.0%} of the engine's boxes and scores agree with ONNX Runtime's. "
-                "Try --precision fp32, --recipe native, or another TensorRT version."
-            )
-    return agreements[0]
+        parameters = Parameters(conf=0, iou=iou, max_det=MAX_DETECTIONS)
+        expected = [run_pictures(reference, layout, [each], parameters)[0] for each in pictures]
+        for batch in checked_batches(max_batch):
+            actual = _in_batches(worker, layout, pictures, parameters, batch)
+            # Each picture counts with its worst answer, or a large batch would hide a wrong one.
+            shares = [
+                min(_agreement(rows, wanted, compared) for rows in answers)
+                for answers, wanted in zip(actual, expected, strict=True)
+            ]
+            if (agreement := float(np.mean(shares))) < least:
+                raise WrongResults(
+                    f"Only {agreement:.0%} of the engine's boxes and scores agree with ONNX "
+                    f"Runtime's, at batch {batch}. Try --precision fp32, --recipe native, or "
+                    "another TensorRT version."
+                )
+            agreements += [agreement] if iou == 1 else []
+    return min(agreements)
+
+
+def _in_batches(
+    worker: Worker, layout: Layout, pictures: list[np.ndarray], parameters: Parameters, batch: int
+) -> list[list[np.ndarray]]:
+    """Each picture's different answers, from batches that hold the pictures in turn."""
+    answers: list[dict[bytes, np.ndarray]] = [{} for _ in pictures]
+    for first in range(0, len(pictures), batch):
+        chosen = [index % len(pictures) for index in range(first, first + batch)]
+        results = run_pictures(worker, layout, [pictures[index] for index in chosen], parameters)
+        for index, rows in zip(chosen, results, strict=True):
+            assert rows is not None
+            answers[index][rows.tobytes()] = rows
+    return [list(each.values()) for each in answers]
+
+
+def _agreement(actual: np.ndarray, expected: np.ndarray | None, compared: int) -> float:
+    assert expected is not None
+    both = _share_found(actual[:compared], expected), _share_found(expected[:compared], actual)
+    return sum(both) / 2
 
 
 def _check_tensors(
     worker: Worker, reference: Worker, signature: Signature, max_batch: int, precision: Precision
 ) -> float:
-    shares = []
-    for end in (0, 1):  # the least shapes, then the usual ones
-        shapes = {name: ends[end] for name, ends in signature.profile(max_batch).items()}
+    profile, shares = signature.profile(max_batch), []
+    least, usual, largest = ({n: ends[end] for n, ends in profile.items()} for end in range(3))
+    odd = {
+        name: (min(shape[0] | 1, largest[name][0]), *shape[1:]) if shape else shape
+        for name, shape in usual.items()
+    }
+    for shapes in _without_repeats([least, usual, odd, largest]):
+        inputs = [sample_tensors(signature, shapes)]
+        expected = None
         try:
-            expected, actual = (
-                run_tensors(each, [sample_tensors(signature, shapes)])[0]
-                for each in (reference, worker)
-            )
+            (expected,) = run_tensors(reference, inputs)
+            (actual,) = run_tensors(worker, inputs)
         except Refusal as error:
+            if expected is None and shapes not in (least, usual):
+                continue  # The model does not take every size between its limits.
             raise GpuError(
                 f"The engine cannot be checked on inputs of the shapes {shapes}. {error} "
                 "Correct --shape, or use --backend cpu."
@@ -83,11 +115,15 @@ def _check_tensors(
         for name, wanted in expected.items():
             shares.append(share := _share_close(actual[name], wanted, precision))
             if share < _LEAST_VALUES_AGREEING:
-                raise GpuError(
+                raise WrongResults(
                     f"Only {share:.0%} of the engine's values in {name} agree with ONNX Runtime's. "
                     "Try --precision fp32; check custom operators with `fusedet ops check`."
                 )
     return min(shares)
+
+
+def _without_repeats(choices: list[dict[str, Shape]]) -> list[dict[str, Shape]]:
+    return [each for index, each in enumerate(choices) if each not in choices[:index]]
 
 
 def _share_close(actual: np.ndarray, expected: np.ndarray, precision: Precision) -> float:

@@ -3,30 +3,48 @@
 import hashlib
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from fusedet import __version__
-from fusedet.building.checking import CHECKED_BATCH, check_against_cpu
-from fusedet.building.plan import assemble_plan, build_plan
-from fusedet.contract import BuildOptions, Description, Layout, Precision, Recipe
-from fusedet.errors import GpuError
+from fusedet.building.checking import check_against_cpu
+from fusedet.building.fallback import Traits
+from fusedet.building.plan import assemble_plan, build_plan, workspace_bytes
+from fusedet.contract import BuildOptions, Description, Layout, Precision
+from fusedet.errors import BuildFailed, FusedetError, GpuError
+from fusedet.graph.architectures import BLUEPRINTS
 from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.recipes import Optimized, optimize
-from fusedet.ops.elementwise import SIGMOID_MUL
+from fusedet.ops import BUILT_IN_VERSIONS
 from fusedet.ops.library import BUILD_HINT
 from fusedet.repository import plans
+from fusedet.repository.files import sole_builder
 from fusedet.repository.models import Model
 from fusedet.repository.weights import read_weights
 from fusedet.runtime.cpu import CpuModel, CpuWorker
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.target import current_target
-from fusedet.runtime.gpu.tensorrt_api import Progress, installed_tensorrt
+from fusedet.runtime.gpu.tensorrt_api import Progress, TensorRt, installed_tensorrt
 from fusedet.runtime.gpu.worker import GpuWorker
 from fusedet.signature import Signature
+from fusedet.toolchain.libraries import load_libraries
 
 _log = logging.getLogger(__name__)
+
+
+def read_traits(model: Model, libraries: Sequence[Path]) -> Traits:
+    """Needs no GPU."""
+    load_libraries(libraries)
+    optimized = optimize(model.source, "native", model.image_size, None, model.graph_options)
+    description = optimized.description
+    model.customise(description)  # Bad settings are better found before anything is compiled.
+    return Traits(
+        recipe=None if optimized.has_recipes else description.recipe,
+        precision=_usual_precision(description),
+        needs_library=bool(description.plugins.keys() & BUILT_IN_VERSIONS.keys()),
+    )
 
 
 def build_engine(
@@ -35,41 +53,40 @@ def build_engine(
     libraries: Sequence[Path],
     progress: Progress = _log.debug,
 ) -> plans.StoredPlan:
-    """Returns at once if this very plan is already stored."""
+    """With the recipe of `options`. Returns at once if this very plan is already stored."""
+    assert options.recipe
     target, api = current_target(), installed_tensorrt()
     plugins = load_plugin_libraries(api, libraries)
     progress("Optimising the graph")
-    recipe = options.recipe or _default_recipe(options, plugins)
-    optimized = optimize(model.source, recipe, model.image_size, model.labels, model.graph_options)
+    optimized = optimize(
+        model.source, options.recipe, model.image_size, model.labels, model.graph_options
+    )
     description = optimized.description
     if isinstance(description.layout, Signature):
         layout = description.layout.bounded(options.max_batch)
         description = description.model_copy(update={"layout": layout})
-    precision: Precision = options.precision or (
-        "fp32" if description.task == "tensors" else "fp16"
-    )
+    precision = options.precision or _usual_precision(description)
     _check_recipe(model, options, description, plugins)
     model.customise(description)  # Bad settings are better found before a long build.
     options = options.model_copy(update={"recipe": description.recipe, "precision": precision})
     folder = model.plan_folders()[0] / plans.plan_name(
         description, target, options, model.image_size, model.graph_options
     )
-    with plans.sole_builder(folder):
+    with sole_builder(folder):
         if stored := plans.whole_plan(folder):
             return stored
         _log.info(
-            "Building a %s engine for %s. This can take ten minutes or more.",
+            "Building a %s %s engine for %s. This can take ten minutes or more.",
             options.recipe,
+            precision,
             model.name,
         )
-        progress(f"Building with TensorRT {api.version}")
-        start, profile = time.monotonic(), description.layout.profile(options.max_batch)
-        if arch := model.graph_options.arch:
-            plan = assemble_plan(api, arch, read_weights(model.source), profile, options, progress)
-        else:
-            typed = for_tensorrt(optimized.model, precision, description.task == "detect")
-            plan = build_plan(api, typed, profile, options, progress)
-        progress("Checking the engine against ONNX Runtime")
+        start = time.monotonic()
+        with _as_build_failure():
+            progress(f"Building with TensorRT {api.version}")
+            plan = _make_plan(api, model, optimized, description.layout, options, progress)
+            progress("Checking the engine against ONNX Runtime")
+            agreement = check_plan(plan, description.layout, options, optimized)
         manifest = plans.Manifest(
             fusedet_version=__version__,
             target=target,
@@ -78,35 +95,59 @@ def build_engine(
             graph_options=model.graph_options,
             model=description,
             plan_sha256=hashlib.sha256(plan).hexdigest(),
-            agreement_with_cpu=check_plan(plan, description.layout, options, optimized),
+            agreement_with_cpu=agreement,
         )
         _log.info("Built and checked the engine in %.0f s", time.monotonic() - start)
         return plans.store_plan(folder, plan, manifest)
+
+
+def _make_plan(
+    api: TensorRt,
+    model: Model,
+    optimized: Optimized,
+    layout: Layout | Signature,
+    options: BuildOptions,
+    progress: Progress,
+) -> bytes:
+    assert options.precision
+    profile, arch = layout.profile(options.max_batch), model.graph_options.arch
+    if arch and arch in BLUEPRINTS:
+        return assemble_plan(api, arch, read_weights(model.source), profile, options, progress)
+    typed = for_tensorrt(optimized.model, options.precision, isinstance(layout, Layout))
+    workspace = workspace_bytes(layout, options.max_batch)
+    return build_plan(api, typed, profile, options, progress, workspace)
+
+
+@contextmanager
+def _as_build_failure() -> Iterator[None]:
+    try:
+        yield
+    except BuildFailed:
+        raise
+    except FusedetError as error:
+        raise BuildFailed(str(error)) from error
 
 
 def check_plan(
     plan: bytes, layout: Layout | Signature, options: BuildOptions, reference: Optimized
 ) -> float:
     """The share of its results that agree with the CPU's on `reference`. Raises if it is low."""
-    batch = min(options.max_batch, CHECKED_BATCH)
-    worker = GpuWorker([Engine(installed_tensorrt(), plan, layout, batch)])
+    worker = GpuWorker([Engine(installed_tensorrt(), plan, layout, options.max_batch)])
     on_cpu = CpuModel(reference.model.SerializeToString(), reference.description.layout, threads=2)
     return check_against_cpu(
-        worker, CpuWorker([on_cpu]), layout, batch, options.precision or "fp16"
+        worker, CpuWorker([on_cpu]), layout, options.max_batch, options.precision or "fp16"
     )
 
 
-def _default_recipe(options: BuildOptions, plugins: Mapping[str, str]) -> Recipe:
-    if SIGMOID_MUL.name not in plugins:
-        return "native"
-    return "standard" if options.precision == "fp32" else "tuned"
+def _usual_precision(description: Description) -> Precision:
+    return "fp32" if description.task == "tensors" else "fp16"
 
 
 def _check_recipe(
     model: Model, options: BuildOptions, description: Description, plugins: Mapping[str, str]
 ) -> None:
-    detects = description.task == "detect"
-    if detects and options.recipe and options.recipe != description.recipe:
+    is_export = description.task == "detect" and not model.graph_options.arch
+    if is_export and options.recipe != description.recipe:
         raise GpuError(
             f"{model.source} is already optimised with the {description.recipe} recipe. "
             "Give the original export, or leave out --recipe."

@@ -18,14 +18,15 @@ from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.importing import EFFICIENT_NMS, normalize, opset_of
 from fusedet.graph.loading import is_plan, load_model
 from fusedet.graph.recipes import Optimized, optimize, stored_description
-from fusedet.ops.library import BUILD_HINT, load_libraries
+from fusedet.ops.library import BUILD_HINT
 from fusedet.ops.operator import DOMAIN
 from fusedet.repository.files import read_bytes
 from fusedet.repository.models import Model
 from fusedet.repository.plans import PLAN_FILE, StoredPlan, list_plans, open_plan
 from fusedet.repository.weights import holds_weights_alone, read_weights
-from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
+from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries, registered
 from fusedet.runtime.gpu.tensorrt_api import TensorRt, installed_tensorrt
+from fusedet.toolchain.libraries import load_libraries
 
 Line = tuple[str, str]
 
@@ -142,7 +143,7 @@ def inspect_plan(path: Path, libraries: Sequence[Path]) -> Iterator[Line]:
                 f"It needs {', '.join(missing)}. Name the library with --plugin-library."
             )
         with ExitStack() as watches:
-            for library in load_libraries(libraries):
+            for library in registered:
                 watches.enter_context(library.watching_restores(restored))
             _runtime, _engine = api.load_plan(stored.content)
             del _engine  # before its runtime

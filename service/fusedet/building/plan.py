@@ -6,15 +6,26 @@ from typing import Any
 import onnx
 
 from fusedet.building.layers import assemble
-from fusedet.contract import Architecture, BuildOptions, Precision
+from fusedet.contract import Architecture, BuildOptions, Layout, Precision
 from fusedet.errors import GpuError, ModelError
 from fusedet.graph.for_tensorrt import tensor_precisions
 from fusedet.ops import OPERATORS
 from fusedet.repository.weights import Weights
 from fusedet.runtime.gpu.tensorrt_api import Progress, TensorRt
-from fusedet.signature import Profile
+from fusedet.signature import Profile, Signature
 
 _WORKSPACE_BYTES = 1 << 30
+_BYTES_FOR_A_PIXEL = 80  # which is that much for 32 images of 640 x 640
+_NMS_BYTES_FOR_A_SCORE = 32  # TensorRT 8.6 needs 24.
+
+
+def workspace_bytes(layout: Layout | Signature, max_batch: int) -> int:
+    """The most scratch memory that a layer may have. With no cap, engines would take more."""
+    if isinstance(layout, Signature):
+        return _WORKSPACE_BYTES
+    pixels = max_batch * layout.height * layout.width
+    scores = max_batch * layout.candidates * layout.classes if layout.shares_iou else 0
+    return max(_WORKSPACE_BYTES, pixels * _BYTES_FOR_A_PIXEL) + scores * _NMS_BYTES_FOR_A_SCORE
 
 
 def build_plan(
@@ -23,6 +34,7 @@ def build_plan(
     profile: Profile,
     options: BuildOptions,
     progress: Progress,
+    workspace: int = _WORKSPACE_BYTES,
 ) -> bytes:
     """`typed` comes from `for_tensorrt`."""
     builder = api.trt.Builder(api.logger)
@@ -45,7 +57,8 @@ def build_plan(
                 f"The values of the input {tensor.name} decide a shape, which fusedet cannot serve "
                 "on TensorRT. Make it a constant, or use --backend cpu."
             )
-    return _build(api, builder, network, profile, tensor_precisions(typed), options, progress)
+    types = tensor_precisions(typed)
+    return _build(api, builder, network, profile, types, options, progress, workspace)
 
 
 def parse_into(parser: Any, typed: onnx.ModelProto) -> list[tuple[str, str]]:
@@ -87,10 +100,11 @@ def _build(
     types: Mapping[str, Precision],
     options: BuildOptions,
     progress: Progress,
+    workspace: int = _WORKSPACE_BYTES,
 ) -> bytes:
     config, ranges = builder.create_builder_config(), builder.create_optimization_profile()
     config.builder_optimization_level = options.optimization_level
-    config.set_memory_pool_limit(api.trt.MemoryPoolType.WORKSPACE, _WORKSPACE_BYTES)
+    config.set_memory_pool_limit(api.trt.MemoryPoolType.WORKSPACE, workspace)
     for name, shapes in profile.items():
         if shapes[0]:
             ranges.set_shape(name, *shapes)

@@ -8,22 +8,21 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from fusedet.building.checking import CHECKED_BATCH, draw_picture
+from fusedet.building.builder import GpuBuilder
+from fusedet.building.checking import draw_picture
 from fusedet.building.engines import build_engine, check_plan
+from fusedet.building.fallback import find_or_build
 from fusedet.contract import BuildOptions, GraphOptions, Layout, Recipe
 from fusedet.errors import GpuError
 from fusedet.graph.recipes import optimize
 from fusedet.graph.sample import save_sample, save_tensor_sample
 from fusedet.ops.elementwise import RECIPROCAL, SIGMOID_MUL
-from fusedet.ops.library import BUILD_HINT
 from fusedet.repository.files import sha256_of
-from fusedet.repository.matching import Wanted, choose_plan
+from fusedet.repository.matching import Wanted
 from fusedet.repository.models import Model
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream, current_gpu
 from fusedet.runtime.gpu.nvjpeg import open_hardware
-from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.preprocessing import Preprocessor
-from fusedet.runtime.gpu.target import current_target
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 from fusedet.runtime.local import pack_pictures, prepare_picture
 from fusedet.vision.decoding import decode_plain_jpeg
@@ -41,8 +40,12 @@ def checks(
     yield "GPU", lambda: f"{gpu.name} ({gpu.architecture}), driver for CUDA {gpu.driver_version}"
     api = installed_tensorrt()
     yield "TensorRT", lambda: api.version
-    plugins = load_plugin_libraries(api, libraries)
-    yield "Plugins", lambda: ", ".join(plugins) or f"none, so engines are slower. {BUILD_HINT}"
+    builder = GpuBuilder(libraries)
+    problem, plugins = builder.library_problem, builder.plugins
+    yield (
+        "Plugins",
+        lambda: f"none, so engines are slower. {problem}" if problem else ", ".join(plugins),
+    )
     yield "JPEG decoder", _check_decoder
     recipes: list[Recipe] = (
         ["native", "standard", "tuned"] if SIGMOID_MUL.name in plugins else ["native"]
@@ -52,7 +55,7 @@ def checks(
     using = GraphOptions(use_plugins=("Reciprocal",) if RECIPROCAL.name in plugins else ())
     yield "Sample, tensors", partial(_check_sample, save_tensor_sample, "native", using, libraries)
     for model in models:
-        yield model.name, partial(_check_model, model, libraries)
+        yield model.name, partial(_check_model, model, builder)
 
 
 def _check_decoder() -> str:
@@ -89,7 +92,7 @@ def _check_sample(
     with tempfile.TemporaryDirectory() as folder:
         path = save(Path(folder))
         model = Model("the sample", path, sha256_of(path), path.parent, graph_options=reading)
-        options = BuildOptions(recipe=recipe, max_batch=CHECKED_BATCH, optimization_level=0)
+        options = BuildOptions(recipe=recipe, max_batch=3, optimization_level=0)
         manifest = build_engine(model, options, libraries).manifest
     layers = [*manifest.model.plugins, *["NonMaxSuppression"] * manifest.model.layout.shares_iou]
     return _agreeing(manifest.agreement_with_cpu, ", ".join(layers) or "no plugin")
@@ -99,11 +102,12 @@ def _agreeing(share: float, detail: object) -> str:
     return f"{share:.0%} of results agree with the CPU ({detail})"
 
 
-def _check_model(model: Model, libraries: Sequence[Path]) -> str:
+def _check_model(model: Model, builder: GpuBuilder) -> str:
     """With the plan that `serve` would use."""
-    api = installed_tensorrt()
-    plan, _ = choose_plan(model, Wanted(), current_target(), load_plugin_libraries(api, libraries))
-    plan = plan or build_engine(model, BuildOptions(), libraries)
+    plan, fallbacks = find_or_build(model, Wanted(), builder, may_build=True)
+    for each in fallbacks:
+        if each.cause != "no_plugin_library":
+            raise GpuError(f"Its {each.recipe} {each.precision} engine fails. {each.reason}")
     plain = optimize(model.source, "native", model.image_size, options=model.graph_options)
     agreement = check_plan(plan.content, plan.manifest.model.layout, plan.manifest.options, plain)
     return _agreeing(agreement, plan.folder)

@@ -13,7 +13,6 @@ from fusedet.cli import options
 from fusedet.contract import BuildOptions, GraphOptions
 from fusedet.repository.files import require_writable
 from fusedet.repository.labels import read_labels
-from fusedet.repository.matching import warn_if_slow
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
 
 _DEFAULTS = BuildOptions()
@@ -29,7 +28,7 @@ _DEFAULTS = BuildOptions()
     help="The model folder to make or add to.  [default: MODEL if it is one, or else the cache]",
 )
 @options.setting(
-    "--recipe", type=options.RECIPES, help="By default, the fastest that the plugins allow."
+    "--recipe", type=options.RECIPES, help="By default, the fastest that builds and is right."
 )
 @options.setting(
     "--precision",
@@ -58,7 +57,7 @@ def build(
 ) -> None:
     """Build and check a TensorRT engine for this GPU.
 
-    MODEL is an ONNX file, weights with --arch, a model folder, yolo11n or resnet18.
+    MODEL is an ONNX file, weights with --arch, a model folder, yolo11n, detr-resnet-50 or resnet18.
     """
     model = open_model(source)
     wanted = model.overridden(graph_options, imgsz, read_labels(labels) if labels else None)
@@ -66,11 +65,11 @@ def build(
         require_writable(output / "plans")
         wanted = open_for_folder(wanted, output)
     with _progress() as report:
-        from fusedet.building.engines import build_engine
+        from fusedet.building.builder import GpuBuilder
+        from fusedet.building.fallback import build_fastest
 
-        plan = build_engine(wanted, BuildOptions(**chosen), plugin_libraries, report)
-    if not chosen["recipe"]:
-        warn_if_slow(plan.manifest.model, plan.manifest.model.plugins)
+        builder = GpuBuilder(plugin_libraries, report)
+        plan, _ = build_fastest(wanted, BuildOptions(**chosen), builder)
     if output or (model.folder and wanted != model):
         save_in_folder(wanted)
     serve = ["fusedet", "serve", "--model", str(wanted.folder or source)]

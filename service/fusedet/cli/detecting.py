@@ -1,7 +1,7 @@
 """The options that `detect` and `eval` share: what detects, and with which parameters."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -39,6 +39,14 @@ _OPTIONS = (
 )
 
 
+def refuse_local_options(names: Iterable[str]) -> None:
+    source_of = click.get_current_context().get_parameter_source
+    if any(source_of(name) is ParameterSource.COMMANDLINE for name in names):
+        raise click.UsageError(
+            "With --url, the server chooses the backend, recipe, precision and plugins."
+        )
+
+
 def detecting_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Gives the command `open_detecting`, to call, and the request's `parameters`."""
 
@@ -46,11 +54,8 @@ def detecting_options(command: Callable[..., Any]) -> Callable[..., Any]:
     def gathered(model: str | None, url: str | None, api_key: str | None, **others: Any) -> Any:
         parameters = {name: others.pop(name) for name in _PARAMETERS}
         loading = {name: others.pop(name) for name in _IN_PROCESS}
-        source_of = click.get_current_context().get_parameter_source
-        if url and any(source_of(name) is ParameterSource.COMMANDLINE for name in loading):
-            raise click.UsageError(
-                "With --url, the server chooses the backend, recipe, precision and plugins."
-            )
+        if url:
+            refuse_local_options(loading)
 
         def open_detecting() -> "Detecting":
             import fusedet

@@ -5,12 +5,14 @@ from typing import Any
 import click
 
 from fusedet import __version__
+from fusedet.cli.bench import bench
 from fusedet.cli.build import build
 from fusedet.cli.detect import detect
 from fusedet.cli.eval import evaluate
 from fusedet.cli.inspect import inspect
 from fusedet.cli.ops import ops
 from fusedet.cli.optimize import optimize
+from fusedet.cli.plugins import plugins
 from fusedet.cli.selftest import selftest
 from fusedet.cli.serve import serve
 from fusedet.cli.wts import wts
@@ -28,7 +30,19 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[inspect, optimize, build, serve, detect, evaluate, selftest, ops, wts],
+    commands=[
+        inspect,
+        optimize,
+        build,
+        serve,
+        detect,
+        evaluate,
+        bench,
+        selftest,
+        plugins,
+        ops,
+        wts,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="fusedet")

@@ -2,6 +2,8 @@
 
 import logging
 import shlex
+import subprocess
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import click
 from fusedet.cli import options
 from fusedet.cli.selftest import run_checks
 from fusedet.contract import GraphOptions
-from fusedet.errors import FusedetError
+from fusedet.errors import FusedetError, GpuError
 from fusedet.repository.models import open_model
 
 
@@ -23,7 +25,7 @@ def ops(context: click.Context, plugin_libraries: tuple[Path, ...]) -> None:
     if context.invoked_subcommand:
         return
     from fusedet.ops import OPERATORS
-    from fusedet.ops.library import load_libraries
+    from fusedet.toolchain.libraries import load_libraries
 
     homes = {name: each.path for each in load_libraries(plugin_libraries) for name in each.versions}
     for name, operator in sorted(OPERATORS.items()):
@@ -38,30 +40,35 @@ def ops(context: click.Context, plugin_libraries: tuple[Path, ...]) -> None:
     "sources", metavar="FILE.cu...", nargs=-1, required=True, type=options.EXISTING_FILE
 )
 @options.output_file("LIBRARY.so")
-@click.option(
-    "--tensorrt-root",
-    envvar="TensorRT_ROOT",
-    show_envvar=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The folder with TensorRT's include/.  [default: the system's]",
-)
+@options.tensorrt_root
 @click.option("--nvcc-flag", "flags", multiple=True, help="Such as -arch=sm_90. Repeatable.")
 def compile_library(
     sources: tuple[Path, ...], output: Path, tensorrt_root: Path | None, flags: tuple[str, ...]
 ) -> None:
     """Compile your own operators into a plugin library. Needs nvcc, but no GPU."""
-    from fusedet.ops.compiling import compile_command, find_tensorrt_headers, run_compiler
     from fusedet.ops.library import load_library
+    from fusedet.runtime.gpu import installed
+    from fusedet.toolchain.compiling import operators_command
+    from fusedet.toolchain.headers import find_headers
 
     for source in sources:
         options.refuse_to_overwrite(source, output)
-    if not (headers := find_tensorrt_headers(tensorrt_root)):
-        logging.getLogger(__name__).warning(
-            "TensorRT's headers were not found, so this library will not serve on a GPU. "
-            "Set TensorRT_ROOT."
-        )
-    click.echo(shlex.join(command := compile_command(sources, output, headers, flags)), err=True)
-    run_compiler(command)
+    headers, capabilities = None, []
+    try:
+        # Headers that the user names may be for another machine's TensorRT.
+        headers = find_headers(tensorrt_root, None if tensorrt_root else installed.tensorrt_major())
+    except FusedetError as error:
+        if tensorrt_root:
+            raise
+        logging.getLogger(__name__).warning("This library will not serve on a GPU. %s", error)
+    with suppress(GpuError):
+        capabilities = installed.compute_capabilities()
+    command = operators_command(
+        sources, output, headers, capabilities, installed.cuda_major(), flags
+    )
+    click.echo(shlex.join(command), err=True)
+    if subprocess.run(command).returncode:
+        raise FusedetError("nvcc failed. Correct what it reports above.")
     if not (names := load_library(output).versions):
         raise FusedetError(f"{output} has no operator. Add a static fusedet::Declare for each.")
     click.echo(f"Wrote {output}, with {', '.join(names)}.")
@@ -83,9 +90,10 @@ def check(
     """Run operators' kernels against their references, over types and shapes. Needs a GPU."""
     from fusedet.building.operator_check import check_operator, examples_from
     from fusedet.ops import OPERATORS
-    from fusedet.ops.library import BUILD_HINT, load_libraries
+    from fusedet.ops.library import BUILD_HINT, Library
+    from fusedet.toolchain.libraries import load_libraries
 
-    libraries = load_libraries([*outer_libraries, *plugin_libraries])
+    libraries = load_libraries([*outer_libraries, *plugin_libraries], Library.require_gpu)
     homes = {name: each for each in libraries for name in each.versions}
     if not homes or set(names) - homes.keys():
         which = min(set(names) - homes.keys(), default="an operator")

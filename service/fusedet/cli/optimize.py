@@ -34,7 +34,7 @@ def optimize(
     from fusedet.graph import recipes
     from fusedet.graph.exporting import operator_name
     from fusedet.graph.loading import load_model
-    from fusedet.ops.library import load_libraries
+    from fusedet.toolchain.libraries import load_libraries
 
     options.refuse_to_overwrite(source, output)
     load_libraries(plugin_libraries)

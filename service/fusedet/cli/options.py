@@ -96,6 +96,13 @@ plugin_library = setting(
     multiple=True,
     help="A compiled plugin library to load. Repeatable.",
 )
+tensorrt_root = click.option(
+    "--tensorrt-root",
+    envvar="TensorRT_ROOT",
+    show_envvar=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder with TensorRT's include/.  [default: the system's, or NVIDIA's package]",
+)
 
 
 def _parse_shapes(

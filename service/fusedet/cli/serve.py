@@ -40,7 +40,8 @@ _MOST_HTTP_PROCESSES_FOR_A_GPU = 10
     multiple=True,
     default=["yolo11n"],
     metavar="FILE|FOLDER|NAME",
-    help="Repeatable. NAME is yolo11n or resnet18. The first detector answers /v1/detect.",
+    help="Repeatable. NAME is yolo11n, detr-resnet-50 or resnet18. "
+    "The first detector answers /v1/detect.",
 )
 @setting("--backend", type=options.BACKENDS, default="auto")
 @setting("--host", default="127.0.0.1", help="0.0.0.0 listens on every interface.")

@@ -1,4 +1,4 @@
-"""Networks that are assembled from weights alone. Each is described once, for any `Layers`."""
+"""Classifiers that are assembled from weights alone. Each is described once, for any `Layers`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,15 +28,20 @@ class Layers(Protocol):
     def linear(self, x: Any, weights: np.ndarray, bias: np.ndarray) -> Any: ...
 
 
+def batch_norm_factors(weights: Weights, name: str, channels: int) -> tuple[np.ndarray, np.ndarray]:
+    """The scale and the shift."""
+    gain, bias, mean, variance = (
+        weights.take(f"{name}.{part}", channels).astype(np.float64)
+        for part in ("weight", "bias", "running_mean", "running_var")
+    )
+    scale = gain / np.sqrt(variance + _EPSILON)
+    return scale, bias - mean * scale
+
+
 def _resnet18(layers: Layers, weights: Weights, x: Any) -> Any:
     def normed(x: Any, conv: str, norm: str, into: int, out: int, kernel: int, stride: int) -> Any:
         x = layers.convolve(x, weights.take(f"{conv}.weight", out, into, kernel, kernel), stride)
-        gain, bias, mean, variance = (
-            weights.take(f"{norm}.{part}", out).astype(np.float64)
-            for part in ("weight", "bias", "running_mean", "running_var")
-        )
-        scale = gain / np.sqrt(variance + _EPSILON)
-        return layers.scale(x, scale, bias - mean * scale)
+        return layers.scale(x, *batch_norm_factors(weights, norm, out))
 
     def block(x: Any, name: str, into: int, out: int) -> Any:
         stride = 1 if into == out else 2
@@ -71,7 +76,7 @@ class _OnnxLayers:
         self._op: Callable[..., str] = writer.op
 
     def convolve(self, x: str, weights: np.ndarray, stride: int) -> str:
-        return self._op("Conv", x, weights, **_window(weights.shape[-1], stride))
+        return self._op("Conv", x, weights, **conv_window(weights.shape[-1], stride))
 
     def scale(self, x: str, scale: np.ndarray, shift: np.ndarray) -> str:
         return self._op("Add", self._op("Mul", x, scale[:, None, None]), shift[:, None, None])
@@ -83,7 +88,7 @@ class _OnnxLayers:
         return self._op("Add", a, b)
 
     def max_pool(self, x: str, size: int, stride: int) -> str:
-        return self._op("MaxPool", x, **_window(size, stride))
+        return self._op("MaxPool", x, **conv_window(size, stride))
 
     def average_pixels(self, x: str) -> str:
         return self._op("Flatten", self._op("GlobalAveragePool", x))
@@ -92,7 +97,7 @@ class _OnnxLayers:
         return self._op("Gemm", x, weights, bias, transB=1)
 
 
-def _window(size: int, stride: int) -> dict[str, list[int]]:
+def conv_window(size: int, stride: int) -> dict[str, list[int]]:
     return {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [size // 2] * 4}
 
 

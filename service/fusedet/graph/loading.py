@@ -43,7 +43,10 @@ def _identify(path: Path) -> str:
     if not start:
         return "is empty. Export or download the model again."
     if holds_weights_alone(start):
-        return "holds weights but no graph. Name their network, as in --arch resnet18."
+        return (
+            "holds weights but no graph. Name their network, as in --arch resnet18, or give the "
+            "folder that also has their config.json."
+        )
     if start.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, not the model. Run `git lfs pull` to get the real file."
     if start.startswith((b"PK\x03\x04", b"\x80\x02")):

@@ -41,11 +41,13 @@ def widen(graph: gs.Graph) -> None:
 
 
 def narrow_detector(graph: gs.Graph) -> None:
-    """Makes all up to the last feature convolutions FP16. Boxes and scores stay FP32."""
+    """Makes all up to the last convolution or layer norm FP16. Boxes and scores stay FP32."""
     last = [
         node
         for node in graph.nodes
-        if is_feature_convolution(node) or (node.op in OPERATORS and OPERATORS[node.op].is_layer)
+        if is_feature_convolution(node)
+        or node.op == "LayerNormalization"
+        or (node.op in OPERATORS and OPERATORS[node.op].is_layer)
     ]
     before = ancestors(node.outputs[0] for node in last)
     _narrow(graph, {id(node) for node in before if node.op not in OPERATORS or _is_half(node)})

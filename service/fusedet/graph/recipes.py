@@ -15,6 +15,7 @@ from fusedet.errors import ModelError
 from fusedet.graph.architectures import BLUEPRINTS, as_onnx
 from fusedet.graph.changes import Changes
 from fusedet.graph.custom_nodes import use_plugins
+from fusedet.graph.detr import assemble_detr
 from fusedet.graph.exporting import export_model
 from fusedet.graph.head import NoDetector
 from fusedet.graph.loading import load_model, metadata_value
@@ -61,6 +62,7 @@ class Optimized:
     model: onnx.ModelProto
     description: Description
     changes: Changes
+    has_recipes: bool  # whether another recipe would give another graph
 
 
 def optimize(
@@ -70,14 +72,23 @@ def optimize(
     labels: Sequence[str] | None = None,
     options: GraphOptions = _AS_IT_IS,
 ) -> Optimized:
-    """A file that is already optimised stays as it is. Recipes are for detectors alone."""
-    changes = Changes()
-    model = (
-        as_onnx(options.arch, read_weights(path), image_size) if options.arch else load_model(path)
-    )
-    description = stored_description(model)
+    """A file that is already optimised stays as it is. Recipes are for exported detectors."""
+    changes, description = Changes(), None
+    if options.arch == "detr":
+        model = onnx.ModelProto()
+    elif options.arch:
+        model = as_onnx(options.arch, read_weights(path), image_size)
+    else:
+        description = stored_description(model := load_model(path))
+    has_recipes = description is None and not options.arch
     if description is None:
-        graph, description = _rewrite(model, recipe, image_size, options, changes)
+        found = (
+            _assemble_detector(path, image_size, options)
+            if options.arch == "detr"
+            else _find_detector(model, image_size, options, changes)
+        )
+        recipe = recipe if has_recipes else "native"
+        graph, description = _rewrite(model, found, recipe, image_size, options, changes)
         # The export's own metadata carries its author and licence.
         metadata, model = model.metadata_props, export_model(graph)
         model.metadata_props.extend(metadata)
@@ -95,18 +106,18 @@ def optimize(
     onnx.helper.set_model_props(
         model, metadata_now | {_METADATA_KEY: description.model_dump_json()}
     )
-    return Optimized(model, description, changes)
+    return Optimized(model, description, changes, has_recipes and description.task == "detect")
 
 
 def _rewrite(
     model: onnx.ModelProto,
+    found: Network | str,
     recipe: Recipe,
     image_size: tuple[int, int] | None,
     options: GraphOptions,
     changes: Changes,
 ) -> tuple[gs.Graph, Description]:
     layout: Layout | Signature
-    found = _find_detector(model, image_size, options, changes)
     if isinstance(found, Network):
         for each in RECIPES[recipe]:
             title, rewrite = _RANKING if found.rows and each in (NMS, HEAD) else each
@@ -124,6 +135,7 @@ def _rewrite(
     with changes.by("Use plugins for standard operators", graph):
         use_plugins(graph, options.use_plugins)
     return graph, Description(
+        format_version=2 if isinstance(layout, Layout) and layout.stretches else 1,
         source_sha256="",
         recipe=recipe,
         layout=layout,
@@ -131,6 +143,14 @@ def _rewrite(
         defaults=defaults,
         plugins={n.op: OPERATORS[n.op].version for n in graph.nodes if n.op in OPERATORS},
     )
+
+
+def _assemble_detector(
+    path: Path, image_size: tuple[int, int] | None, options: GraphOptions
+) -> Network:
+    if options.task not in (None, "detect") or options.shapes:
+        raise ModelError(f"{path} is DETR, a detector. Leave out --task and --shape.")
+    return assemble_detr(read_weights(path), image_size)
 
 
 def _find_detector(

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-Shapes = Mapping[str, Sequence[int] | None]
+Shapes = Mapping[str, Sequence[int | str] | None]
 
 
 class Writer:

@@ -21,7 +21,7 @@ _Path = str | os.PathLike[str]
 
 
 class Detector(Detecting):
-    """Loads `model`, which is an ONNX file, a model folder or "yolo11n".
+    """Loads `model`, which is an ONNX file, a model folder, "yolo11n" or "detr-resnet-50".
 
     It uses the first visible GPU, and builds an engine if none is stored.
     """

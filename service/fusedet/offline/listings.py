@@ -12,9 +12,8 @@ from fusedet.offline.failures import shown
 from fusedet.offline.sources import Item
 from fusedet.offline.task import Format
 from fusedet.repository.files import writing_atomically
+from fusedet.repository.labels import COCO_IDS
 from fusedet.vision.results import as_results
-
-_COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
 class _Listing(Format[bytes]):
@@ -75,7 +74,7 @@ class CocoResults(_Listing):
     def __init__(self, names: Sequence[str], output: Path | None) -> None:
         super().__init__(names, output)
         is_coco = len(names) == 80 and (names[0], names[-1]) == ("person", "toothbrush")
-        self._categories = _COCO_IDS if is_coco else range(len(names))
+        self._categories = COCO_IDS if is_coco else range(len(names))
 
     def finish(self, item: Item, found: Detections) -> bytes:
         name = _as_text(os.path.splitext(item.source.name)[0])

@@ -17,3 +17,4 @@ OPERATORS = {
         DETECT_HEAD,
     )
 }
+BUILT_IN_VERSIONS = {name: operator.version for name, operator in OPERATORS.items()}

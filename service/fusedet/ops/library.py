@@ -3,8 +3,7 @@
 import ctypes
 import functools
 import json
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,13 +16,11 @@ from fusedet.ops import OPERATORS
 from fusedet.ops.attributes import deserialize, serialize
 from fusedet.ops.operator import Definition, Kind, Operator
 
-BUILD_HINT = "Build it with `make plugins TensorRT_ROOT=...`"
-_FILE = "libfusedet_plugins.so"
-_FOLDERS = (
-    Path(sys.prefix, "lib"),
-    Path("/usr/local/lib"),
-    Path(__file__).parents[3] / "build/plugins",
-)
+BUILD_HINT = "Compile it with `fusedet plugins build`"
+_RECOMPILE = "Compile it again here: with `fusedet plugins build`, or `fusedet ops compile`."
+# TensorRT's major versions that take the same compiled plugins.
+_PLUGIN_INTERFACES = ({8, 9}, {10, 11})
+_ERROR_HANDLER = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _TYPES = [np.dtype(each) for each in ("f4", "f2", "i4", "f8")]  # in the order of operator.h
 _WATCHER = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
 
@@ -89,6 +86,31 @@ class Library:
         self.declarations = {each["name"]: each for each in described["declarations"]}
         self.versions: dict[str, str] = {n: d["version"] for n, d in self.declarations.items()}
 
+    def require_tensorrt(self, major: int) -> None:
+        if not shares_plugin_interface(own := self.tensorrt_major, major):
+            raise GpuError(
+                f"{self.path} was compiled {f'for TensorRT {own}' if own else 'without TensorRT'}, "
+                f"and TensorRT {major} is installed. {_RECOMPILE}"
+            )
+
+    def require_gpu(self) -> None:
+        """Starts CUDA. A library with no plugins/adapters/probe.cu is taken on trust."""
+        if probe := getattr(self._code, "fusedetProbe", None):
+            probe.restype = ctypes.c_char_p
+            if error := probe():
+                raise GpuError(
+                    f"{self.path} cannot run on this GPU and driver ({error.decode()}). "
+                    + _RECOMPILE
+                )
+
+    def report_errors_to(self, handle: Callable[[str], None]) -> None:
+        """For the errors of plugins. Call it once TensorRT has loaded the library."""
+        if hasattr(self._code, "fusedetSetErrorHandler"):
+            self._handler = _ERROR_HANDLER(lambda text: handle(text.decode(errors="replace")))
+            self._code.fusedetSetErrorHandler(self._handler)
+        else:  # An older one would crash in another TensorRT's ILogger. With none, it prints.
+            self._code.setLoggerFinder(None)
+
     def operator(self, name: str) -> Operator:
         declared = self.declarations[name]
         try:
@@ -147,8 +169,8 @@ def _naming(name: str, attributes: Mapping[str, Any]) -> tuple[bytes, bytes, cty
     return name.encode(), stored, ctypes.c_size_t(len(stored))
 
 
-def installed_library() -> Path | None:
-    return next((folder / _FILE for folder in _FOLDERS if (folder / _FILE).exists()), None)
+def shares_plugin_interface(major: int, other: int) -> bool:
+    return major == other or any({major, other} <= each for each in _PLUGIN_INTERFACES)
 
 
 @functools.cache
@@ -158,12 +180,3 @@ def load_library(path: Path) -> Library:
     for name in library.declarations.keys() - OPERATORS.keys():
         OPERATORS[name] = library.operator(name)
     return library
-
-
-def load_libraries(given: Sequence[Path]) -> list[Library]:
-    """Those given, then the installed one. A library that repeats an operator is left out."""
-    libraries: list[Library] = []
-    for library in map(load_library, filter(None, [*given, installed_library()])):
-        if not any(library.versions.keys() & each.versions.keys() for each in libraries):
-            libraries.append(library)
-    return libraries

@@ -1,21 +1,20 @@
 """Models that can be asked for by name."""
 
 import hashlib
-import http.client
 import json
 import logging
 import os
-import tempfile
-import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
 from fusedet.contract import Architecture
-from fusedet.errors import ModelError
+from fusedet.errors import DownloadError
 from fusedet.repository.files import cache_folder, sha256_of, write_atomically
+from fusedet.repository.transfers import fetch_from_hub, fetch_url
 
 _log = logging.getLogger(__name__)
 _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.3.0"
+DETR = "detr-resnet-50"
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,12 @@ class Published:
 PUBLISHED = {
     "yolo11n": Published(
         10_930_182, "634279b40c07c6391472c51ad45b81ebc48706a9a1fe72dd3396322acd0c053b"
+    ),
+    DETR: Published(
+        166_587_896,
+        "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
+        "facebook/detr-resnet-50",
+        "detr",
     ),
     "resnet18": Published(
         46_807_446,
@@ -49,44 +54,37 @@ def download(name: str) -> Path:
         return path
     if expected.hub:
         origin, fix = expected.hub, f"Pass a file instead: --model FILE --arch {expected.arch}."
-        data = _from_hub(origin, "model.safetensors", fix)
+        data = fetch_from_hub(origin, "model.safetensors", fix, expected.size)
     else:
         origin = f"{os.environ.get('FUSEDET_DOWNLOAD_URL', _RELEASE).rstrip('/')}/{path.name}"
-        fix = "Pass a file instead: `fusedet serve --model FILE.onnx`, or "
-        fix += "`make serve MODEL=FILE.onnx`."
-        data = _from_release(origin, expected.size, fix)
+        fix = (
+            "Pass a file instead (--model FILE.onnx, or `make serve MODEL=FILE.onnx`), name a "
+            f"mirror in FUSEDET_DOWNLOAD_URL, or use {DETR}, which comes from Hugging Face."
+        )
+        _log.info("Downloading %s. These weights are Ultralytics', under AGPL-3.0.", origin)
+        data = fetch_url(origin, expected.size, fix)
     if hashlib.sha256(data).hexdigest() != expected.sha256:
-        raise ModelError(f"{origin} is not the published {name}: its SHA-256 differs. {fix}")
+        raise DownloadError(f"{origin} is not the published {name}: its SHA-256 differs. {fix}")
     write_atomically(path, data)
+    return path
+
+
+def download_config(name: str) -> Path:
+    """The config.json of a model on the hub."""
+    path, hub = cache_folder() / f"downloads/{name}.json", PUBLISHED[name].hub
+    assert hub
+    if not path.exists():
+        fix = "Pass a folder with the model's files instead: --model FOLDER."
+        write_atomically(path, fetch_from_hub(hub, "config.json", fix))
     return path
 
 
 def download_imagenet_labels() -> Path:
     path = cache_folder() / "downloads/imagenet.txt"
     if not path.exists():
-        config = _from_hub(_IMAGENET_NAMES, "config.json", "Give a file of labels instead.")
+        config = fetch_from_hub(_IMAGENET_NAMES, "config.json", "Give a file of labels instead.")
         names = json.loads(config)["id2label"]
         # Each is a list of synonyms.
         lines = [names[str(index)].partition(",")[0] for index in range(len(names))]
         write_atomically(path, "\n".join([*lines, ""]).encode())
     return path
-
-
-def _from_release(url: str, size: int, fix: str) -> bytes:
-    _log.info("Downloading %s. These weights are Ultralytics', under AGPL-3.0.", url)
-    try:
-        with urllib.request.urlopen(url, timeout=30) as reply:
-            return reply.read(size + 1)
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise ModelError(f"Cannot download {url} ({error}). {fix}") from error
-
-
-def _from_hub(repository: str, file: str, fix: str) -> bytes:
-    from huggingface_hub import hf_hub_download
-
-    _log.info("Downloading %s of %s from Hugging Face.", file, repository)
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            return Path(hf_hub_download(repository, file, cache_dir=folder)).read_bytes()
-    except Exception as error:  # Its errors are those of whichever HTTP client it uses.
-        raise ModelError(f"Cannot download {file} of {repository} ({error}). {fix}") from error

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import logging
 import os
 import secrets
 import tempfile
@@ -11,8 +12,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
+from filelock import FileLock, Timeout
 
 from fusedet.errors import ModelError
+
+_log = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
@@ -60,6 +64,22 @@ def writing_to(folder: Path) -> Iterator[None]:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         fix = "Free some space there" if full else "Make it writable, or choose another folder"
         raise ModelError(f"Cannot write to {folder}: {error.strerror}. {fix}.") from error
+
+
+@contextmanager
+def sole_builder(folder: Path) -> Iterator[None]:
+    """Waits for any other build of this folder. The lock ends with its process."""
+    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
+    with writing_to(folder.parent):
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            _log.info("Waiting for another process that is building %s", folder)
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def require_writable(folder: Path) -> None:

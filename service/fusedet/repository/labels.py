@@ -7,6 +7,8 @@ from fusedet.repository.downloads import download_imagenet_labels
 from fusedet.repository.files import read_text
 
 IMAGENET = "imagenet"
+# COCO numbers its categories up to 90, but leaves ten of those numbers out.
+COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
 def read_labels(path: Path) -> tuple[str, ...]:

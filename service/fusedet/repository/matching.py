@@ -1,18 +1,13 @@
 """Chooses among stored plans, and says why the others will not do."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import get_args
 
-from fusedet.contract import BuildOptions, Description, Precision, Recipe
+from fusedet.contract import BuildOptions, Precision, Recipe
 from fusedet.errors import ModelError
-from fusedet.ops.elementwise import SIGMOID_MUL
-from fusedet.ops.library import BUILD_HINT
 from fusedet.repository.models import Model
 from fusedet.repository.plans import Manifest, StoredPlan, Target, list_plans
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,17 +43,6 @@ def choose_plan(
     return None, reasons
 
 
-def warn_if_slow(description: Description, plugins: Mapping[str, str]) -> None:
-    if (
-        description.task == "detect"
-        and description.recipe == "native"
-        and SIGMOID_MUL.name not in plugins
-    ):
-        _log.warning(
-            "There is no plugin library, so the slower native recipe is used. %s.", BUILD_HINT
-        )
-
-
 def _rank(manifest: Manifest) -> tuple[int, ...]:
     options = manifest.options
     return (
@@ -74,12 +58,13 @@ def _differences(
     manifest: Manifest, model: Model, wanted: Wanted, target: Target, plugins: Mapping[str, str]
 ) -> list[str]:
     described, options = manifest.model, manifest.options
-    size, detects = described.layout.image_size, described.task == "detect"
+    size = described.layout.image_size
+    has_recipes = described.task == "detect" and not model.graph_options.arch
     pairs = [
         ("the source", described.source_sha256[:12], model.source_sha256[:12]),
         ("TensorRT", manifest.target.tensorrt_version, target.tensorrt_version),
         ("the GPU", manifest.target.gpu, target.gpu),
-        ("the recipe", described.recipe, wanted.recipe if detects else None),
+        ("the recipe", described.recipe, wanted.recipe if has_recipes else None),
         ("the precision", options.precision, wanted.precision),
         ("optimization level", options.optimization_level, wanted.optimization_level),
         (

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fusedet.contract import Description, GraphOptions
+from fusedet.contract import UNUSED_LABEL, Description, GraphOptions
 from fusedet.errors import ModelError
-from fusedet.repository import settings
-from fusedet.repository.downloads import PUBLISHED, download
+from fusedet.repository import settings, transformers_folders
+from fusedet.repository.downloads import DETR, PUBLISHED, download, download_config
 from fusedet.repository.files import cache_folder, sha256_of, write_atomically
-from fusedet.repository.labels import IMAGENET, read_labels
+from fusedet.repository.labels import COCO_IDS, IMAGENET, read_labels
 from fusedet.signature import Signature
 
 
@@ -26,6 +26,7 @@ class Model:
     defaults: dict[str, Any] = field(default_factory=dict)
     graph_options: GraphOptions = field(default_factory=GraphOptions)
     preprocess: dict[str, Any] = field(default_factory=dict)
+    given: str | None = field(default=None, compare=False)  # as the user named it, for messages
 
     def overridden(
         self,
@@ -139,8 +140,10 @@ def _open(given: str) -> list[Model]:
         return [_open_folder(file.parent) for file in found]
     if path.is_file():
         return [Model(path.stem, path, sha256_of(path))]
+    if (path / transformers_folders.CONFIG).is_file():
+        return [_open_transformers_folder(_name_of(path), path, given=given)]
     if given in PUBLISHED:
-        return [_with_published(Model(given, download(given), PUBLISHED[given].sha256), given)]
+        return [_open_published(given, given, given=given)]
     if path.is_dir():
         raise ModelError(
             f"Neither {path} nor a folder in it has a {settings.FILE}. Name an ONNX file, or make "
@@ -151,23 +154,48 @@ def _open(given: str) -> list[Model]:
     )
 
 
+def _name_of(folder: Path) -> str:
+    return Path(os.path.abspath(folder)).name
+
+
 def _open_folder(folder: Path) -> Model:
-    stored = settings.read_settings(folder)
-    source = download(stored.source) if stored.source in PUBLISHED else folder / stored.source
+    stored, name = settings.read_settings(folder), _name_of(folder)
+    source, chosen = folder / stored.source, _customisations(folder, stored)
+    if stored.source in PUBLISHED:
+        return _open_published(name, stored.source, folder=folder, **chosen)
+    if (source / transformers_folders.CONFIG).is_file():
+        return _open_transformers_folder(name, source, folder=folder, **chosen)
     if not source.is_file():
         raise ModelError(f"There is no {source}. Correct `source` in {folder / settings.FILE}.")
-    name = Path(os.path.abspath(folder)).name
-    model = Model(name, source, sha256_of(source), folder, **_customisations(folder, stored))
-    return _with_published(model, stored.source) if stored.source in PUBLISHED else model
+    return Model(name, source, sha256_of(source), **chosen, folder=folder)
 
 
-def _with_published(model: Model, name: str) -> Model:
+def _open_published(name: str, published: str, **chosen: Any) -> Model:
     """Weights alone say nothing of their network or classes."""
-    if not (arch := PUBLISHED[name].arch):
-        return model
-    return model.overridden(
-        GraphOptions(arch=arch), labels=model.labels or read_labels(Path(IMAGENET))
-    )
+    model = Model(name, download(published), PUBLISHED[published].sha256, **chosen)
+    match arch := PUBLISHED[published].arch:
+        case None:
+            return model
+        case "detr":
+            labels = model.labels or _detr_labels(model, download_config(published))
+        case "resnet18":
+            labels = model.labels or read_labels(Path(IMAGENET))
+    return model.overridden(GraphOptions(arch=arch), labels=labels)
+
+
+def _open_transformers_folder(name: str, saved: Path, **chosen: Any) -> Model:
+    source = transformers_folders.find_weights(saved)
+    model = Model(name, source, sha256_of(source), **chosen)
+    labels = model.labels or _detr_labels(model, saved / transformers_folders.CONFIG)
+    return model.overridden(GraphOptions(arch="detr"), labels=labels)
+
+
+def _detr_labels(model: Model, config: Path) -> tuple[str, ...] | None:
+    names = transformers_folders.read_class_names(config, model.source)
+    if names and model.source_sha256 == PUBLISHED[DETR].sha256:
+        # Its config.json also names the ids that COCO leaves out, which it never learnt.
+        return tuple(name if at in COCO_IDS else UNUSED_LABEL for at, name in enumerate(names))
+    return names
 
 
 def _customisations(folder: Path, stored: settings.ModelSettings) -> dict[str, Any]:

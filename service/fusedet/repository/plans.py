@@ -5,13 +5,11 @@ import hashlib
 import logging
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fusedet.contract import BuildOptions, Description, GraphOptions
@@ -106,22 +104,6 @@ def whole_plan(folder: Path) -> StoredPlan | None:
     except (OSError, ValidationError, ModelError):
         return None
     return plan
-
-
-@contextmanager
-def sole_builder(folder: Path) -> Iterator[None]:
-    """Waits for any other build of this plan. The lock ends with its process."""
-    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
-    with writing_to(folder.parent):
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            _log.info("Waiting for another process that is building %s", folder)
-            lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def store_plan(folder: Path, plan: bytes, manifest: Manifest) -> StoredPlan:

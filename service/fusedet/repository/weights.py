@@ -7,7 +7,8 @@ many big-endian float32 values, as 8 hex digits each.
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -135,15 +136,28 @@ def _parse_line(line: str) -> tuple[str, np.ndarray]:
     raise ValueError(f"value {at + 1} of {name} is {digits[at][:20]!r}, not 8 hex digits")
 
 
+def tensor_shapes(path: Path) -> dict[str, list[int]]:
+    """From a safetensors file's header."""
+    with _open_safetensors(path) as file:
+        return {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+
+
 def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
+    with _open_safetensors(path) as file:
+        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+
+
+@contextmanager
+def _open_safetensors(path: Path) -> Iterator[Any]:
+    from safetensors import SafetensorError, safe_open
 
     try:
-        return load_file(path)
-    except (SafetensorError, TypeError, AttributeError) as error:  # NumPy has no bfloat16.
+        with safe_open(path, "numpy") as file:
+            yield file
+    except (SafetensorError, OSError, TypeError, AttributeError) as error:  # NumPy has no bfloat16.
         raise ModelError(
-            f"{path} cannot be read ({error}). Save it again, in float32 or float16."
+            f"{path} cannot be read ({error}). Download it again, or save it again in float32 or "
+            "float16."
         ) from error
 
 

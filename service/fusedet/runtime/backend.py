@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 from pydantic import BaseModel
 
-from fusedet.contract import Description, Layout, Precision
+from fusedet.contract import Description, Fallback, Layout, Precision
 from fusedet.vision.jpeg import PlainJpeg
 
 UNDECODED = -1
@@ -38,6 +38,7 @@ class ServedModel(BaseModel):
     description: Description
     precision: Precision
     max_batch: int  # jobs
+    fallbacks: list[Fallback] = []
 
     @classmethod
     def of(

@@ -24,12 +24,16 @@ class Prepared(NamedTuple):
     jpeg_orientation: int | None
 
 
+def fit_to_layout(layout: Layout, width: int, height: int) -> Fit:
+    return fit_picture(width, height, layout.width, layout.height, layout.stretches)
+
+
 def prepare_picture(layout: Layout, picture: np.ndarray | PlainJpeg) -> Prepared:
     if isinstance(picture, PlainJpeg):
-        fit = fit_picture(picture.width, picture.height, layout.width, layout.height)
+        fit = fit_to_layout(layout, picture.width, picture.height)
         return Prepared(fit, picture.parts, sum(map(len, picture.parts)), picture.orientation)
-    fit = fit_picture(picture.shape[1], picture.shape[0], layout.width, layout.height)
-    pixels = np.ascontiguousarray(resize_to_fit(picture, fit)).reshape(-1)
+    fit = fit_to_layout(layout, picture.shape[1], picture.shape[0])
+    pixels = np.ascontiguousarray(resize_to_fit(picture, fit, layout.stretches)).reshape(-1)
     return Prepared(fit, [pixels.data], pixels.size, None)
 
 

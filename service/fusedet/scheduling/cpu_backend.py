@@ -2,11 +2,11 @@
 
 from fusedet.graph.for_onnxruntime import for_onnxruntime
 from fusedet.graph.recipes import optimize
-from fusedet.ops.library import load_libraries
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
 from fusedet.runtime.cpu import RUNTIME_VERSION, CpuModel, CpuWorker
 from fusedet.scheduling.machine import usable_cores
 from fusedet.scheduling.options import BackendOptions
+from fusedet.toolchain.libraries import load_libraries
 
 # Larger batches are no quicker on a CPU, and only delay their first picture.
 _MAX_BATCH = 2

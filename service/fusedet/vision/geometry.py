@@ -17,7 +17,11 @@ class Fit(NamedTuple):
     top: int
 
 
-def fit_picture(width: int, height: int, input_width: int, input_height: int) -> Fit:
+def fit_picture(
+    width: int, height: int, input_width: int, input_height: int, stretch: bool = False
+) -> Fit:
+    if stretch:
+        return Fit(width, height, input_width, input_height, 0, 0)
     gain = min(input_width / width, input_height / height)
     fit_width, fit_height = max(round(width * gain), 1), max(round(height * gain), 1)
     left, top = (input_width - fit_width) // 2, (input_height - fit_height) // 2

@@ -2,15 +2,23 @@
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from fusedet.vision.geometry import Fit
 
 GREY = 114
 
 
-def resize_to_fit(pixels: np.ndarray, fit: Fit) -> np.ndarray:
+def resize_to_fit(pixels: np.ndarray, fit: Fit, antialias: bool = False) -> np.ndarray:
+    """Ultralytics resizes with OpenCV. transformers has Pillow's filter, which antialiases."""
     if pixels.shape[:2] == (fit.fit_height, fit.fit_width):
         return pixels
+    if antialias:
+        image = Image.fromarray(pixels)
+        # Across first, as the GPU does. In one call, Pillow would choose the order.
+        for size in (fit.fit_width, image.height), (fit.fit_width, fit.fit_height):
+            image = image.resize(size, Image.Resampling.BILINEAR)
+        return np.asarray(image)
     return cv2.resize(pixels, (fit.fit_width, fit.fit_height), interpolation=cv2.INTER_LINEAR)
 
 

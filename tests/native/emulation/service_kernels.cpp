@@ -9,6 +9,7 @@ extern "C" void launchServiceKernel(const char* name, int x, int y, int threads,
   emulation::runGrid(dim3(x, y), threads, [&] {
     if (!std::strcmp(name, "check_scan")) check_scan(*static_cast<const CheckScan*>(arguments));
     else if (!std::strcmp(name, "gather")) gather(*static_cast<const Gather*>(arguments));
+    else if (!std::strcmp(name, "stretch")) stretch(*static_cast<const Letterbox*>(arguments));
     else letterbox(*static_cast<const Letterbox*>(arguments));
   });
 }

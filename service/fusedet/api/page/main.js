@@ -37,12 +37,13 @@ function askForKey() {
 }
 
 function chooseModel() {
-  const { task, classes, defaults } = chosenModel();
+  const { task, classes, unusedClasses, defaults } = chosenModel();
+  const used = classes.filter((_, id) => !unusedClasses.includes(id));
   $("detector").hidden = task !== "detect";
   $("conf").value = defaults.conf;
   $("iou").value = defaults.iou;
   const preset = (defaults.classes ?? []).map((each) => (classes.includes(each) ? each : classes[each]));
-  const choices = [...new Set(task === "detect" ? classes : [])].sort().map((name) => {
+  const choices = [...new Set(task === "detect" ? used : [])].sort().map((name) => {
     const box = element("input", { type: "checkbox", value: name, checked: preset.includes(name) });
     return element("label", { className: "choice" }, box, name);
   });

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import uuid
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,15 +11,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fusedet.errors import GpuError
+from fusedet.errors import INSTALL_GPU_PACKAGES, GpuError
 
 try:
     from cuda.bindings import driver
 except ImportError as error:
-    raise GpuError(
-        'The GPU packages are missing. Install them: pip install "fusedet[gpu]"'
-    ) from error
+    raise GpuError(f"The GPU packages are missing. {INSTALL_GPU_PACKAGES}") from error
 
+# Ours follows the bindings and not the driver, so that a new driver can run what an old one does.
+_CUDA_MAJOR = driver.CUDA_VERSION // 1000
 OUT_OF_MEMORY = (
     "The GPU has too little free memory. Lower --workers or --max-batch, or stop what else uses it."
 )
@@ -49,9 +50,34 @@ def count_gpus() -> int:
         raise GpuError(
             f"No NVIDIA GPU can be used ({error}). Install the driver, or give the container a GPU."
         ) from error
-    if call(driver.cuDriverGetVersion) < 13_000:
-        raise GpuError("The GPU's driver is older than CUDA 13. Install version 580 or later.")
+    supported = call(driver.cuDriverGetVersion) // 1000
+    if supported < 12:
+        raise GpuError("The GPU's driver is older than CUDA 12. Install version 525 or later.")
+    if supported < _CUDA_MAJOR:
+        raise GpuError(
+            f"The GPU's driver is for CUDA {supported}, and the installed packages for CUDA "
+            f'{_CUDA_MAJOR}. In a new environment, run pip install "fusedet[gpu-cu12]"; or '
+            "install driver 580 or later."
+        )
     return int(call(driver.cuDeviceGetCount))
+
+
+def compute_capability(index: int) -> int:
+    """90 for Hopper's 9.0."""
+    device, names = call(driver.cuDeviceGet, index), driver.CUdevice_attribute
+    major, minor = (
+        call(driver.cuDeviceGetAttribute, name, device)
+        for name in (
+            names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+            names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+        )
+    )
+    return 10 * major + minor
+
+
+def device_uuid(index: int) -> str:
+    found = call(driver.cuDeviceGetUuid, call(driver.cuDeviceGet, index))
+    return str(uuid.UUID(bytes=bytes(found.bytes)))
 
 
 @dataclass(frozen=True)
@@ -68,17 +94,10 @@ class Gpu:
 @functools.cache
 def _open_gpu() -> Gpu:
     count_gpus()
-    device, names = call(driver.cuDeviceGet, 0), driver.CUdevice_attribute
-    major = call(
-        driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
-    )
-    minor = call(
-        driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
-    )
-    version = call(driver.cuDriverGetVersion)
+    device, version = call(driver.cuDeviceGet, 0), call(driver.cuDriverGetVersion)
     return Gpu(
         call(driver.cuDeviceGetName, 128, device).split(b"\0")[0].decode(),
-        f"sm_{major}{minor}",
+        f"sm_{compute_capability(0)}",
         f"{version // 1000}.{version % 1000 // 10}",
         call(driver.cuDevicePrimaryCtxRetain, device),
     )
@@ -140,6 +159,14 @@ def _batch_copy() -> Callable[..., int]:
     return function
 
 
+@functools.cache
+def _single_copy() -> Callable[..., int]:
+    """Keeps the GIL: giving it up for each of a batch's copies costs more than they take."""
+    function = ctypes.PyDLL("libcuda.so.1").cuMemcpyHtoDAsync_v2
+    function.argtypes = [ctypes.c_void_p] * 4
+    return function
+
+
 class Stream:
     def __init__(self) -> None:
         self.handle = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
@@ -151,6 +178,11 @@ class Stream:
 
     def upload_all(self, table: np.ndarray, count: int) -> None:
         """The table's three rows, of uint64, are device addresses, host addresses and sizes."""
+        if _CUDA_MAJOR < 13:  # Its drivers cannot be relied on for cuMemcpyBatchAsync.
+            for device, host, size in table[:, :count].T.tolist():
+                if status := _single_copy()(device, host, size, self.address):
+                    _fail("cuMemcpyHtoDAsync", driver.CUresult(status))
+            return
         first, row = table.ctypes.data, table.strides[0]
         rows = first, first + row, first + 2 * row
         status = _batch_copy()(*rows, count, _IN_STREAM_ORDER, _FROM_THE_FIRST, 1, self.address)

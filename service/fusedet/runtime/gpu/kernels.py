@@ -11,6 +11,7 @@ from fusedet.runtime.gpu.cuda import Stream, call, current_gpu
 from fusedet.shipped import shipped
 
 THREADS = 256
+_FILES = {"stretch": "letterbox"}  # The other kernels are named as their files are.
 
 
 def compile_kernel(name: str, architecture: str) -> bytes:
@@ -33,16 +34,16 @@ def compile_kernel(name: str, architecture: str) -> bytes:
 
 
 @functools.cache
-def _load(name: str) -> Any:
-    module = call(driver.cuModuleLoadData, compile_kernel(name, current_gpu().architecture))
-    return call(driver.cuModuleGetFunction, module, name.encode())
+def _load(file: str) -> Any:
+    return call(driver.cuModuleLoadData, compile_kernel(file, current_gpu().architecture))
 
 
 class Kernel:
     """A kernel with its one struct of arguments, which may be changed between launches."""
 
     def __init__(self, name: str, struct: np.dtype, **values: int) -> None:
-        self._function = _load(name)
+        module = _load(_FILES.get(name, name))
+        self._function = call(driver.cuModuleGetFunction, module, name.encode())
         self.arguments = np.zeros((), struct)
         for field, value in values.items():
             self.arguments[field] = value

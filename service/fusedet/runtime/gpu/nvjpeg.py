@@ -7,7 +7,7 @@ from ctypes import byref, c_int, c_uint, c_void_p
 import numpy as np
 from cuda import pathfinder
 
-from fusedet.errors import GpuError
+from fusedet.errors import INSTALL_GPU_PACKAGES, GpuError
 from fusedet.runtime.gpu.cuda import OUT_OF_MEMORY, Event, Stream
 
 _HARDWARE, _INTERLEAVED_RGB = 3, 5
@@ -22,13 +22,13 @@ def open_hardware() -> tuple[ctypes.CDLL, c_void_p]:
     try:
         library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nvjpeg").abs_path)
     except (RuntimeError, OSError) as error:
-        raise GpuError("nvJPEG is missing. Install it: pip install nvidia-nvjpeg") from error
+        raise GpuError(f"nvJPEG is missing. {INSTALL_GPU_PACKAGES}") from error
     library.nvjpegDecodeBatched.argtypes = [c_void_p] * 6
     handle, flags = c_void_p(), c_uint(_INTERPOLATE_CHROMA)
     if status := library.nvjpegCreateEx(_HARDWARE, None, None, flags, byref(handle)):
         raise GpuError(
-            f"nvJPEG finds no hardware decoder (status {status}). A100, A30, Hopper and later "
-            "have one; a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
+            f"nvJPEG finds no hardware decoder (status {status}). A100, A30, Ada, Hopper and "
+            "later have one; a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
         )
     return library, handle
 

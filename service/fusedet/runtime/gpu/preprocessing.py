@@ -27,14 +27,17 @@ class Preprocessor:
         self._scan_table = PinnedMemory(max_batch * SCAN.itemsize)
         self._scans = self._scan_table.array.view(SCAN)
         self._copies = np.zeros((3, max_batch), np.uint64)
-        self._letterbox = Kernel("letterbox", LETTERBOX)
+        self._letterbox, self._stretch = (
+            Kernel(name, LETTERBOX) for name in ("letterbox", "stretch")
+        )
         self._check_scan = Kernel("check_scan", CHECK_SCAN)
         self._refused: list[int] = []
 
     def enqueue(self, jobs: np.ndarray, layout: Layout, images: int) -> None:
         """The stream must be idle."""
         table, packed = self._device_table.address, layout.pixels == "packed"
-        self._letterbox.arguments[()] = table, images, layout.width, layout.height, packed
+        self._resize = self._stretch if layout.stretches else self._letterbox
+        self._resize.arguments[()] = table, images, layout.width, layout.height, packed
         # A JPEG's place in the pool holds its pixels, and then the file.
         geometry, file_bytes = jobs["geometry"], jobs["size"] * jobs["is_jpeg"]
         pixel_bytes = geometry[:, 0].astype(np.int64) * geometry[:, 1] * 3
@@ -76,4 +79,4 @@ class Preprocessor:
             assert self._decoder, "a backend with no decoder is sent pixels only"
             refused = self._decoder.decode(jobs.take(jpegs), pixels[jpegs], stream)
             self._refused += [part.start + jpegs[at] for at in refused]
-        self._letterbox.launch(stream, -(-layout.width * layout.height // THREADS), count)
+        self._resize.launch(stream, -(-layout.width * layout.height // THREADS), count)

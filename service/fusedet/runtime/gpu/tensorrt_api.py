@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fusedet.contract import Precision
-from fusedet.errors import GpuError
+from fusedet.errors import INSTALL_GPU_PACKAGES, GpuError
 
 _log = logging.getLogger(__name__)
 Progress = Callable[[str], None]
@@ -21,9 +21,7 @@ def installed_tensorrt() -> "TensorRt":
     try:
         import tensorrt
     except ImportError as error:
-        raise GpuError(
-            f'TensorRT cannot be imported ({error}). Install it: pip install "fusedet[gpu]"'
-        ) from error
+        raise GpuError(f"TensorRT cannot be imported ({error}). {INSTALL_GPU_PACKAGES}") from error
     return TensorRt(tensorrt)
 
 
@@ -35,7 +33,11 @@ class TensorRt:
         # By feature, since TensorRT-RTX has the later interface under its own version numbers.
         self.is_legacy = not hasattr(module, "IPluginV3")
         self._errors: deque[str] = deque(maxlen=4)
-        self.logger = _make_logger(self.trt, self._errors)
+        self.logger = _make_logger(self.trt, self.note_error)
+
+    def note_error(self, message: str) -> None:
+        self._errors.append(message)
+        _log.error("TensorRT: %s", message)
 
     def failure(self, what: str, fix: str) -> GpuError:
         said = "; ".join(self._errors) or "no reason given"
@@ -146,12 +148,11 @@ class TensorRt:
         return Allocator()
 
 
-def _make_logger(trt: Any, errors: deque[str]) -> Any:
+def _make_logger(trt: Any, note_error: Callable[[str], None]) -> Any:
     class Logger(trt.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.ERROR):
-                errors.append(message)
-                _log.error("TensorRT: %s", message)
+                note_error(message)
             elif severity == trt.ILogger.WARNING:
                 _log.debug("TensorRT: %s", message)
 

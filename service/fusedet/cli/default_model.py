@@ -1,0 +1,31 @@
+"""For a bare `make serve`: prints the model folder that it is given, or DETR's name in its place.
+
+This is the only place where one model stands in for another.
+"""
+
+import sys
+
+from fusedet.errors import DownloadError, FusedetError
+from fusedet.logs import LogStyle, configure_logs
+from fusedet.repository.downloads import DETR
+from fusedet.repository.models import open_model
+
+
+def choose(preferred: str) -> str:
+    try:
+        open_model(preferred)
+    except DownloadError as error:
+        print(
+            f"\n{error}\n\nYOLO11n cannot be downloaded, so DETR ResNet-50 is served instead. "
+            "It is slower, and under Apache-2.0.\n",
+            file=sys.stderr,
+        )
+        return DETR
+    except FusedetError:
+        pass  # `fusedet serve` reports it.
+    return preferred
+
+
+if __name__ == "__main__":
+    configure_logs(LogStyle())
+    print(choose(sys.argv[1]))

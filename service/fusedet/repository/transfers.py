@@ -1,0 +1,85 @@
+"""Fetches a file over HTTP or from the Hugging Face hub, and shows how far it is."""
+
+import http.client
+import logging
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fusedet.errors import DownloadError
+from fusedet.logs import current_style
+
+_log = logging.getLogger(__name__)
+_TIMEOUT_SECONDS = 8  # of silence; short, since a firewall may drop packets without a word
+_SECONDS_BETWEEN_LINES = 2
+
+
+def fetch_url(url: str, size: int, fix: str) -> bytes:
+    """Stops soon after `size` bytes, so check the result's hash."""
+    data = bytearray()
+    try:
+        with (
+            urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as reply,
+            _progress(url.rpartition("/")[2], size) as advance,
+        ):
+            while len(data) <= size and (block := reply.read1(1 << 18)):
+                data += block
+                advance(len(block))
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise DownloadError(f"Cannot download {url} ({error}). {fix}") from error
+    return bytes(data)
+
+
+def fetch_from_hub(repository: str, file: str, fix: str, size: int | None = None) -> bytes:
+    """Shows progress only if the `size` is given."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    _log.info("Downloading %s of %s from Hugging Face.", file, repository)
+    with _progress(file, size) as advance, tempfile.TemporaryDirectory() as folder:
+
+        class Counter(tqdm):
+            def __init__(self, **settings: Any) -> None:
+                super().__init__(**settings | {"disable": True})
+
+            def update(self, n: float | None = 1) -> None:
+                advance(int(n or 0))
+
+        try:
+            path = hf_hub_download(repository, file, cache_dir=folder, tqdm_class=Counter)
+            return Path(path).read_bytes()
+        except Exception as error:  # Its errors are those of whichever HTTP client it uses.
+            raise DownloadError(
+                f"Cannot download {file} of {repository} ({error}). {fix}"
+            ) from error
+
+
+@contextmanager
+def _progress(name: str, size: int | None) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, and otherwise a log line every few seconds."""
+    if not size:
+        yield lambda _: None
+    elif sys.stderr.isatty() and not current_style().as_json:
+        from rich.console import Console
+        from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+        columns = "{task.description}", BarColumn(), DownloadColumn(), TimeRemainingColumn()
+        with Progress(*columns, console=Console(stderr=True)) as bar:
+            task = bar.add_task(name, total=size)
+            yield lambda count: bar.advance(task, count)
+    else:
+        done, last_line = 0, time.monotonic()
+
+        def advance(count: int) -> None:
+            nonlocal done, last_line
+            done += count
+            if done == size or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                last_line = time.monotonic()
+                _log.info("Downloaded %.1f of %.1f MB of %s", done / 1e6, size / 1e6, name)
+
+        yield advance

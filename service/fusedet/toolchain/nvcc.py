@@ -1,0 +1,131 @@
+"""Finds a CUDA compiler, and makes its commands."""
+
+import asyncio
+import importlib.metadata
+import importlib.util
+import logging
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusedet.errors import DownloadError, FusedetError
+from fusedet.repository.files import cache_folder, sole_builder
+from fusedet.shipped import shipped
+
+_log = logging.getLogger(__name__)
+NEWEST_CUDA, _OLDEST_CUDA = 13, 12
+# Code for one compute capability also runs on the later ones of its generation.
+TURING_TO_BLACKWELL = 75, 80, 86, 90, 100, 120
+# pip has no nvcc 12. These leave out conda's own g++, which is larger than all of them.
+_CONDA_PACKAGES = (
+    "cuda-nvcc-tools",
+    "cuda-nvvm-impl",
+    "cuda-nvcc-dev_{platform}",
+    "cuda-cudart-dev_{platform}",
+)
+
+
+@dataclass(frozen=True)
+class Nvcc:
+    path: Path
+    major: int
+    capabilities: tuple[int, ...]  # that it compiles for, such as 90
+
+    @classmethod
+    def at(cls, path: Path) -> "Nvcc | None":
+        """None if it does not run."""
+        try:
+            version, codes = (
+                subprocess.check_output([path, flag], text=True, stderr=subprocess.DEVNULL)
+                for flag in ("--version", "--list-gpu-code")
+            )
+        except (OSError, subprocess.CalledProcessError):
+            return None
+        release = re.search(r"release (\d+)", version)
+        capabilities = sorted(map(int, re.findall(r"sm_(\d+)\b", codes)))
+        return cls(path, int(release[1]), tuple(capabilities)) if release else None
+
+    def code_for(self, capabilities: Sequence[int]) -> list[str]:
+        """Flags for real code; and for a GPU that is newer than this compiler, for PTX."""
+        flags = []
+        for wanted in capabilities:
+            if not (known := [each for each in self.capabilities if each <= wanted]):
+                raise FusedetError(f"{self.path} cannot compile for sm_{wanted}. Use a later GPU.")
+            runs_as_it_is = known[-1] // 10 == wanted // 10
+            flags.append(gencode(known[-1], ptx=not runs_as_it_is))
+        return list(dict.fromkeys(flags))
+
+    def command(self, headers: Path | None) -> list[str]:
+        """What every step of compiling and linking a library starts with."""
+        command = [str(self.path), "-std=c++17", "-O3", "-Xlinker", "--exclude-libs,ALL"]
+        command += ["-Xcompiler", "-fPIC,-fvisibility=hidden,-Wno-deprecated-declarations"]
+        command += ["-I", str(shipped("plugins/include"))]
+        # pip's nvcc 13.0 looks for this in lib64.
+        if (runtime := self.path.parents[1] / "lib/libcudart_static.a").exists():
+            command += ["-L", str(runtime.parent)]
+        return [*command, "-isystem", str(headers)] if headers else command
+
+
+def gencode(capability: int, ptx: bool = False) -> str:
+    return f"-gencode=arch=compute_{capability},code={'compute' if ptx else 'sm'}_{capability}"
+
+
+def find_nvcc(cuda_major: int) -> Nvcc:
+    """One whose code runs on a driver for `cuda_major`: pip's, the system's or conda-forge's."""
+    if not (shutil.which("g++") or os.environ.get("NVCC_CCBIN")):
+        raise FusedetError("There is no C++ compiler. Install g++, as with `apt install g++`.")
+    for nvcc in filter(None, map(Nvcc.at, _installed())):
+        if _OLDEST_CUDA <= nvcc.major <= cuda_major:
+            return nvcc
+    if importlib.util.find_spec("rattler") and (fetched := Nvcc.at(_from_conda_forge())):
+        return fetched
+    extra = "compiler" if cuda_major >= NEWEST_CUDA else "compiler-cu12"
+    raise FusedetError(
+        f'There is no nvcc for CUDA {cuda_major}. Install it: pip install "fusedet[{extra}]".'
+    )
+
+
+def _installed() -> Iterator[Path]:
+    for package in importlib.metadata.distributions(name="nvidia-cuda-nvcc"):
+        files = (each for each in package.files or () if each.name == "nvcc")
+        yield from (Path(each.locate()) for each in files)
+    if home := os.environ.get("CUDA_HOME"):
+        yield Path(home, "bin/nvcc")
+    if on_path := shutil.which("nvcc"):
+        yield Path(on_path)
+    yield from sorted(Path("/usr/local").glob("cuda*/bin/nvcc"), reverse=True)
+
+
+def _from_conda_forge() -> Path:
+    folder = cache_folder() / "nvcc-12.9"
+    with sole_builder(folder):
+        if not (done := folder / "installed").exists():
+            _log.info("Downloading nvcc 12.9 from conda-forge: about 100 MB.")
+            try:
+                with ThreadPoolExecutor(1) as thread:  # The caller's thread may have a loop.
+                    thread.submit(asyncio.run, _install_from_conda_forge(folder)).result()
+            except Exception as error:  # Its errors have no common type.
+                raise DownloadError(
+                    f"Cannot download nvcc 12 from conda-forge ({error}). Install a CUDA 12 "
+                    "toolkit, and set CUDA_HOME to its folder."
+                ) from error
+            done.touch()
+    return folder / "bin/nvcc"
+
+
+async def _install_from_conda_forge(folder: Path) -> None:
+    import rattler
+
+    platform, packages = rattler.Platform.current(), folder.with_name("conda-packages")
+    records = await rattler.solve(
+        ["conda-forge"],
+        [f"{each.format(platform=platform)} 12.9.*" for each in _CONDA_PACKAGES],
+        gateway=rattler.Gateway(cache_dir=packages),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, folder, cache_dir=packages, show_progress=False)
