@@ -24,5 +24,9 @@ def test_compose_reads_the_files_and_all_that_they_name_exists(files):
     assert len(mounted) == 5 and all(Path(source).exists() for source in mounted)
     build = services["fusedet"]["build"]
     recipe = Path(build["context"], build["dockerfile"]).read_text()
-    known = {option.envvar for option in serve.params} | {"FUSEDET_CACHE_DIR"}
+    known = {option.envvar for option in serve.params} | {
+        "FUSEDET_CACHE_DIR",
+        "FUSEDET_HEADERS_URL",
+    }
+    assert services["fusedet"]["image"] == f"fusedet-{build['dockerfile'][-3:]}"
     assert set(re.findall(r"FUSEDET_\w+", recipe)) <= known

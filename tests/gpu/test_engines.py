@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchmarks.accuracy import unmatched
+from fusedet.repository.files import cache_folder
 from tests.support.backends import plugin_library
 from tests.support.data import ROOT
 from tests.support.networks import detector, saved
@@ -147,16 +148,27 @@ def test_a_full_disk_leaves_the_folder_whole(built, tmp_path):
         assert server.detect(encode(noise(), "JPEG"))
 
 
-def test_with_no_library_a_native_engine_is_built_and_cached(built, tmp_path):
-    from fusedet.ops.library import installed_library
+def test_with_no_library_a_native_engine_serves_until_there_is_one(built, tmp_path):
+    from fusedet.toolchain.libraries import installed_libraries
 
-    if installed_library():
+    if any(not each.is_relative_to(cache_folder()) for each in installed_libraries()):
         pytest.skip("a plugin library is installed")
     folder = shutil.copytree(built[0], tmp_path / "pets")
-    assert "needs a plugin library" in refusal(folder, "--no-build")
-    with Server("--model", folder, "--http-processes", 1, *QUICK) as server:
-        assert server.logged("no plugin library") and server.logged("pets .native")
+    nowhere = {"TensorRT_ROOT": tmp_path, "FUSEDET_CACHE_DIR": tmp_path / "cache"}
+    assert "needs a plugin library" in refusal(folder, "--no-build", **nowhere)
+    shutil.rmtree(folder / "plans")
+    common, library = (
+        ["--model", folder, "--http-processes", 1],
+        ["--plugin-library", plugin_library()],
+    )
+    with Server(*common, *QUICK, **nowhere) as server:
+        assert "".join(server.log).count("no plugin library") == 1 and server.logged("pets .native")
+        assert server.metric("model_fallback", cause="no_plugin_library") == 1
         assert server.detect(encode(noise(), "JPEG"))
+    with Server(*common, *library, "--no-build") as server:
+        assert server.logged("leave out --no-build") and server.logged("pets .native")
+    with Server(*common, *library) as server:
+        assert server.logged("pets .tuned") and server.metric("gpu_memory_used_bytes", gpu="0")
     assert len(list(folder.glob("plans/*/engine.plan"))) == 2
 
 

@@ -2,12 +2,13 @@
 
 import functools
 import os
-import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+
+from fusedet.toolchain.headers import headers_major
 
 ROOT = Path(__file__).parents[2]
 
@@ -15,12 +16,8 @@ ROOT = Path(__file__).parents[2]
 def tensorrt_headers():
     """Include folders by major version, from TensorRT_ROOT and FUSEDET_TEST_HEADERS."""
     roots = [os.getenv("TensorRT_ROOT"), *os.getenv("FUSEDET_TEST_HEADERS", "").split(":")]  # noqa: SIM112
-    found = {}
-    for root in filter(None, roots):
-        text = Path(root, "include/NvInferVersion.h").read_text()
-        major = re.search(r"#define (?:TRT_MAJOR_ENTERPRISE|NV_TENSORRT_MAJOR) (\d+)", text)[1]
-        found[int(major)] = Path(root, "include").resolve()
-    return found
+    folders = (Path(root, "include").resolve() for root in filter(None, roots))
+    return {headers_major(folder): folder for folder in folders}
 
 
 def _cmake(source, name, *settings):

@@ -16,9 +16,9 @@ from fusedet.ops.library import Library
 from fusedet.ops.operator import Definition
 from tests.native import builds
 from tests.support.backends import RUNTIMES, example_library
-from tests.support.data import ROOT
+from tests.support.data import ROOT, lean_runtime
 from tests.support.networks import myplugin, saved
-from tests.support.server import run_fusedet
+from tests.support.server import environment, run_fusedet
 
 BUILT_IN = sorted(OPERATORS)
 
@@ -129,8 +129,8 @@ def test_a_library_compiles_outside_the_checkout_against_the_wheel(wheel, tmp_pa
     assert "with MYPLUGIN" in done.stdout and str(ROOT / "plugins") not in done.stderr, done.stderr
     assert Library(library).versions == {"MYPLUGIN": "1"}
     if major and major >= 10:
-        pytest.importorskip("tensorrt_lean_bindings")
+        lean = environment(PYTHONPATH=lean_runtime("11.4"))
         script = "import sys, tensorrt_lean_bindings as trt; registry = trt.get_plugin_registry();"
         script += "registry.load_library(sys.argv[1]);"
         script += "assert registry.get_creator('MYPLUGIN', '1', 'fusedet')"
-        subprocess.run([sys.executable, "-c", script, library], check=True)
+        subprocess.run([sys.executable, "-c", script, library], env=lean, check=True)

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -6,16 +7,31 @@ import pytest
 from fusedet.ops import OPERATORS
 from fusedet.ops.library import Library
 from tests.native import builds
+from tests.support.data import lean_runtime
+from tests.support.server import environment
 
-_CREATE_WITH_LEAN_RUNTIME = """
-import sys
+_IN_A_LEAN_RUNTIME = """
+import ctypes, sys
+from pathlib import Path
 import tensorrt_lean_bindings as trt
+from fusedet.ops.library import Library
+from fusedet.runtime.gpu.plugin_libraries import register
+from fusedet.runtime.gpu.tensorrt_api import TensorRt
 
-registry = trt.get_plugin_registry()
-assert registry.load_library(sys.argv[1])
-creator = registry.get_creator("SigmoidMul_TRT", "1", "fusedet")
-plugin = creator.create_plugin("fused", trt.PluginFieldCollection([]), trt.TensorRTPhase.RUNTIME)
+api, library = TensorRt(trt), Library(Path(sys.argv[1]))
+library.require_tensorrt(api.major)
+runtime = trt.Runtime(api.logger)  # which gives plugins a logger to find
+# With no GPU the runtime is null, and TensorRT's bindings would crash in freeing it.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(runtime))
+register(api, library)
+
+def create(name):
+    creator = trt.get_plugin_registry().get_creator(name, "1", "fusedet")
+    return creator.create_plugin("node", trt.PluginFieldCollection([]), trt.TensorRTPhase.RUNTIME)
+
+plugin = create("SigmoidMul_TRT")
 print(plugin.get_capability_interface(trt.PluginCapabilityType.CORE).plugin_name)
+print(create("FusedConv_TRT"), api.failure("failed", ""))
 """
 
 
@@ -26,17 +42,18 @@ def test_each_adapter_compiles_and_has_every_operator(major):
     assert library.versions == {name: operator.version for name, operator in OPERATORS.items()}
 
 
+@pytest.mark.parametrize("runtime", ["10.16", "11.4"])
 @pytest.mark.parametrize("major", [10, 11])
-def test_the_lean_runtime_loads_the_library_and_creates_the_plugin(major):
-    pytest.importorskip("tensorrt_lean_bindings")
-    command = [
-        sys.executable,
-        "-c",
-        _CREATE_WITH_LEAN_RUNTIME,
-        builds.for_tensorrt("libplugins_{}.so", major),
-    ]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.stdout.strip().endswith("SigmoidMul_TRT"), done.stdout + done.stderr
+def test_one_file_works_in_each_lean_runtime_and_reports_an_error(major, runtime):
+    library = builds.for_tensorrt("libplugins_{}.so", major)
+    done = subprocess.run(
+        [sys.executable, "-c", _IN_A_LEAN_RUNTIME, library],
+        env=environment(PYTHONPATH=lean_runtime(runtime)),
+        capture_output=True,
+        text=True,
+    )
+    expected = rf"SigmoidMul_TRT\nNone TensorRT {runtime}\S* failed \(.*FusedConv_TRT: .+\)"
+    assert done.returncode == 0 and re.search(expected, done.stdout), done.stdout + done.stderr
 
 
 @pytest.mark.gpu

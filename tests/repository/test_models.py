@@ -1,14 +1,17 @@
 import hashlib
-import http.server
-import threading
+import socket
 from dataclasses import replace
 
 import pytest
 
+from fusedet.cli import default_model
 from fusedet.errors import ModelError
-from fusedet.repository import downloads
+from fusedet.repository import downloads, transfers
 from fusedet.repository.labels import read_labels
 from fusedet.repository.models import open_for_folder, open_model, open_models, save_in_folder
+from tests.support.data import ROOT
+from tests.support.mirror import mirror_of
+from tests.support.server import run_fusedet
 
 
 def folder_with(parent, text='source = "m.onnx"', name="cats"):
@@ -91,26 +94,20 @@ def mirror(tmp_path, monkeypatch):
     """What a loopback server answers, one reply for each request."""
     replies = []
 
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200 if replies and self.path == "/yolo11n.onnx" else 404)
-            self.end_headers()
-            self.wfile.write(replies.pop() if replies else b"")
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("FUSEDET_DOWNLOAD_URL", f"http://127.0.0.1:{server.server_port}")
+    with mirror_of("yolo11n.onnx", replies) as url:
+        monkeypatch.setenv("FUSEDET_DOWNLOAD_URL", url)
         monkeypatch.setenv("FUSEDET_CACHE_DIR", str(tmp_path))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         published = downloads.Published(7, hashlib.sha256(b"weights").hexdigest())
         monkeypatch.setitem(downloads.PUBLISHED, "yolo11n", published)
         yield replies
-        server.shutdown()
 
 
-def test_a_published_model_is_downloaded_once(mirror):
+def test_a_published_model_is_downloaded_once(mirror, caplog):
+    caplog.set_level("INFO")
     mirror.append(b"weights")
     assert [open_model("yolo11n").source.read_bytes() for _ in range(2)] == [b"weights"] * 2
+    assert "Downloaded 0.0 of 0.0 MB of yolo11n.onnx" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -123,3 +120,27 @@ def test_a_failed_download_keeps_nothing_and_says_how_to_pass_a_file(
     with pytest.raises(ModelError, match=f"{cause}.*make serve MODEL="):
         open_model("yolo11n")
     assert not list(tmp_path.rglob("*.*"))
+
+
+def test_a_bare_make_serve_takes_detr_only_if_the_download_fails(mirror, capsys):
+    preferred = str(ROOT / "engines/yolo11n")
+    assert default_model.choose(preferred) == "detr-resnet-50"
+    assert "DETR ResNet-50 is served instead" in capsys.readouterr().err
+    mirror.append(b"weights")
+    assert default_model.choose(preferred) == preferred
+    assert default_model.choose("engines/gone") == "engines/gone"
+
+
+def test_a_silent_server_is_given_up(mirror, monkeypatch):
+    monkeypatch.setattr(transfers, "_TIMEOUT_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("FUSEDET_DOWNLOAD_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(ModelError, match="timed out"):
+            open_model("yolo11n")
+
+
+@pytest.mark.parametrize("command", [["serve", "--port", 0], ["detect", ROOT / "docs/page.jpg"]])
+def test_no_command_substitutes_a_model(command, tmp_path):
+    done = run_fusedet(*command, FUSEDET_CACHE_DIR=tmp_path)
+    assert done.returncode == 1 and "use detr-resnet-50" in done.stderr
+    assert not list(tmp_path.iterdir())

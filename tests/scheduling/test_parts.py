@@ -165,13 +165,20 @@ def test_pixels_are_lent_in_turn_and_come_back_from_a_dead_process():
         ({"cpu.max": "max 100000\n"}, None),
         ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+        ({"pod/box/cpu.max": "max 100000\n", "pod/cpu.max": "100000 100000\n"}, 1),
+        ({"cpu.max": "900000 100000\n", "pod/box/cpu.max": "100000 100000\n"}, 1),
+        ({"pod/other/cpu.max": "100000 100000\n"}, None),
+        ({"cpu/old/cpu.cfs_quota_us": "100000\n", "cpu/old/cpu.cfs_period_us": "100000\n"}, 1),
     ],
 )
 def test_a_containers_cpu_limit_counts(files, limit, tmp_path):
-    (tmp_path / "cpu").mkdir()
+    (own := tmp_path / "own").write_text(
+        "4:cpuset:/pod/other\n3:cpu,cpuacct:/old/box\n0::/pod/box\n"
+    )
     for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == (limit or len(os.sched_getaffinity(0)))
+    assert usable_cores(tmp_path, own) == (limit or len(os.sched_getaffinity(0)))
 
 
 def test_a_child_imports_nothing_from_the_working_directory(tmp_path, monkeypatch):

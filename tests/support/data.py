@@ -43,10 +43,19 @@ def weights():
 
 
 def resnet18():
-    """The published weights, which servers then find in their cache."""
+    return _published("resnet18").source
+
+
+def detr():
+    return _published("detr-resnet-50")
+
+
+@functools.cache
+def _published(name):
+    """Servers then find it in their cache."""
     with mock.patch.dict(os.environ, FUSEDET_CACHE_DIR=str(CACHE)):
         try:
-            return open_model("resnet18").source
+            return open_model(name)
         except ModelError as error:
             pytest.skip(str(error))
 
@@ -65,6 +74,17 @@ def made_by_pytorch(script, *arguments):
             )
         assert done.returncode == 0, done.stderr
         partial.rename(folder)
+    return folder
+
+
+def lean_runtime(version):
+    """A folder with that version of TensorRT's lean runtime, which starts with no GPU."""
+    if not (folder := CACHE / f"lean-{version}").exists():
+        packages = [f"tensorrt-lean-cu13-{part}=={version}.*" for part in ("bindings", "libs")]
+        command = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder]
+        done = subprocess.run([*command, *packages], capture_output=True, text=True)
+        if done.returncode:
+            pytest.skip(f"pip cannot install {packages[0]}: {done.stderr[-200:]}")
     return folder
 
 

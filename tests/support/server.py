@@ -24,7 +24,9 @@ def environment(**variables):
     }
     folders = [variables.pop("PYTHONPATH", None), ROOT / "service", os.getenv("PYTHONPATH")]
     path = os.pathsep.join(str(folder) for folder in folders if folder)
-    own = {"PYTHONPATH": path, "FUSEDET_CACHE_DIR": CACHE, **variables}
+    # No test fetches headers or YOLO11n from their makers.
+    offline = dict.fromkeys(("FUSEDET_HEADERS_URL", "FUSEDET_DOWNLOAD_URL"), "file:///nowhere")
+    own = {"PYTHONPATH": path, "FUSEDET_CACHE_DIR": CACHE, **offline, **variables}
     return inherited | {name: str(value) for name, value in own.items()}
 
 

@@ -1,9 +1,11 @@
 """On a server's PYTHONPATH, makes its workers misbehave for certain values of `conf`.
 
-FULL_DISK names a folder that takes no more bytes.
+FULL_DISK names a folder that takes no more bytes. CRASHING_BUILD and FAILING_BUILD name a
+recipe and a precision.
 """
 
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -43,6 +45,22 @@ if any("inference_process" in word for word in sys.orig_argv):
         from fusedet.runtime.cpu import CpuWorker
 
         _misbehave(CpuWorker, lambda _: 1 / 0)
+
+
+if os.getenv("CRASHING_BUILD") and "fusedet.processes:_answer" in sys.orig_argv:
+    from fusedet.building import engines
+
+    _build_plan = engines.build_plan
+
+    def _build_badly(api, typed, profile, options, progress, workspace):
+        step = f"{options.recipe} {options.precision}"
+        if step == os.getenv("CRASHING_BUILD"):
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if step == os.getenv("FAILING_BUILD"):  # TensorRT refuses batches of unequal sizes.
+            profile = profile | {"conf": ((7,), (7,), (7,))}
+        return _build_plan(api, typed, profile, options, progress, workspace)
+
+    engines.build_plan = _build_badly
 
 
 if full := os.getenv("FULL_DISK"):
