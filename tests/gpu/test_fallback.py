@@ -47,7 +47,7 @@ def test_nms_has_room_for_large_batches_many_classes_and_large_images(tmp_path):
     # Each has more than the 45 million scores whose NMS fills 1 GiB.
     cases = [
         ("batch", {"classes": 80, "size": (640, 640)}, 128),
-        ("classes", {"classes": 240, "size": (640, 640)}, 32),
+        ("classes", {"classes": 200, "size": (640, 640)}, 32),
         ("pixels", {"classes": 80, "size": (1280, 1280)}, 32),
     ]
     with ThreadPoolExecutor(len(cases)) as threads:

@@ -40,6 +40,8 @@ def fetch_from_hub(repository: str, file: str, fix: str, size: int | None = None
     from huggingface_hub import hf_hub_download
     from huggingface_hub.utils.tqdm import tqdm
 
+    if logging.getLogger().handlers:  # Its own would print each warning again, and not as JSON.
+        logging.getLogger("huggingface_hub").handlers.clear()
     _log.info("Downloading %s of %s from Hugging Face.", file, repository)
     with _progress(file, size) as advance, tempfile.TemporaryDirectory() as folder:
 
