@@ -12,7 +12,7 @@ pytestmark = pytest.mark.gpu
 
 def compile_and_check(folder, *flags):
     source, library = ROOT / "examples/myplugin/myplugin.cu", folder / "libmyplugin.so"
-    done = run_fusedet("ops", "compile", source, "-o", library, "--", *flags)
+    done = run_fusedet("ops", "compile", source, "-o", library, *flags)
     assert done.returncode == 0, done.stderr
     options = ["--plugin-library", library, "--model", saved(myplugin(), folder)]
     return run_fusedet("ops", "check", "MYPLUGIN", *options, CUDA_DISABLE_PTX_JIT=1)
@@ -25,5 +25,5 @@ def test_an_operator_runs_without_its_ptx(tmp_path):
 
 def test_a_library_for_another_gpu_is_refused(tmp_path):
     other = 90 if 75 in installed.compute_capabilities() else 75
-    done = compile_and_check(tmp_path, f"-gencode=arch=compute_{other},code=sm_{other}")
+    done = compile_and_check(tmp_path, f"--nvcc-flag=-gencode=arch=compute_{other},code=sm_{other}")
     assert done.returncode == 1 and "cannot run on this GPU" in done.stderr, done.stderr

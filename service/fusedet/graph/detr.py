@@ -114,16 +114,18 @@ class _Assembler:
         return x
 
     def decode(self, memory: str, positions: str) -> str:
-        """The queries start with a batch of one, and broadcast at the first cross-attention."""
-        shape = 1, self.queries, self.width
+        op, shape = self._op, (1, self.queries, self.width)
         queries = self.writer.constant(
             self._weights.take("query_position_embeddings.weight", *shape)
         )
-        x, keys = self.writer.constant(np.zeros(shape)), self._op("Add", memory, positions)
+        # For each image from the start: TensorRT's fused attention cannot broadcast a batch.
+        batch = op("Slice", op("Shape", memory), [0], [1])
+        x = op("Expand", np.zeros(shape), op("Concat", batch, list(shape[1:]), axis=0))
+        keys = op("Add", memory, positions)
         for name in self._layers("decoder.layers", "fc1"):
-            placed = self._op("Add", x, queries)
+            placed = op("Add", x, queries)
             x = self._attend(x, f"{name}.self_attn", placed, placed, x)
-            x = self._attend(x, f"{name}.encoder_attn", self._op("Add", x, queries), keys, memory)
+            x = self._attend(x, f"{name}.encoder_attn", op("Add", x, queries), keys, memory)
             x = self._feed_forward(x, name)
         return self._normalize(x, "decoder.layernorm")
 

@@ -1,12 +1,15 @@
 """A deserialised plan, and one worker's means of running a detector."""
 
+import functools
 import itertools
+import logging
 import math
 from typing import Any
 
 import numpy as np
 
 from fusedet.contract import MAX_DETECTIONS, Layout, TensorSpec
+from fusedet.errors import GpuError
 from fusedet.runtime.gpu.cuda import DeviceMemory, Graph, PinnedMemory, Stream
 from fusedet.runtime.gpu.kernel_arguments import GATHER
 from fusedet.runtime.gpu.kernels import Kernel
@@ -15,6 +18,7 @@ from fusedet.runtime.gpu.tensorrt_api import TensorRt
 from fusedet.runtime.jobs import parameter_feeds
 from fusedet.signature import Signature
 
+_log = logging.getLogger(__name__)
 _ALIGNMENT = 256
 
 
@@ -92,9 +96,10 @@ class EngineRunner:
         self._allocator = None if slotted else self._api.output_allocator(self._hold_selected)
         self._contexts: list[Any] = []
         self._graphs: dict[int, Graph] = {}
-        if slotted:
-            self._graphs = {size: self._capture(size) for size in range(1, batch + 1)}
-        else:  # NonMaxSuppression waits for the GPU, so it cannot be captured.
+        if slotted:  # NonMaxSuppression waits for the GPU, so it cannot be captured.
+            self._graphs = self._capture_every_size()
+        if not self._graphs:
+            self._contexts.clear()
             self._enqueue(self._add_context(), batch)
         stream.synchronize()
 
@@ -107,12 +112,21 @@ class EngineRunner:
             else:
                 self._enqueue(self._contexts[0], len(jobs))
 
-    def _capture(self, batch: int) -> Graph:
-        """A graph holds only while its context keeps its shapes, so each has a context."""
-        context = self._add_context()
-        self._enqueue(context, batch)
-        self._stream.synchronize()
-        return self._stream.capture(lambda: self._enqueue(context, batch))
+    def _capture_every_size(self) -> dict[int, Graph]:
+        """Empty if TensorRT refuses, as it does for some transformers."""
+        graphs = {}
+        for batch in range(1, self._engine.max_batch + 1):
+            # A graph holds only while its context keeps its shapes, so each has a context.
+            enqueue = functools.partial(self._enqueue, self._add_context(), batch)
+            enqueue()
+            self._stream.synchronize()
+            try:
+                with self._api.expecting_errors():
+                    graphs[batch] = self._stream.capture(enqueue)
+            except GpuError as error:
+                _log.debug("The engine runs without CUDA graphs. %s", error)
+                return {}
+        return graphs
 
     def _add_context(self) -> Any:
         context = self._api.create_context(self._engine.handle, self._lane.activations.address)

@@ -3,7 +3,9 @@
 import functools
 import logging
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
@@ -13,6 +15,7 @@ from fusedet.contract import Precision
 from fusedet.errors import INSTALL_GPU_PACKAGES, GpuError
 
 _log = logging.getLogger(__name__)
+_expected = ContextVar("errors_are_expected", default=False)
 Progress = Callable[[str], None]
 
 
@@ -37,7 +40,16 @@ class TensorRt:
 
     def note_error(self, message: str) -> None:
         self._errors.append(message)
-        _log.error("TensorRT: %s", message)
+        _log.log(logging.DEBUG if _expected.get() else logging.ERROR, "TensorRT: %s", message)
+
+    @contextmanager
+    def expecting_errors(self) -> Iterator[None]:
+        """For a call that may be refused without harm: this thread's errors are not logged."""
+        token = _expected.set(True)
+        try:
+            yield
+        finally:
+            _expected.reset(token)
 
     def failure(self, what: str, fix: str) -> GpuError:
         said = "; ".join(self._errors) or "no reason given"
