@@ -79,7 +79,7 @@ def made_by_pytorch(script, *arguments):
 
 def lean_runtime(version):
     """A folder with that version of TensorRT's lean runtime, which starts with no GPU."""
-    if not (folder := CACHE / f"lean-{version}").exists():
+    if not (folder := CACHE / f"lean-{version}-{sys.implementation.cache_tag}").exists():
         packages = [f"tensorrt-lean-cu13-{part}=={version}.*" for part in ("bindings", "libs")]
         command = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder]
         done = subprocess.run([*command, *packages], capture_output=True, text=True)
