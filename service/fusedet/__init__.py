@@ -5,6 +5,7 @@ modules here are internal.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
     from fusedet.library.detections import Detection, Detections
     from fusedet.library.detector import Detector
     from fusedet.repository.weights import read_wts, write_wts
+
+# ONNX Runtime would report to its maker, from a thread that makes a forked process hang at exit.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [

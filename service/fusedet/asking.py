@@ -1,5 +1,6 @@
 """Checks what a caller asks of a model, over HTTP or from Python."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from fusedet.contract import Description, Parameters
 from fusedet.errors import Refusal, quoted
 
 Chosen = TypeVar("Chosen", bound=BaseModel)
+_PADDED_ID = re.compile("0[0-9]{8}")
 
 
 class Asked(Parameters):
@@ -34,11 +36,21 @@ def choose(kind: type[Chosen], defaults: Mapping[str, Any], given: Mapping[str, 
 
 
 def split_classes(value: Any, description: Description) -> list[Any]:
-    if isinstance(value, str) and value not in description.class_names:
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return (
-        list(value) if isinstance(value, list | tuple | set) else [] if value is None else [value]
-    )
+    """Text may hold several names or ids, with commas between."""
+    wanted = []
+    for each in value if isinstance(value, list) else [] if value is None else [value]:
+        if not isinstance(each, str) or each in description.class_names:
+            wanted.append(each)
+        elif _PADDED_ID.fullmatch(each):
+            wanted.append(int(each))
+        else:
+            wanted += filter(None, map(str.strip, each.split(",")))
+    return wanted
+
+
+def as_padded_id(class_id: int) -> str:
+    """For a query, in which "7" would mean a class of that name first."""
+    return f"{class_id:09}"
 
 
 def class_ids(chosen: Parameters, model: str, description: Description) -> list[int] | None:

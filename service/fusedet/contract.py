@@ -107,6 +107,7 @@ class Layout(BaseModel):
     # Whether an image is stretched to fill the input, with Pillow's filter, and not letterboxed.
     stretches: bool = False
     unused_label: str | None = None  # A class of this name is a gap in the ids, and never found.
+    from_greyscale: bool = False  # Whether the export takes one channel, which the graph makes.
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -156,6 +157,7 @@ class Description(BaseModel):
     class_names: tuple[str, ...]
     defaults: Parameters = Parameters()
     plugins: dict[str, str] = {}
+    exported_thresholds: dict[str, int | float] = {}  # of the NMS that an `nms=True` export had
 
     @property
     def task(self) -> Task:
@@ -169,11 +171,26 @@ class Description(BaseModel):
         if isinstance(layout, Layout):
             kind = f"{self.recipe} recipe{'' if layout.suppresses else ', NMS-free'}"
             size = f"stretched to {size}" if layout.stretches else size
+            size += " in greyscale" * layout.from_greyscale
         elif layout.preprocessing:
             kind = "a classifier"
         else:
             return f"plain tensors, since it is {layout.why_no_detector}"
         return f"{kind}, {size}, {layout.classes} classes"
+
+    def unused_thresholds(self) -> str | None:
+        """A note for the user, if the export's thresholds are not the defaults in force."""
+        in_force = self.defaults.model_dump()
+        if not (keys := [k for k, own in self.exported_thresholds.items() if own != in_force[k]]):
+            return None
+        own, used = (
+            ", ".join(f"`{key} = {values[key]}`" for key in keys)
+            for values in (self.exported_thresholds, in_force)
+        )
+        return (
+            f"The defaults in force ({used}) differ from the thresholds of the export's NMS. "
+            f"To use the export's, put these lines under [defaults] in model.toml: {own}."
+        )
 
     def plugins_lacking_from(self, loaded: Mapping[str, str]) -> list[str]:
         return [f"{op} {wanted}" for op, wanted in self.plugins.items() if loaded.get(op) != wanted]

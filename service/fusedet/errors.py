@@ -1,5 +1,7 @@
 """Errors whose messages are written for users: each names its cause and the fix."""
 
+import reprlib
+
 INSTALL_GPU_PACKAGES = (
     'Run pip install "fusedet[gpu]", or with a driver older than 580, "fusedet[gpu-cu12]".'
 )
@@ -46,5 +48,5 @@ class Refusal(FusedetError):
 
 def quoted(text: object) -> str:
     """A user's text, short and escaped, for a message."""
-    shown = repr(text)
+    shown = repr(text) if isinstance(text, str) else reprlib.repr(text)  # which limits the depth
     return shown if len(shown) <= 80 else f"{shown[:77]}..."

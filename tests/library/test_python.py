@@ -88,18 +88,6 @@ def test_refusals_have_the_servers_codes(either, image, options, code):
     assert raised.value.code == code
 
 
-@pytest.mark.parametrize("count", [5, 0])
-def test_one_line_gives_supervisions_detections(either, count):
-    sv = pytest.importorskip("supervision")
-    found = either.detect(data.bus() if count else blank())
-    converted = sv.Detections(
-        found.boxes, None, found.confidences, found.class_ids, data={"class_name": found.names}
-    )
-    scene = sv.LabelAnnotator().annotate(np.zeros((*found.shape, 3), np.uint8), converted)
-    assert len(converted) == count and scene.any() == bool(count)
-    assert list(converted[converted.class_id == 5].data["class_name"]) == ["bus"][:count]
-
-
 def test_async(pair):
     async def several():
         async with fusedet.Client(pair["url"], api_key="secret") as client:

@@ -34,6 +34,8 @@ class CatalogModel:
     def __init__(self, info: BackendInfo, index: int) -> None:
         self.info, self.index, served = info, index, info.models[index]
         self.name, self.description = served.name, served.description
+        # A model that is served in two ways has one share of the limits.
+        self.share = [each.name for each in info.models].index(self.name)
         self.task, self.layout = self.description.task, self.description.layout
         self._from_query = functools.lru_cache(256)(self._wish)
         self.default_parameters = self.wish(b"").packed
@@ -82,15 +84,20 @@ class Catalog:
     def __init__(self, info: BackendInfo) -> None:
         self.info = info
         models = [CatalogModel(info, index) for index in range(len(info.models))]
-        self._by_name = {model.name: model for model in models}
-        self._first: dict[Task | None, CatalogModel] = {m.task: m for m in reversed(models)}
+        self._names = list(dict.fromkeys(model.name for model in models))
+        # The first with each name, task, or both.
+        self._first: dict[tuple[str | None, Task | None], CatalogModel] = {
+            key: model
+            for model in reversed(models)
+            for key in ((model.name, None), (None, model.task), (model.name, model.task))
+        }
 
     def find(self, name: str | None, task: Task | None) -> CatalogModel:
-        model = self._first.get(task) if name is None else self._by_name.get(name)
+        model = self._first.get((name, task)) or self._first.get((name, None))
         if model is None:
             what = _NOUNS[str(task)] if name is None else f"model {quoted(name)}"
             raise Refusal(
-                "unknown_model", f"There is no {what}. The models are {', '.join(self._by_name)}."
+                "unknown_model", f"There is no {what}. The models are {', '.join(self._names)}."
             )
         if task and task != model.task:
             why = getattr(model.layout, "why_no_detector", "") if task == "detect" else ""

@@ -56,7 +56,7 @@ class Exchange(Reader):
         scope["state"]["model"] = ""  # so that clients' text never becomes a metric's label
         self.model = service.catalog().find(name, task)
         scope["state"]["model"] = self.model.name
-        super().__init__(service, scope, receive, Share(service.admission, self.model.index))
+        super().__init__(service, scope, receive, Share(service.admission, self.model.share))
 
     def running(self, images: int) -> Deadline:
         """Takes places in the queue, and limits the time of the block."""

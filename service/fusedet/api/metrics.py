@@ -81,8 +81,10 @@ class Metrics(Collector):
             for model in info.models:
                 for each in model.fallbacks:
                     fallbacks.add_metric([model.name, each.recipe, each.precision, each.cause], 1)
-                described = model.description
-                models.add_metric(
-                    [model.name, described.source_sha256, described.recipe, model.precision], 1
-                )
+            # Without repeats, since a model may be served in two ways.
+            for row in dict.fromkeys(
+                (m.name, m.description.source_sha256, m.description.recipe, m.precision)
+                for m in info.models
+            ):
+                models.add_metric(row, 1)
             yield from (build, models, fallbacks)

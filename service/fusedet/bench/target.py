@@ -21,11 +21,9 @@ from fusedet.processes import describe_exit, start_child
 
 
 class Target(Client):
-    def __init__(self, url: str, model: str | None, api_key: str | None) -> None:
-        super().__init__(url, model=model, api_key=api_key)
-        self._http.close()  # The load goes past any proxy, so these requests do too.
-        certificates = ssl.create_default_context()
-        self._http = httpx.Client(**self._settings, trust_env=False, verify=certificates)
+    def _connect(self) -> httpx.Client:
+        """The load goes past any proxy, so these requests do too."""
+        return httpx.Client(**self._settings, trust_env=False, verify=ssl.create_default_context())
 
     def is_ready(self) -> bool:
         try:
@@ -74,7 +72,7 @@ def own_server(arguments: Sequence[str]) -> Iterator[Target]:
     command = ["serve", "--host", "127.0.0.1", "--port", str(port), "--api-key", key]
     server = start_child("fusedet.cli.main:main", [*command, "--log-format", "text", *arguments])
     try:
-        with Target(f"http://127.0.0.1:{port}", None, key) as target:
+        with Target(f"http://127.0.0.1:{port}", api_key=key) as target:
             while not target.is_ready():
                 if (status := server.poll()) is not None:
                     raise FusedetError(f"The server {describe_exit(status)}. Its log is above.")

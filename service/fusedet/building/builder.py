@@ -29,8 +29,10 @@ _log = logging.getLogger(__name__)
 class GpuBuilder:
     """A `fallback.Builder`. Builds run in other processes, since TensorRT's builder may crash."""
 
-    def __init__(self, libraries: Sequence[Path], progress: Progress = _log.debug) -> None:
-        self._libraries, self._progress = libraries, progress
+    def __init__(
+        self, libraries: Sequence[Path], progress: Progress = _log.debug, keeps_labels: bool = False
+    ) -> None:
+        self._libraries, self._progress, self._keeps_labels = libraries, progress, keeps_labels
         self.target, self._api = current_target(), installed_tensorrt()
         self.plugins = load_plugin_libraries(self._api, libraries)
 
@@ -55,10 +57,9 @@ class GpuBuilder:
         return call_in_child("reads the model", function, model, self._libraries)
 
     def build(self, model: Model, options: BuildOptions) -> StoredPlan:
-        function, arguments = "fusedet.building.engines:build_engine", (model, options)
-        return call_in_child(
-            "builds the engine", function, *arguments, self._libraries, progress=self._progress
-        )
+        function = "fusedet.building.engines:build_engine"
+        arguments = model, options, self._libraries, self._keeps_labels
+        return call_in_child("builds the engine", function, *arguments, progress=self._progress)
 
     def _compile_library(self) -> None:
         root = os.environ.get("TensorRT_ROOT")  # noqa: SIM112

@@ -12,9 +12,10 @@ from fusedet.building.checking import check_against_cpu
 from fusedet.building.fallback import Traits
 from fusedet.building.plan import assemble_plan, build_plan, workspace_bytes
 from fusedet.contract import BuildOptions, Description, Layout, Precision
-from fusedet.errors import BuildFailed, FusedetError, GpuError
+from fusedet.errors import BuildFailed, FusedetError, GpuError, ModelError
 from fusedet.graph.architectures import BLUEPRINTS
 from fusedet.graph.for_tensorrt import for_tensorrt
+from fusedet.graph.loading import is_dynamically_quantised
 from fusedet.graph.recipes import Optimized, optimize
 from fusedet.ops import BUILT_IN_VERSIONS
 from fusedet.ops.library import BUILD_HINT
@@ -51,15 +52,20 @@ def build_engine(
     model: Model,
     options: BuildOptions,
     libraries: Sequence[Path],
+    keeps_labels: bool = False,
     progress: Progress = _log.debug,
 ) -> plans.StoredPlan:
-    """With the recipe of `options`. Returns at once if this very plan is already stored."""
+    """With the recipe of `options`. Returns at once if this very plan is already stored.
+
+    With `keeps_labels`, the model's labels become the plan's own, for every later use of it.
+    """
     assert options.recipe
     target, api = current_target(), installed_tensorrt()
     plugins = load_plugin_libraries(api, libraries)
     progress("Optimising the graph")
+    labels = model.labels if keeps_labels else None
     optimized = optimize(
-        model.source, options.recipe, model.image_size, model.labels, model.graph_options
+        model.source, options.recipe, model.image_size, labels, model.graph_options
     )
     description = optimized.description
     if isinstance(description.layout, Signature):
@@ -113,6 +119,11 @@ def _make_plan(
     profile, arch = layout.profile(options.max_batch), model.graph_options.arch
     if arch and arch in BLUEPRINTS:
         return assemble_plan(api, arch, read_weights(model.source), profile, options, progress)
+    if is_dynamically_quantised(optimized.model):
+        raise ModelError(
+            f"{model.source} is dynamically quantised, which TensorRT cannot run. Give the export "
+            "that it was made from, or use --backend cpu."
+        )
     typed = for_tensorrt(optimized.model, options.precision, isinstance(layout, Layout))
     workspace = workspace_bytes(layout, options.max_batch)
     return build_plan(api, typed, profile, options, progress, workspace)

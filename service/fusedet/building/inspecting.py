@@ -16,7 +16,7 @@ from fusedet.graph.changes import Changes
 from fusedet.graph.custom_nodes import WRITE_AN_OPERATOR, all_nodes, is_standard, unimplemented
 from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.importing import EFFICIENT_NMS, normalize, opset_of
-from fusedet.graph.loading import is_plan, load_model
+from fusedet.graph.loading import is_dynamically_quantised, is_plan, load_model
 from fusedet.graph.recipes import Optimized, optimize, stored_description
 from fusedet.ops.library import BUILD_HINT
 from fusedet.ops.operator import DOMAIN
@@ -68,6 +68,8 @@ def _inspect_onnx(model: onnx.ModelProto) -> Iterator[Line]:
     kind = "ONNX, already optimised" if stored_description(model) else "ONNX"
     maker = f"{model.producer_name} {model.producer_version}".strip() or "an unnamed program"
     yield "File", f"{kind}, opset {opset_of(model)}, {len(model.graph.node)} nodes, by {maker}"
+    if is_dynamically_quantised(model):
+        yield "Quantised", "dynamically, which only the CPU runs, and only as plain tensors"
     if stored_description(model):
         return
     missing = unimplemented(normalize(model, Changes()))
@@ -82,6 +84,8 @@ def _describe(description: Description) -> Iterator[Line]:
     layout = description.layout
     if isinstance(layout, Layout):
         yield "Served as", f"a detector: {description.summary}"
+        if note := description.unused_thresholds():
+            yield "Thresholds", note
         return
     yield "Served as", description.summary
     if how := layout.preprocessing:

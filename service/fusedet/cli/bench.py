@@ -52,6 +52,8 @@ def _parse_levels(
 @options.setting("--recipe", type=options.RECIPES)
 @options.setting("--precision", type=options.PRECISIONS)
 @options.plugin_library
+@options.image_size
+@options.labels
 def bench(
     paths: tuple[str, ...],
     model: str | None,
@@ -73,9 +75,10 @@ def bench(
         refuse_local_options(local)
     files, levels = choose_files(paths), []
     flags = [f"--plugin-library={path}" for path in local.pop("plugin_libraries")]
+    flags += options.as_input_flags(local.pop("imgsz"), local.pop("labels"))
     flags += [f"--{name}={value}" for name, value in local.items() if value]
     flags.append(f"--model={model or 'yolo11n'}")
-    with Target(url, model, api_key) if url else own_server(flags) as target:
+    with Target(url, model=model, api_key=api_key) if url else own_server(flags) as target:
         server, served = target.describe()
         report = {
             "model": served["name"],

@@ -68,12 +68,13 @@ def build(
         from fusedet.building.builder import GpuBuilder
         from fusedet.building.fallback import build_fastest
 
-        builder = GpuBuilder(plugin_libraries, report)
+        builder = GpuBuilder(plugin_libraries, report, keeps_labels=True)
         plan, _ = build_fastest(wanted, BuildOptions(**chosen), builder)
     if output or (model.folder and wanted != model):
         save_in_folder(wanted)
     serve = ["fusedet", "serve", "--model", str(wanted.folder or source)]
-    serve += [] if wanted.folder else options.as_flags(graph_options)
+    if not wanted.folder:
+        serve += options.as_flags(graph_options) + options.as_input_flags(imgsz, labels)
     serve += [word for path in plugin_libraries for word in ("--plugin-library", str(path))]
     click.echo(f"{plan.folder}\nServe it with: {shlex.join(serve)}")
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _FRACTION = click.FloatRange(0, 1)
 _PARAMETERS = ("conf", "iou", "max_det", "classes", "agnostic_nms", "tile")
-_IN_PROCESS = ("backend", "recipe", "precision", "plugin_libraries")
+_IN_PROCESS = ("backend", "recipe", "precision", "plugin_libraries", "imgsz", "labels")
 _OPTIONS = (
     click.option(
         "--model",
@@ -28,6 +28,8 @@ _OPTIONS = (
     options.setting("--recipe", type=options.RECIPES),
     options.setting("--precision", type=options.PRECISIONS),
     options.plugin_library,
+    options.image_size,
+    options.labels,
     click.option("--conf", type=_FRACTION, help="Keep boxes that score above this."),
     click.option("--iou", type=_FRACTION, help="Drop a box that overlaps a better one by more."),
     click.option("--max-det", type=click.IntRange(1, MAX_DETECTIONS), help="For an image."),
@@ -43,7 +45,8 @@ def refuse_local_options(names: Iterable[str]) -> None:
     source_of = click.get_current_context().get_parameter_source
     if any(source_of(name) is ParameterSource.COMMANDLINE for name in names):
         raise click.UsageError(
-            "With --url, the server chooses the backend, recipe, precision and plugins."
+            "With --url, the server chooses the backend, recipe, precision, plugins, size and "
+            "labels. Leave those options out."
         )
 
 

@@ -77,13 +77,13 @@ def _parse_size(
     return int(found[1]), int(found[2] or found[1])
 
 
-image_size = click.option(
+image_size = setting(
     "--imgsz",
     metavar="H,W",
     callback=_parse_size,
     help="The input's size.  [default: the export's]",
 )
-labels = click.option(
+labels = setting(
     "--labels",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE|imagenet",
@@ -167,6 +167,11 @@ def as_flags(chosen: GraphOptions) -> list[str]:
     flags = [word for flag, value in pairs if value for word in (flag, value)]
     flags += [word for pair in chosen.shapes.items() for word in ("--shape", "=".join(pair))]
     return flags + [word for op in chosen.use_plugins for word in ("--use-plugin", op)]
+
+
+def as_input_flags(imgsz: tuple[int, int] | None, labels: Path | None) -> list[str]:
+    flags = ["--imgsz", "{},{}".format(*imgsz)] if imgsz else []
+    return flags + (["--labels", str(labels)] if labels else [])
 
 
 def output_file(example: str) -> Callable[[Command], Command]:

@@ -11,6 +11,7 @@ import click
 from fusedet.api import supervisor
 from fusedet.api.settings import HttpSettings
 from fusedet.cli import options
+from fusedet.cli.keys import read_keys
 from fusedet.cli.options import Amount, setting
 from fusedet.contract import (
     MAX_DETECTIONS,
@@ -22,7 +23,7 @@ from fusedet.contract import (
 )
 from fusedet.errors import FusedetError
 from fusedet.logs import LogStyle, configure_logs
-from fusedet.repository.files import read_text
+from fusedet.repository.labels import read_labels
 from fusedet.repository.matching import Wanted
 from fusedet.repository.models import open_models
 from fusedet.scheduling.machine import choose_gpus, usable_cores
@@ -60,6 +61,8 @@ _MOST_HTTP_PROCESSES_FOR_A_GPU = 10
 )
 @setting("--optimization-level", type=options.LEVELS, help="By default as stored, or 3.")
 @setting("--build/--no-build", default=True, help="Build an engine that is missing or stale.")
+@options.image_size
+@options.labels
 @options.plugin_library
 @options.graph_options
 @setting(
@@ -103,7 +106,11 @@ _MOST_HTTP_PROCESSES_FOR_A_GPU = 10
     help="Seconds until a stuck process is replaced.",
 )
 @setting("--api-key", "api_keys", type=options.CommaList(), multiple=True, help="Repeatable.")
-@setting("--api-key-file", type=options.EXISTING_FILE, help="One key on each line.")
+@setting(
+    "--api-key-file",
+    type=options.EXISTING_FILE,
+    help="A key on each line. A line that starts with # is a comment.",
+)
 @setting(
     "--log-format",
     type=click.Choice(["auto", "json", "text"]),
@@ -123,6 +130,8 @@ def serve(
     precision: Precision | None,
     optimization_level: int | None,
     build: bool,
+    imgsz: tuple[int, int] | None,
+    labels: Path | None,
     plugin_libraries: tuple[Path, ...],
     graph_options: GraphOptions,
     decoder: Literal["auto", "hardware", "cpu"],
@@ -139,10 +148,15 @@ def serve(
     configure_logs(LogStyle(as_json, log_level))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the supervisor takes over
     try:
-        keys = _read_keys(api_keys, api_key_file)
+        keys = read_keys(api_keys, api_key_file)
         wanted = Wanted(recipe, precision, max_batch, optimization_level)
-        opened = [model.overridden(graph_options) for model in open_models(models)]
-        loading = BackendOptions(opened, wanted, workers, build, plugin_libraries, decoder)
+        names = read_labels(labels) if labels else None
+        opened = [model.overridden(graph_options, imgsz, names) for model in open_models(models)]
+        if opened[1:] and (imgsz or labels):
+            raise FusedetError(
+                "--imgsz and --labels are for one model. Set them in each folder's model.toml."
+            )
+        loading = BackendOptions(opened, wanted, workers, build, plugin_libraries, decoder, True)
         gpus, cores = choose_gpus(backend), usable_cores()
         processes = http_processes or _http_processes(cores, len(gpus))
         settings = HttpSettings(
@@ -163,13 +177,3 @@ def _http_processes(cores: int, gpus: int) -> int:
     return max(
         1, min(cores * 5 // 8, gpus * _MOST_HTTP_PROCESSES_FOR_A_GPU) if gpus else cores // 16
     )
-
-
-def _read_keys(given: tuple[str, ...], file: Path | None) -> tuple[str, ...]:
-    lines = [*given, *(read_text(file).split("\n") if file else ())]
-    keys = tuple(line.strip() for line in lines if line.strip())
-    if (given or file) and not keys:
-        raise FusedetError(
-            "The API key is empty. Give a key, or leave out the option to need none."
-        )
-    return keys

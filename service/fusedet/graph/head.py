@@ -58,6 +58,20 @@ def rows_without_nms(graph: gs.Graph) -> int | None:
     return shapes[0][1] if ranks and [each[2:] for each in shapes] == [[6]] else None
 
 
+def exported_thresholds(graph: gs.Graph) -> dict[str, int | float]:
+    """Those of an `nms=True` export, which filters by score before its NonMaxSuppression."""
+    found: dict[str, int | float] = {}
+    for node in nodes_of(graph, "NonMaxSuppression")[:1]:
+        filters = [each.inputs[1] for each in nodes_of(graph, "Greater")]
+        for name, tensors in (("conf", [*node.inputs[4:], *filters]), ("iou", node.inputs[3:4])):
+            for values in map(values_of, tensors):
+                if values is not None and values.size == 1 and values.dtype.kind == "f":
+                    found.setdefault(name, round(values.item(), 3))  # FP16 has no more digits.
+        if (shape := list(graph.outputs[0].shape))[2:] == [6]:
+            found["max_det"] = min(shape[1], MAX_DETECTIONS)
+    return found
+
+
 def is_feature_convolution(node: gs.Node) -> bool:
     """Any convolution but DFL's, whose weights only count the bins."""
     if node.op != "Conv":

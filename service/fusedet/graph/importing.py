@@ -58,11 +58,11 @@ def import_graph(original: onnx.ModelProto, changes: Changes) -> gs.Graph:
 
 
 def picture_shape(
-    graph: gs.Graph, wanted: tuple[int, int] | None, noted: object
+    graph: gs.Graph, wanted: tuple[int, int] | None, noted: object, channels: int = 3
 ) -> tuple[int, int, int, int] | None:
-    """The input's shape if it is one RGB picture. A size that nothing fixes is 0."""
+    """The input's shape if it is one picture. A size that nothing fixes is 0."""
     shapes = [list(tensor.shape or ()) for tensor in graph.inputs]
-    if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][1] != 3:
+    if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][1] != channels:
         return None
     batch, _, height, width = (max(size, 0) if isinstance(size, int) else 0 for size in shapes[0])
     if height and width:
@@ -75,4 +75,4 @@ def picture_shape(
         height, width = wanted
     elif isinstance(noted, list | tuple) and len(noted) == 2:
         height, width = noted
-    return max(batch, 1), 3, height, width
+    return max(batch, 1), channels, height, width

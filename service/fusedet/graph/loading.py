@@ -8,6 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from fusedet.errors import ModelError
+from fusedet.repository.sources import load_external_weights
 from fusedet.repository.weights import holds_weights_alone
 
 EXPORT_HINT = "yolo export model=MODEL.pt format=onnx"
@@ -22,14 +23,12 @@ def load_model(path: Path) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not (model.graph.node and model.opset_import):
         raise ModelError(f"{path} {_identify(path)}")
-    if any(weights.external_data for weights in model.graph.initializer):
-        # Its hash would not cover them, so a plan could outlive a retraining.
-        raise ModelError(
-            f"{path} keeps its weights in another file. Export it with external_data=False, or "
-            "join them: "
-            f"python -c \"import onnx; onnx.save(onnx.load('{path}'), 'joined.onnx')\""
-        )
+    load_external_weights(model, path)
     return model
+
+
+def is_dynamically_quantised(model: onnx.ModelProto) -> bool:
+    return any(node.op_type.startswith("DynamicQuantize") for node in model.graph.node)
 
 
 def is_plan(start: bytes) -> bool:
@@ -64,6 +63,6 @@ def metadata_value(model: onnx.ModelProto, key: str) -> Any:
         if entry.key == key:
             try:
                 return ast.literal_eval(entry.value)
-            except (ValueError, SyntaxError):
+            except (ValueError, SyntaxError, RecursionError, MemoryError):
                 return entry.value
     return None

@@ -1,6 +1,6 @@
 """Brings any supported export into one form: FP32 `images` to `boxes` and `scores`, any batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
@@ -12,8 +12,9 @@ from fusedet.graph import head
 from fusedet.graph.changes import Changes
 from fusedet.graph.editing import BATCH, fresh_name
 from fusedet.graph.exporting import CANNOT_RUN
+from fusedet.graph.greyscale import take_rgb
 from fusedet.graph.importing import import_graph, picture_shape
-from fusedet.graph.loading import EXPORT_HINT, metadata_value
+from fusedet.graph.loading import EXPORT_HINT, is_dynamically_quantised, metadata_value
 from fusedet.graph.padding import merge_zero_pads
 from fusedet.graph.precision import widen
 from fusedet.graph.shapes import free_batch, freeze
@@ -30,6 +31,7 @@ class Network:
     layout: Layout
     defaults: Parameters
     rows: int | None = None  # that an NMS-free export gives for an image
+    exported_thresholds: dict[str, int | float] = field(default_factory=dict)
 
     def change_layout(self, **changes: object) -> None:
         self.layout = self.layout.model_copy(update=changes)
@@ -53,13 +55,30 @@ def import_network(
     """Raises NoDetector for a model that may still be served in another way."""
     changes = Changes() if changes is None else changes
     head.refuse_other_task(metadata_value(model, "task"))
-    graph = import_graph(model, changes)
-    input_shape = picture_shape(graph, image_size, metadata_value(model, "imgsz"))
-    if input_shape is None:
-        raise head.NoDetector("a model whose input is not one RGB picture")
+    graph, noted_size = import_graph(model, changes), metadata_value(model, "imgsz")
+    if shape := picture_shape(graph, image_size, noted_size):
+        return _read_detector(model, graph, shape, changes)
+    if not (shape := picture_shape(graph, image_size, noted_size, channels=1)):
+        raise head.NoDetector("a model whose input is not one RGB or greyscale picture")
+    try:
+        return _read_detector(model, graph, shape, changes)
+    except head.NoDetector:
+        raise
+    except ModelError as error:  # It can still be served as plain tensors.
+        raise head.NoDetector(f"a greyscale model that cannot detect ({error})") from error
+
+
+def _read_detector(
+    model: onnx.ModelProto, graph: gs.Graph, input_shape: tuple[int, ...], changes: Changes
+) -> Network:
     with changes.by("Remove EfficientNMS", graph):
         defaults, corners = head.remove_efficient_nms(graph) or (Parameters(), None)
     head.require_scores(graph)
+    if is_dynamically_quantised(model):
+        raise ModelError(
+            "The model is dynamically quantised, so one image's answer would depend on the others "
+            "in its batch, and TensorRT cannot run it. Give the export that it was made from."
+        )
     if 0 in input_shape:
         raise ModelError("The model takes any size and names none. Choose one with --imgsz H,W.")
     widen(graph)
@@ -68,7 +87,9 @@ def import_network(
             tensor.name = fresh_name(tensor.name)
     graph.inputs[0].name = "images"
     fix_picture_size(graph, input_shape, changes)
-    rows = head.rows_without_nms(graph)
+    if is_grey := input_shape[1] == 1:
+        take_rgb(graph)
+    rows, thresholds = head.rows_without_nms(graph), head.exported_thresholds(graph)
     with changes.by("End in boxes and scores", graph):
         head.end_in_boxes_and_scores(graph, head.find_head(graph), corners)
     if not free_batch(graph):
@@ -78,11 +99,15 @@ def import_network(
         )
     _, anchors, classes = graph.outputs[1].shape
     layout = Layout(
-        height=input_shape[2], width=input_shape[3], classes=classes, candidates=anchors
+        height=input_shape[2],
+        width=input_shape[3],
+        classes=classes,
+        candidates=anchors,
+        from_greyscale=is_grey,
     )
     if rows and "'agnostic_nms': True" in str(metadata_value(model, "args")):
         defaults = Parameters(agnostic_nms=True)
-    return Network(graph, layout, defaults, rows)
+    return Network(graph, layout, defaults, rows, thresholds)
 
 
 def fix_picture_size(graph: gs.Graph, shape: tuple[int, ...], changes: Changes) -> None:

@@ -28,7 +28,7 @@ from fusedet.graph.tuned.convolutions import fuse_convolutions
 from fusedet.graph.tuned.head import fuse_head
 from fusedet.graph.tuned.stem import fuse_stem
 from fusedet.ops import OPERATORS
-from fusedet.repository.files import sha256_of
+from fusedet.repository.sources import source_sha256
 from fusedet.repository.weights import read_weights
 from fusedet.signature import Signature
 
@@ -100,7 +100,7 @@ def optimize(
             f"{path} is already optimised, so {min(chosen)} cannot be set. Give the original."
         )
     description = description.with_labels(labels).model_copy(
-        update={"source_sha256": sha256_of(path)}
+        update={"source_sha256": source_sha256(path)}
     )
     metadata_now = {entry.key: entry.value for entry in model.metadata_props}
     onnx.helper.set_model_props(
@@ -141,6 +141,7 @@ def _rewrite(
         layout=layout,
         class_names=_exported_names(model, layout.classes),
         defaults=defaults,
+        exported_thresholds=found.exported_thresholds if isinstance(found, Network) else {},
         plugins={n.op: OPERATORS[n.op].version for n in graph.nodes if n.op in OPERATORS},
     )
 

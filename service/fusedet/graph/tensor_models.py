@@ -12,6 +12,7 @@ from fusedet.graph.changes import Changes
 from fusedet.graph.custom_nodes import require_implemented
 from fusedet.graph.editing import producer
 from fusedet.graph.exporting import export_plain
+from fusedet.graph.greyscale import take_rgb
 from fusedet.graph.importing import import_graph, picture_shape
 from fusedet.graph.loading import metadata_value
 from fusedet.graph.network import fix_picture_size
@@ -20,8 +21,8 @@ from fusedet.graph.precision import widen
 from fusedet.graph.shapes import fold_constants, free_batch
 from fusedet.signature import FREE, Preprocessing, Signature, TensorInfo, parse_sizes
 
-_ULTRALYTICS = Preprocessing(crop=1, mean=(0, 0, 0), std=(1, 1, 1))
-_WHAT_CLASSIFIES = "A classifier takes [batch, 3, height, width] and gives [batch, classes]."
+_AS_IT_IS = Preprocessing(crop=1, mean=(0, 0, 0), std=(1, 1, 1))  # as Ultralytics has it
+_WHAT_CLASSIFIES = "A classifier takes [batch, 1 or 3, height, width] and gives [batch, classes]."
 
 
 def import_tensor_model(
@@ -31,7 +32,7 @@ def import_tensor_model(
     changes: Changes,
 ) -> tuple[gs.Graph, Signature]:
     if options.task == "classify" or not (options.task or options.shapes):
-        if found := _import_classifier(model, image_size, changes):
+        if found := _import_classifier(model, image_size, bool(options.task), changes):
             return found
         if options.task:
             raise ModelError(f"This is no classifier, or it needs --imgsz. {_WHAT_CLASSIFIES}")
@@ -52,10 +53,12 @@ def import_tensor_model(
 
 
 def _import_classifier(
-    model: onnx.ModelProto, image_size: tuple[int, int] | None, changes: Changes
+    model: onnx.ModelProto, image_size: tuple[int, int] | None, is_asked_for: bool, changes: Changes
 ) -> tuple[gs.Graph, Signature] | None:
-    graph = import_graph(model, changes)
-    shape = picture_shape(graph, image_size, metadata_value(model, "imgsz"))
+    graph, noted_size = import_graph(model, changes), metadata_value(model, "imgsz")
+    shape = picture_shape(graph, image_size, noted_size)
+    if is_asked_for and not shape:  # One channel may as well be a spectrogram.
+        shape = picture_shape(graph, image_size, noted_size, channels=1)
     ends = [*graph.inputs, *graph.outputs]
     if not shape or 0 in shape or len(ends) != 2 or len(ends[1].shape or (0, 0)) != 2:
         return None
@@ -64,6 +67,8 @@ def _import_classifier(
     name = ends[1].name
     widen(graph)
     fix_picture_size(graph, shape, changes)
+    if is_grey := shape[1] == 1:
+        take_rgb(graph)
     (output,) = graph.outputs
     if len(output.shape) != 2 or output.shape[0] != shape[0] or output.shape[1] < 2:
         return None
@@ -78,7 +83,7 @@ def _import_classifier(
         outputs=(_describe(graph.outputs[0]),),
         joins=joins,
         classes=output.shape[1],
-        preprocessing=_ULTRALYTICS if metadata_value(model, "task") else Preprocessing(),
+        preprocessing=_AS_IT_IS if is_grey or metadata_value(model, "task") else Preprocessing(),
         gives_logits=not producer(output, "Softmax", "Sigmoid"),
     )
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import os
 import random
+import re
 import secrets
 import time
 from collections.abc import Mapping, Sequence
@@ -17,6 +19,7 @@ import httpx
 import numpy as np
 import orjson
 
+from fusedet.asking import as_padded_id
 from fusedet.errors import FusedetError, Refusal
 from fusedet.library.detecting import (
     DetectChunk,
@@ -26,6 +29,7 @@ from fusedet.library.detecting import (
     Outcome,
     Pace,
     or_refusal,
+    with_plain_classes,
 )
 from fusedet.library.detections import Detections, from_rows
 from fusedet.library.images import IMAGE_FAULTS, Image, load_image
@@ -52,19 +56,23 @@ class Client(Detecting):
         api_key: str | None = None,
         timeout: float = 60,
     ) -> None:
-        self._url = url if "://" in url else f"http://{url}"
+        self._address = url if "://" in url else f"http://{url}"
+        self._url = re.sub(r"(?<=://)[^/]*@", "", self._address)  # for messages, with no password
+        api_key = api_key and api_key.strip()  # as the server reads its own
+        if api_key and not api_key.isprintable():
+            raise FusedetError("The API key has a line break or a control character. Give one key.")
         self._model, self._api_key, self._timeout = model, api_key, timeout
         self._path = f"/v1/models/{quote(model, safe='')}/detect" if model else "/v1/detect"
         headers = {"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
         self._settings: dict[str, Any] = {
-            "base_url": self._url,
+            "base_url": self._address,
             "headers": headers,
             "timeout": timeout,
         }
         try:
-            self._http = httpx.Client(**self._settings)
+            self._connections, self._pid = self._connect(), os.getpid()
         except httpx.InvalidURL as error:
-            raise FusedetError(f"{url} is not a server's address ({error}).") from error
+            raise FusedetError(f"{self._url} is not a server's address ({error}).") from error
         self._async_http: tuple[asyncio.AbstractEventLoop, httpx.AsyncClient] | None = None
 
     @property
@@ -80,7 +88,8 @@ class Client(Detecting):
         """As `detect`, without blocking the event loop."""
         request = self._request([await asyncio.to_thread(_as_file, image)], options)
         loop, start = asyncio.get_running_loop(), time.monotonic()
-        if not self._async_http or self._async_http[0] is not loop:  # Connections belong to a loop.
+        # Connections belong to a loop, and a forked process has a new one.
+        if not self._async_http or self._async_http[0] is not loop:
             self._async_http = loop, httpx.AsyncClient(**self._settings)
         http = self._async_http[1]
         for attempt in itertools.count():
@@ -104,6 +113,16 @@ class Client(Detecting):
             await self._async_http[1].aclose()
         self.close()
 
+    @property
+    def _http(self) -> httpx.Client:
+        """A forked process gets its own: on a shared connection it would read others' replies."""
+        if self._pid != os.getpid():
+            self._connections, self._pid = self._connect(), os.getpid()
+        return self._connections
+
+    def _connect(self) -> httpx.Client:
+        return httpx.Client(**self._settings)
+
     def _served(self) -> Any:
         return self._send(self._http.build_request("GET", "/v1/models"))
 
@@ -112,7 +131,9 @@ class Client(Detecting):
         return Pace(48, 12, True) if self._served()["backend"] == "tensorrt" else Pace(4, 4, False)
 
     def _errand(self) -> Errand:
-        return Errand(partial(_set_up_twin, self._url, self._model, self._api_key, self._timeout))
+        return Errand(
+            partial(_set_up_twin, self._address, self._model, self._api_key, self._timeout)
+        )
 
     def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
         files = [or_refusal(_as_file, image) for image in images]
@@ -139,13 +160,9 @@ class Client(Detecting):
         return self._detect_files(files[:half], options) + self._detect_files(files[half:], options)
 
     def _request(self, files: Sequence[bytes], options: Mapping[str, Any]) -> httpx.Request:
-        query = {
-            name: (list(value) or "")
-            if isinstance(value, list | tuple | set | np.ndarray)
-            else value
-            for name, value in options.items()
-            if value is not None
-        }
+        query = {k: value for k, value in with_plain_classes(options).items() if value is not None}
+        if (classes := query.get("classes")) is not None:
+            query["classes"] = [c if isinstance(c, str) else as_padded_id(c) for c in classes] or ""
         if len(files) == 1 and files[0].startswith(b"\xff\xd8"):
             return self._http.build_request("POST", self._path, params=query, content=files[0])
         # In one piece: httpx would write each part of its own multipart body separately.

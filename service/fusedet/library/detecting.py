@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 
-from fusedet.errors import Refusal
+from fusedet.errors import Refusal, quoted
 from fusedet.library.chunks import in_chunks, in_order
 from fusedet.library.detections import Detections
-from fusedet.library.images import IMAGE_FAULTS, Image
+from fusedet.library.images import IMAGE_FAULTS, Image, own_copy
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -40,7 +40,7 @@ class Options(TypedDict, total=False):
     conf: float | None
     iou: float | None
     max_det: int | None
-    classes: Sequence[int | str] | int | str | None
+    classes: Iterable[int | str] | int | str | None
     agnostic_nms: bool | None
     tile: bool | None
 
@@ -51,7 +51,7 @@ class Detecting:
         raise NotImplementedError
 
     def detect(self, image: Image, **options: "Unpack[Options]") -> Detections:
-        """`image` is a path, a file's bytes, or a uint8 RGB array. Safe from many threads."""
+        """`image` is a path, a file's bytes, a PIL image or a uint8 RGB array. Thread-safe."""
         return raise_if_refused(*self._detect_chunk([image], options))
 
     def detect_many(
@@ -76,10 +76,9 @@ class Detecting:
     def _outcomes_of(
         self, images: Iterable[Image], options: Mapping[str, Any]
     ) -> Iterator[Outcome]:
-        """Arrays are copied, since a camera or decoder may fill the same one again."""
         size, at_once, _ = self._pace()
-        own = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
-        chunks = in_chunks(own, size, lambda image: image)
+        options = with_plain_classes(options)  # An iterator of classes can be read only once.
+        chunks = in_chunks(map(own_copy, images), size, lambda image: image)
         for outcomes in in_order(lambda chunk: self._detect_chunk(chunk, options), chunks, at_once):
             yield from outcomes
 
@@ -91,6 +90,25 @@ class Detecting:
 
     def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
         raise NotImplementedError
+
+
+def with_plain_classes(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`classes` as a list of Python's own ids and names, whatever held them."""
+    if (given := options.get("classes")) is None:
+        return options
+    given = given.tolist() if hasattr(given, "tolist") else given
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    return {**options, "classes": list(map(_plain_class, given if several else [given]))}
+
+
+def _plain_class(wanted: Any) -> int | str:
+    wanted = wanted.tolist() if hasattr(wanted, "tolist") else wanted
+    if isinstance(wanted, str):
+        return wanted
+    # Not a bool: a mask's True and False would pass for the ids 1 and 0.
+    if isinstance(wanted, int | float) and not isinstance(wanted, bool) and wanted % 1 == 0:
+        return int(wanted)
+    raise Refusal("invalid_parameter", f"classes has {quoted(wanted)}. Give names or ids.")
 
 
 def or_refusal(work: Callable[..., _Result], *arguments: Any) -> _Result | Refusal:

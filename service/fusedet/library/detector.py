@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from fusedet.contract import BackendChoice, Layout, Precision, Recipe
+from fusedet.contract import BackendChoice, GraphOptions, Layout, Precision, Recipe
 from fusedet.errors import ModelError
 from fusedet.library.detecting import Detecting, Errand, Outcome, Pace
 from fusedet.library.finding import Finder
 from fusedet.library.images import Image
 from fusedet.library.lending import lend_workers
 from fusedet.library.workers import Workers
+from fusedet.repository.labels import read_labels
 from fusedet.repository.matching import Wanted
 from fusedet.repository.models import open_model
 from fusedet.scheduling.machine import choose_gpus, usable_cores
@@ -34,6 +35,8 @@ class Detector(Detecting):
         recipe: Recipe | None = None,
         precision: Precision | None = None,
         plugin_libraries: Sequence[_Path] = (),
+        imgsz: int | tuple[int, int] | None = None,
+        labels: _Path | Sequence[str] | None = None,
     ) -> None:
         for name, value, kind in (
             ("backend", backend, BackendChoice),
@@ -42,7 +45,9 @@ class Detector(Detecting):
         ):
             if value not in (*get_args(kind), None):
                 raise ValueError(f"{name} is {value!r}. Use {', '.join(get_args(kind))}.")
-        opened, libraries = open_model(os.fspath(model)), tuple(map(Path, plugin_libraries))
+        size, names = _as_size(imgsz), _as_names(labels)
+        opened = open_model(os.fspath(model)).overridden(GraphOptions(), size, names)
+        libraries = tuple(map(Path, plugin_libraries))
         options = BackendOptions([opened], Wanted(recipe, precision), None, True, libraries, "auto")
         loaded = load_backend(options, on_gpu=bool(choose_gpus(backend)))
         self._info, (self._model,) = loaded.info, loaded.info.models
@@ -60,8 +65,9 @@ class Detector(Detecting):
 
     def close(self) -> None:
         """Frees the model, once running batches have ended."""
-        self._workers.close()
-        self._finder.close()
+        if not self._workers.are_inherited:
+            self._workers.close()
+            self._finder.close()
 
     def _pace(self) -> Pace:
         """More chunks than workers, so that the next are being read meanwhile."""
@@ -74,3 +80,18 @@ class Detector(Detecting):
 
     def _errand(self) -> Errand:
         return lend_workers(self._workers, self._info)
+
+
+def _as_size(imgsz: int | tuple[int, int] | None) -> tuple[int, int] | None:
+    if imgsz is None:
+        return None
+    sides = (imgsz, imgsz) if isinstance(imgsz, int) else tuple(imgsz)
+    if len(sides) != 2 or not all(isinstance(side, int) and 0 < side < 10_000 for side in sides):
+        raise ValueError(f"imgsz is {imgsz!r}. Give pixels under 10,000, as in 640 or (384, 640).")
+    return sides[0], sides[1]
+
+
+def _as_names(labels: _Path | Sequence[str] | None) -> tuple[str, ...] | None:
+    if isinstance(labels, str | os.PathLike):
+        return read_labels(Path(labels))
+    return None if labels is None else tuple(map(str, labels))

@@ -9,7 +9,7 @@ import numpy as np
 from fusedet.asking import Asked, choose, class_ids, split_classes
 from fusedet.contract import Layout
 from fusedet.errors import Refusal
-from fusedet.library.detecting import Outcome, or_refusal
+from fusedet.library.detecting import Outcome, or_refusal, with_plain_classes
 from fusedet.library.detections import Detections
 from fusedet.library.images import Image, load_image
 from fusedet.runtime.backend import BackendInfo
@@ -46,7 +46,7 @@ class Finder:
         self._decoders.shutdown()
 
     def detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
-        description, given = self._model.description, dict(options)
+        description, given = self._model.description, dict(with_plain_classes(options))
         if given.get("classes") is not None:
             given["classes"] = split_classes(given["classes"], description)
         asked = choose(Asked, self._defaults, given)

@@ -1,12 +1,16 @@
-"""The images that callers give: paths, bytes or arrays."""
+"""The images that callers give: paths, bytes, arrays or PIL images."""
 
+import io
 import os
+from contextlib import suppress
 
 import numpy as np
+import PIL.Image
+import PIL.ImageOps
 
 from fusedet.errors import Refusal
 
-Image = str | os.PathLike[str] | bytes | np.ndarray
+Image = str | os.PathLike[str] | bytes | np.ndarray | PIL.Image.Image
 # Refusals that concern one image, and not the whole run.
 IMAGE_FAULTS = {"unreadable_file", "no_image", "not_an_image", "damaged_image"}
 IMAGE_FAULTS |= {"image_too_large", "body_too_large"}
@@ -17,15 +21,42 @@ def load_image(image: Image) -> bytes | np.ndarray:
     """A file's bytes, or RGB pixels."""
     if isinstance(image, np.ndarray):
         return _as_rgb(image)
+    if isinstance(image, PIL.Image.Image):
+        return _from_pil(image)
     if isinstance(image, str | os.PathLike):
         data = _read_file(image)
     elif isinstance(image, bytes | bytearray | memoryview):
         data = bytes(image)
     else:
-        raise TypeError(f"An image is a path, bytes or a NumPy array, not {type(image).__name__}.")
+        raise TypeError(
+            f"An image is a path, bytes, a PIL image or a NumPy array, not {type(image).__name__}."
+        )
     if not data:
         raise Refusal("no_image", "The image is empty. Give its bytes.")
     return data
+
+
+def own_copy(image: Image) -> Image:
+    """A camera may fill the same array again, and a PIL image may be closed or moved on."""
+    if isinstance(image, PIL.Image.Image):
+        with suppress(Refusal):  # It is raised again in its turn.
+            return _from_pil(image)
+    return image.copy() if isinstance(image, np.ndarray) else image
+
+
+def _from_pil(image: PIL.Image.Image) -> bytes | np.ndarray:
+    """Upright, as its file would be."""
+    try:
+        upright = PIL.ImageOps.exif_transpose(image)
+        if not upright.mode.startswith(("I", "F")):
+            return _as_rgb(np.asarray(upright.convert("RGB")))
+        # Pillow would clip these levels, and the rules for a file's do not.
+        upright.save(file := io.BytesIO(), "TIFF", compression="raw")
+        return file.getvalue()
+    except (OSError, ValueError, SyntaxError) as error:
+        raise Refusal(
+            "damaged_image", f"The PIL image cannot be read ({error}). Give an open, whole one."
+        ) from error
 
 
 def _read_file(path: str | os.PathLike[str]) -> bytes:

@@ -1,6 +1,8 @@
 """Lends a backend's workers to the threads of this process."""
 
+import ctypes
 import mmap
+import os
 import queue
 import weakref
 from collections.abc import Iterator, Sequence
@@ -30,11 +32,17 @@ class Workers:
     def __init__(self, backend: Backend, layout: Layout) -> None:
         self.layout, self.pin = layout, backend.pin
         self._idle: queue.LifoQueue[tuple[Worker, Staging] | None] = queue.LifoQueue()
-        self.count = len(backend.workers)
+        self.count, self.are_inherited = len(backend.workers), False
+        _all_workers.add(self)
         for worker in backend.workers:
             self._idle.put((worker, Staging(layout, backend.pin)))
 
     def require_open(self) -> None:
+        if self.are_inherited:
+            raise FusedetError(
+                "A Detector cannot be used after a fork. Make one in each process after "
+                "it has started, or share one between threads."
+            )
         if not self.count:
             raise FusedetError("This Detector is closed. Make another.")
 
@@ -65,3 +73,14 @@ class Workers:
             yield lent
         finally:
             self._idle.put(lent)
+
+
+def _after_fork() -> None:
+    """A fork copies neither threads nor a GPU's state, so even freeing a worker would hang."""
+    for workers in _all_workers:
+        workers.are_inherited = True
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(workers))
+
+
+_all_workers: weakref.WeakSet[Workers] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_after_fork)

@@ -12,6 +12,7 @@ from fusedet.repository import settings, transformers_folders
 from fusedet.repository.downloads import DETR, PUBLISHED, download, download_config
 from fusedet.repository.files import cache_folder, sha256_of, write_atomically
 from fusedet.repository.labels import COCO_IDS, IMAGENET, read_labels
+from fusedet.repository.sources import source_bytes, source_sha256
 from fusedet.signature import Signature
 
 
@@ -111,7 +112,7 @@ def save_in_folder(model: Model) -> None:
     source = model.source
     if source.parent.resolve() != folder.resolve():
         source = folder / f"{source.stem}-{model.source_sha256[:12]}{source.suffix or '.onnx'}"
-        write_atomically(source, model.source.read_bytes())
+        write_atomically(source, source_bytes(model.source))
     before = open_for_folder(Model(model.name, source, model.source_sha256), folder)
     changes = {
         key: now
@@ -139,7 +140,7 @@ def _open(given: str) -> list[Model]:
     if path.is_dir() and (found := sorted(path.glob(f"[!.]*/{settings.FILE}"))):
         return [_open_folder(file.parent) for file in found]
     if path.is_file():
-        return [Model(path.stem, path, sha256_of(path))]
+        return [Model(path.stem, path, source_sha256(path))]
     if (path / transformers_folders.CONFIG).is_file():
         return [_open_transformers_folder(_name_of(path), path, given=given)]
     if given in PUBLISHED:
@@ -167,7 +168,7 @@ def _open_folder(folder: Path) -> Model:
         return _open_transformers_folder(name, source, folder=folder, **chosen)
     if not source.is_file():
         raise ModelError(f"There is no {source}. Correct `source` in {folder / settings.FILE}.")
-    return Model(name, source, sha256_of(source), **chosen, folder=folder)
+    return Model(name, source, source_sha256(source), **chosen, folder=folder)
 
 
 def _open_published(name: str, published: str, **chosen: Any) -> Model:

@@ -5,6 +5,7 @@ import logging
 from fusedet.building.builder import GpuBuilder
 from fusedet.building.fallback import find_or_build
 from fusedet.errors import GpuError
+from fusedet.repository.models import Model
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
 from fusedet.runtime.gpu.cuda import ask_for_more_queues, current_gpu, pin
 from fusedet.runtime.gpu.engine import Engine
@@ -12,6 +13,7 @@ from fusedet.runtime.gpu.nvjpeg import open_hardware
 from fusedet.runtime.gpu.preprocessing import MAX_JPEG_PIXELS
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 from fusedet.runtime.gpu.worker import GpuWorker
+from fusedet.scheduling.loading import load_models
 from fusedet.scheduling.options import BackendOptions
 
 _log = logging.getLogger(__name__)
@@ -25,15 +27,19 @@ def load_backend(options: BackendOptions) -> Backend:
     builder = GpuBuilder(options.plugin_libraries)
     hardware = _has_jpeg_hardware(options.decoder)
     workers = options.workers or _WORKERS
-    lanes, engines, served = min(workers, _LANES), [], []
-    for model in options.models:
+
+    def load(model: Model) -> tuple[ServedModel, Engine]:
         plan, fallbacks = find_or_build(model, options.wanted, builder, options.build)
         _log.info("Loading %s", plan.folder)
         built, description = plan.manifest.options, model.customise(plan.manifest.model)
         max_batch = options.wanted.max_batch or built.max_batch
-        engines.append(Engine(api, plan.content, description.layout, max_batch, lanes))
-        served.append(ServedModel.of(model.name, description, built.precision or "fp16", max_batch))
-        served[-1].fallbacks = fallbacks
+        served = ServedModel.of(model.name, description, built.precision or "fp16", max_batch)
+        served.fallbacks = fallbacks
+        return served, Engine(
+            api, plan.content, description.layout, max_batch, min(workers, _LANES)
+        )
+
+    served, engines = load_models(options.models, load, options.as_server)
     info = BackendInfo(
         backend="tensorrt",
         device=gpu.name,

@@ -18,6 +18,7 @@ class BackendOptions:
     build: bool
     plugin_libraries: tuple[Path, ...]
     decoder: Literal["auto", "hardware", "cpu"]
+    as_server: bool = False
 
 
 def load_backend(options: BackendOptions, on_gpu: bool) -> Backend:

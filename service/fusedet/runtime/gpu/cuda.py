@@ -19,6 +19,7 @@ except ImportError as error:
     raise GpuError(f"The GPU packages are missing. {INSTALL_GPU_PACKAGES}") from error
 
 # Ours follows the bindings and not the driver, so that a new driver can run what an old one does.
+_IMPORTED_IN = os.getpid()
 _CUDA_MAJOR = driver.CUDA_VERSION // 1000
 OUT_OF_MEMORY = (
     "The GPU has too little free memory. Lower --workers or --max-batch, or stop what else uses it."
@@ -33,6 +34,11 @@ def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
 
 
 def _fail(name: str, status: Any) -> NoReturn:
+    if os.getpid() != _IMPORTED_IN:
+        raise GpuError(
+            f"{name} failed with {status.name}, in a process that was forked after CUDA had "
+            'started. Use multiprocessing\'s "spawn" method, or make no Detector before forking.'
+        )
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise GpuError(OUT_OF_MEMORY)
     raise GpuError(f"{name} failed with {status.name}. Check the GPU with nvidia-smi.")

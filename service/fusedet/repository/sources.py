@@ -1,0 +1,66 @@
+"""A model's file, together with the weights that an ONNX file may keep beside it."""
+
+import hashlib
+import mmap
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fusedet.errors import ModelError
+from fusedet.repository.files import read_bytes, sha256_of
+
+if TYPE_CHECKING:
+    import onnx
+
+_EXTERNAL = b"\x0a\x08location"  # how protobuf writes the key that names such a file
+_MOST_BYTES = 2**31 - 1  # in one protobuf message
+
+
+def source_sha256(path: Path) -> str:
+    """It covers external weights, so that a plan cannot outlive a retraining."""
+    joined = _joined(path)
+    return sha256_of(path) if joined is None else hashlib.sha256(joined).hexdigest()
+
+
+def source_bytes(path: Path) -> bytes:
+    """As one file, whose hash is `source_sha256`."""
+    return _joined(path) or read_bytes(path)
+
+
+def load_external_weights(model: "onnx.ModelProto", path: Path) -> None:
+    import onnx
+
+    try:
+        onnx.load_external_data_for_model(model, str(path.absolute().parent))
+    except (onnx.checker.ValidationError, OSError, ValueError) as error:
+        raise ModelError(
+            f"{path} keeps its weights in another file, which cannot be read ({error}). Copy "
+            "that file, whole and under its own name, into the same folder."
+        ) from error
+
+
+def _joined(path: Path) -> bytes | None:
+    """None if the file stands alone. Most do, and that is seen without importing onnx."""
+    if not _mentions_external_data(path):
+        return None
+    import onnx
+    from google.protobuf.message import DecodeError, EncodeError
+
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        return None
+    alone = model.SerializeToString()
+    load_external_weights(model, path)
+    with suppress(EncodeError, ValueError):
+        if len(joined := model.SerializeToString()) <= _MOST_BYTES:
+            return None if joined == alone else joined
+    raise ModelError(f"{path} has over 2 GB of weights, which is the limit. Use a smaller model.")
+
+
+def _mentions_external_data(path: Path) -> bool:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            return data.find(_EXTERNAL) >= 0
+    except (OSError, ValueError):  # Its next reader says why.
+        return False
