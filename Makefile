@@ -4,6 +4,8 @@ VENV ?= .venv
 DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -m1 -o '^[0-9]*')
 GPU_EXTRA ?= $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo gpu || echo gpu-cu12))
 CUDA ?= 13
+# Not on a GPU, where a test fills the memory on purpose.
+IN_PARALLEL ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 # Only when no model is named may DETR stand in for a YOLO11n that cannot be downloaded.
 DEFAULT_MODEL = $(if $(findstring --model,$(ARGS)),engines/yolo11n,$$($(VENV)/bin/python -m fusedet.cli.default_model engines/yolo11n))
 
@@ -13,7 +15,7 @@ serve: $(VENV)/installed-$(GPU_EXTRA)
 	@model="$(or $(MODEL),$(FUSEDET_MODEL),$(DEFAULT_MODEL))" && exec $(VENV)/bin/fusedet serve --model "$$model" $(ARGS)
 
 test: $(VENV)/installed-test $(addprefix $(VENV)/installed-,$(or $(GPU_EXTRA),cuda compiler))
-	$(VENV)/bin/pytest $(ARGS)
+	$(VENV)/bin/pytest $(if $(GPU_EXTRA),,$(IN_PARALLEL)) $(ARGS)
 
 lint: $(VENV)/installed-test
 	$(VENV)/bin/ruff check .

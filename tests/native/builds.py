@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from fusedet.repository.files import sole_builder
 from fusedet.toolchain.headers import headers_major
 
 ROOT = Path(__file__).parents[2]
@@ -28,7 +29,8 @@ def _cmake(source, name, *settings):
         ["-S", ROOT / source, "-B", folder, *settings],
         ["--build", folder, "--parallel", str(os.cpu_count())],
     ):
-        done = subprocess.run(["cmake", *arguments], capture_output=True, text=True)
+        with sole_builder(folder):  # Tests run in several processes.
+            done = subprocess.run(["cmake", *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
     return folder
 
