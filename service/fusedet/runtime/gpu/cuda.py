@@ -34,7 +34,7 @@ def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
 
 
 def _fail(name: str, status: Any) -> NoReturn:
-    if os.getpid() != _IMPORTED_IN:
+    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED and os.getpid() != _IMPORTED_IN:
         raise GpuError(
             f"{name} failed with {status.name}, in a process that was forked after CUDA had "
             'started. Use multiprocessing\'s "spawn" method, or make no Detector before forking.'

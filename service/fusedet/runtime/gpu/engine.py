@@ -10,7 +10,7 @@ import numpy as np
 
 from fusedet.contract import MAX_DETECTIONS, Layout, TensorSpec
 from fusedet.errors import GpuError
-from fusedet.runtime.gpu.cuda import DeviceMemory, Graph, PinnedMemory, Stream
+from fusedet.runtime.gpu.cuda import OUT_OF_MEMORY, DeviceMemory, Graph, PinnedMemory, Stream
 from fusedet.runtime.gpu.kernel_arguments import GATHER
 from fusedet.runtime.gpu.kernels import Kernel
 from fusedet.runtime.gpu.lane import Lane
@@ -124,6 +124,8 @@ class EngineRunner:
                 with self._api.expecting_errors():
                     graphs[batch] = self._stream.capture(enqueue)
             except GpuError as error:
+                if str(error) == OUT_OF_MEMORY:
+                    raise
                 _log.debug("The engine runs without CUDA graphs. %s", error)
                 return {}
         return graphs
