@@ -22,7 +22,10 @@ from fusedet.errors import Refusal, quoted
 
 
 def create_app(service: Service) -> ASGIApp:
-    app = FastAPI(title="fusedet", version=__version__, redoc_url=None, redirect_slashes=False)
+    # FastAPI's own /docs loads its files from the internet.
+    app = FastAPI(
+        title="fusedet", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
+    )
     detection = DetectRoutes(service)
     detection.add_to(app)
     add_classify_routes(app, service)
@@ -30,7 +33,7 @@ def create_app(service: Service) -> ASGIApp:
     add_oip_routes(app, service)
     add_ultralytics_routes(app, service)
     add_deepstack_routes(app, service)
-    add_page_routes(app)
+    add_page_routes(app, service)
     app.add_exception_handler(HTTPException, _explain_routing)
     app.add_exception_handler(Refusal, _refuse)
     if service.settings.api_keys:

@@ -22,7 +22,7 @@ _UNLOGGED = ("overloaded", "not_ready", "client_gone")
 
 
 def _needs_no_header(scope: Scope) -> bool:
-    """The page has to load before it can ask for a key, and DeepStack's key is in the body."""
+    """A page has to load before it can ask for a key, and DeepStack's key is in the body."""
     path = scope["path"]
     if scope["method"] == "POST":
         return bool(DEEPSTACK_PATH.fullmatch(path))

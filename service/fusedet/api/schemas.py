@@ -38,7 +38,7 @@ class Speed(BaseModel):
 
 
 class ImageResults(BaseModel):
-    shape: tuple[int, int] = Field(description="Height and width.")
+    shape: tuple[int, int] = Field(description="Height and width.", examples=[[1080, 810]])
     results: list[Detection] = Field(description="By falling confidence.")
     speed: Speed
 
@@ -56,7 +56,7 @@ class Detections(BaseModel):
 
 
 class ImageLabels(BaseModel):
-    shape: tuple[int, int] = Field(description="Height and width.")
+    shape: tuple[int, int] = Field(description="Height and width.", examples=[[1080, 810]])
     results: list[Label] = Field(description="By falling confidence.")
     speed: Speed
 
@@ -122,7 +122,11 @@ DETECT_PARAMETERS: dict[str, dict[str, Any]] = {
     "classes": {"type": "string", "description": "Names or ids to keep, with commas between."},
     "agnostic_nms": {"type": "boolean", "description": "Let boxes suppress other classes too."},
     "tile": {"type": "boolean", "description": "Also look in tiles, for small objects."},
-    "format": {"enum": ["json", "jpeg", "png"], "description": "A picture has the boxes drawn."},
+    "format": {
+        "type": "string",
+        "enum": ["json", "jpeg", "png"],
+        "description": "A picture has the boxes drawn.",
+    },
 }
 CLASSIFY_PARAMETERS: dict[str, dict[str, Any]] = {
     "top_k": {
@@ -137,11 +141,15 @@ PICTURE_REPLY: dict[int | str, dict[str, Any]] = {
     200: {"content": {f"image/{kind}": {"schema": _FILE} for kind in ("jpeg", "png")}}
 }
 _BASE64 = {"type": "string", "description": "Base64, or a data URL."}
+_GREY_PIXEL = (  # a PNG
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGMoAgAAdABznPQ6lgAAAABJRU5ErkJggg=="
+)
 _CLASS_LIST = {"type": "array", "items": {"type": ["string", "integer"]}}
 
 
 def image_request(parameters: dict[str, dict[str, Any]], *path_parameters: str) -> dict[str, Any]:
-    form = {"file": {"type": "array", "items": _FILE, "minItems": 1}, **parameters}
+    """The form lists no parameter: Swagger UI would make up values that override the query's."""
+    form = {"file": {"type": "array", "items": _FILE, "minItems": 1}}
     in_json = {"image": _BASE64, "images": {"type": "array", "items": _BASE64}, **parameters}
     if "classes" in parameters:
         in_json["classes"] = {"anyOf": [parameters["classes"], _CLASS_LIST]}
@@ -158,5 +166,10 @@ def image_request(parameters: dict[str, dict[str, Any]], *path_parameters: str) 
         {"name": name, "in": "query", "description": schema["description"], "schema": schema}
         for name, schema in parameters.items()
     ]
-    content = {kind: {"schema": schema} for kind, schema in bodies.items()}
-    return {"parameters": in_path + in_query, "requestBody": {"required": True, "content": content}}
+    content: dict[str, dict[str, Any]] = {
+        kind: {"schema": schema} for kind, schema in bodies.items()
+    }
+    content["application/json"]["example"] = {"image": _GREY_PIXEL}
+    description = "A form or JSON may also hold the parameters, and then overrides the query."
+    body = {"required": True, "description": description, "content": content}
+    return {"parameters": in_path + in_query, "requestBody": body}

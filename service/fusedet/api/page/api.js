@@ -1,35 +1,58 @@
 // The server's routes. Addresses are relative, so that the page works behind a path prefix.
 
 export class Problem extends Error {
-  constructor(message, code) {
+  constructor(message, code, retryAfter = 1) {
     super(message);
-    this.code = code;
+    Object.assign(this, { code, retryAfter });
   }
 }
 
-let key = "";
+const SPARE_SECONDS = 10;
+// What a proxy's own statuses mean, in the server's codes.
+const PROXY_CODES = { 429: "overloaded", 502: "unreachable", 503: "unreachable", 504: "timeout" };
+
+// As a header's bytes: letters beyond ASCII go as UTF-8.
+export let key = "";
 
 export function useKey(text) {
-  key = text.trim();
+  key = String.fromCharCode(...new TextEncoder().encode(text.trim()));
 }
 
-async function send(url, body) {
-  // A header takes bytes, so a key's other letters go as UTF-8.
-  const headers = key ? { "X-API-Key": String.fromCharCode(...new TextEncoder().encode(key)) } : {};
+// `seconds` is how long the server may take. Its own time-out has the better message, so ours is later.
+async function send(url, { body, signal, seconds = 0, read = "json" } = {}) {
+  const limit = seconds + SPARE_SECONDS, stop = new AbortController(), abort = () => stop.abort();
+  signal?.throwIfAborted();
+  signal?.addEventListener("abort", abort);
+  const timer = setTimeout(abort, Math.min(limit * 1000, 2 ** 31 - 1));
+  const headers = key ? { "X-API-Key": key } : {};
   let reply;
   try {
-    reply = await fetch(url, { method: body ? "POST" : "GET", headers, body });
-  } catch {
-    throw new Problem("The server cannot be reached. Check that it is running, and try again.", "unreachable");
+    reply = await fetch(url, { method: body ? "POST" : "GET", headers, body, signal: stop.signal });
+    if (reply.ok) return await reply[read]();
+    const { error } = await reply.json().catch(() => ({}));
+    const message = error?.message ?? `The server answered with the status ${reply.status}.`;
+    throw new Problem(message, error?.code ?? PROXY_CODES[reply.status], Number(reply.headers.get("Retry-After")) || 1);
+  } catch (error) {
+    signal?.throwIfAborted();
+    if (error instanceof Problem) throw error;
+    if (stop.signal.aborted) throw new Problem(`The server gave no answer in ${limit} s. Check it and the network.`, "timeout");
+    throw new Problem("The server cannot be reached. Check that it is running.", "unreachable");
+  } finally {
+    clearTimeout(timer);
+    signal?.removeEventListener("abort", abort);
   }
-  if (reply.ok) return reply;
-  const { error } = await reply.json().catch(() => ({}));
-  throw new Problem(error?.message ?? `The server answered with the status ${reply.status}.`, error?.code);
 }
 
-export async function listModels() {
-  return (await send("v1/models")).json();
+// As a raw body, a file that starts with { or -- would be read as JSON or as a form.
+function asForm(picture) {
+  const form = new FormData();
+  form.append("file", picture, "picture");
+  return form;
 }
+
+export const listModels = () => send("v1/models");
+export const readLimits = () => send("page/limits");
+export const readOpenApi = () => send("openapi.json");
 
 export function addressOf(model, parameters) {
   const url = new URL(`v1/models/${encodeURIComponent(model.name)}/${model.task}`, location.href);
@@ -37,15 +60,15 @@ export function addressOf(model, parameters) {
   return url;
 }
 
-export async function run(url, picture) {
+export async function run(url, picture, options) {
   const start = performance.now();
-  const { images } = await (await send(url, picture)).json();
+  const { images } = await send(url, { ...options, body: asForm(picture) });
   return { ...images[0], roundTrip: performance.now() - start };
 }
 
-// For formats that the server reads and this browser does not: the picture with no box on it.
-export async function asJpeg(detector, picture) {
-  return (await send(addressOf(detector, { conf: 1, format: "jpeg" }), picture)).blob();
+// A JPEG of the picture as the server decodes it.
+export function preview(model, picture, options) {
+  return send(`page/preview/${encodeURIComponent(model.name)}`, { ...options, body: asForm(picture), read: "blob" });
 }
 
 export function curlCommand(url, fileName) {

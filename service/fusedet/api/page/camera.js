@@ -21,8 +21,8 @@ export async function openCamera() {
       Object.assign(canvas, { width: video.videoWidth, height: video.videoHeight });
       canvas.getContext("2d").drawImage(video, 0, 0);
       const blob = await new Promise((done) => canvas.toBlob(done, "image/jpeg", 0.9));
-      if (!blob) throw new Error("The webcam has stopped. Start it again.");
-      return new File([blob], "webcam.jpg");
+      if (!blob || !video.srcObject.active) throw new Error("The webcam has stopped. Start it again.");
+      return blob;
     },
     close() {
       for (const track of video.srcObject.getTracks()) track.stop();

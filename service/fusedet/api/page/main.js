@@ -1,144 +1,127 @@
+// Sends the photo or the webcam's frames, one request at a time, and recovers from failures.
+
 import * as api from "./api.js";
 import { openCamera } from "./camera.js";
-import { $, clearResults, element, hidePicture, showError, showPicture, showResults } from "./view.js";
+import { checkServer, server } from "./connection.js";
+import { $, setText } from "./dom.js";
+import { watchPhotos } from "./photos.js";
+import { address, chosenModel, useModels, watchSettings } from "./settings.js";
+import * as view from "./view.js";
 
-let models = [];
-let picture = null, shownPicture = null, camera = null;
-let running = false, changed = false;
+// These may mean that the server has stopped, or has come back changed.
+const RESTART_CODES = ["unreachable", "not_ready", "backend_restarted", "unauthorized", "unknown_model", "unknown_class", "wrong_task"];
+const LATE_CODES = ["timeout", "upload_timeout", "deadline_exceeded"];
+const MOST_TRIES = 3;  // for one photo, which may itself be what the server fails on
+const FRAME_NAME = "webcam.jpg";
 
-const chosenModel = () => models[$("model").selectedIndex];
-const chosenClasses = () => [...$("classes").querySelectorAll(":checked")].map((box) => box.value);
+let photo = null, shownPhoto = null, camera = null;
+let job = null, due = false, failures = 0;
 
-async function connect() {
-  try {
-    const served = await api.listModels();
-    const runtime = served.backend === "tensorrt" ? "TensorRT" : "CPU, ONNX Runtime";
-    $("backend").textContent = `${runtime} ${served.runtimeVersion} on ${served.device}`;
-    $("key-form").hidden = true;
-    const first = (task) => served.models.filter((model) => model.task === task);
-    models = [...first("detect"), ...first("classify")];
-    $("model").replaceChildren(...models.map((model) => element("option", {}, model.name)));
-    showError(models.length ? null : "No model here takes pictures. Send tensors to /v2/models/NAME/infer.");
-    if (models.length) chooseModel();
-  } catch (problem) {
-    if (problem.code === "unauthorized") return askForKey();
-    $("backend").textContent = problem.code === "not_ready" ? "The models are loading…" : "Not connected";
-    showError(problem.code === "not_ready" ? null : problem.message);
-    setTimeout(connect, 1000);
-  }
+const pictureName = () => (camera ? FRAME_NAME : (photo?.name ?? "photo.jpg"));
+
+// Changes made during a request lead to one more.
+function refresh() {
+  if (chosenModel()) setText("curl", api.curlCommand(address(), pictureName()));
+  due = true;
+  failures = 0;
+  work();
 }
 
-function askForKey() {
-  $("backend").textContent = "Not connected";
-  showError($("key").value ? "That API key is not right. Try another." : null);
-  $("key-form").hidden = false;
-  $("key").select();
-  $("key").focus();
-}
-
-function chooseModel() {
-  const { task, classes, unusedClasses, defaults } = chosenModel();
-  const used = classes.filter((_, id) => !unusedClasses.includes(id));
-  $("detector").hidden = task !== "detect";
-  $("conf").value = defaults.conf;
-  $("iou").value = defaults.iou;
-  const preset = (defaults.classes ?? []).map((each) => (classes.includes(each) ? each : classes[each]));
-  const choices = [...new Set(task === "detect" ? used : [])].sort().map((name) => {
-    const box = element("input", { type: "checkbox", value: name, checked: preset.includes(name) });
-    return element("label", { className: "choice" }, box, name);
-  });
-  $("classes").replaceChildren(...choices);
-  $("class-search").value = "";
+// For when the answer that is on its way is of no use any more.
+function restart() {
+  job?.abort();
+  view.clearResults();
+  view.showError(null);
   refresh();
 }
 
-function address() {
-  const model = chosenModel();
-  if (model.task !== "detect") return api.addressOf(model, []);
-  const classes = chosenClasses();
-  return api.addressOf(model, [
-    ["conf", $("conf").value],
-    ["iou", $("iou").value],
-    // An empty value sets aside the model's own choice of classes.
-    ...(classes.length || !model.defaults.classes ? classes : [""]).map((name) => ["classes", name]),
-    ...($("tile").checked ? [["tile", "true"]] : []),
-  ]);
-}
-
-// One request at a time: changes made meanwhile lead to one more.
-async function refresh() {
-  if (!models.length) return;
-  for (const id of ["conf", "iou"]) $(`${id}-value`).textContent = Number($(id).value).toFixed(2);
-  $("class-summary").textContent = `Classes: ${chosenClasses().join(", ") || "any"}`;
-  $("curl").textContent = api.curlCommand(address(), picture?.name ?? "photo.jpg");
-  changed = true;
-  if (running) return;
-  running = true;
-  while (camera || (changed && picture)) {
-    changed = false;
-    await runOnce().catch(fail);
+async function work() {
+  if (job) return;
+  while (server.ready && (camera || (due && photo))) {
+    due = false;
+    job = new AbortController();
+    const { signal } = job;
+    view.showWork(`Working on ${pictureName()}…`);
+    await (camera ? runFrame : runPhoto)(signal).then(succeed, (problem) => signal.aborted || recover(problem, signal));
   }
-  running = false;
+  job = null;
+  view.hideWork();
+  if (camera || (due && photo)) view.clearResults(`${pictureName()}: waiting for the server`);
 }
 
-async function runOnce() {
-  if (camera) {
-    const source = camera, frame = await source.frame();
-    if (camera === source) picture = frame;
+async function runPhoto(signal) {
+  const sent = photo, options = { signal, seconds: server.limits.seconds };
+  const bytes = await sent.read(server.limits.bytes);
+  if (sent !== shownPhoto) {
+    await view.showPicture(await api.preview(chosenModel(), bytes, options), sent.name, signal);
+    shownPhoto = sent;
   }
-  const sent = picture, { task } = chosenModel();
-  if (!sent) return;
-  const found = await api.run(address(), sent);
-  if (sent !== shownPicture) await display(sent);
-  showResults(found, sent.name, task);
-  showError(null);
+  view.showResults(await api.run(address(), bytes, options), sent.name, chosenModel().task);
 }
 
-async function display(file) {
-  const detector = models.find((model) => model.task === "detect");
-  const converted = async () => detector && showPicture(await api.asJpeg(detector, file), file.name);
-  if (!(await showPicture(file, file.name)) && !(await converted())) hidePicture();
-  shownPicture = file;
+// A frame is a plain JPEG, which needs no preview. It is shown together with its boxes.
+async function runFrame(signal) {
+  const frame = await camera.frame();
+  const found = await api.run(address(), frame, { signal, seconds: server.limits.seconds });
+  await view.showPicture(frame, FRAME_NAME, signal);
+  view.showResults(found, FRAME_NAME, chosenModel().task);
+  photo = shownPhoto = { name: FRAME_NAME, read: async () => frame };
+  $("save").hidden = false;
 }
 
-function fail(problem) {
-  stopCamera();
-  clearResults();
-  if (picture !== shownPicture) {
-    hidePicture();
-    shownPicture = null;
+function succeed() {
+  failures = 0;
+  view.hideWork();
+  view.showError(null);
+}
+
+async function recover(problem, signal) {
+  const { code, retryAfter } = problem, mayPass = [...RESTART_CODES, ...LATE_CODES].includes(code);
+  if (RESTART_CODES.includes(code)) await checkServer();
+  if (signal.aborted) return;
+  if (code === "overloaded" || (camera ? mayPass : RESTART_CODES.includes(code) && ++failures < MOST_TRIES)) {
+    due = true;
+    view.showWork(code === "overloaded" ? "The server is busy. Trying again…" : "Trying again…");
+    if (server.ready) await new Promise((done) => setTimeout(done, retryAfter * 1000));
+    return;
   }
-  if (problem.code === "unauthorized") askForKey();
-  else showError(problem.message);
+  const message = `${pictureName()}: ${problem.message}`;
+  if (camera) stop();
+  view.clearResults();
+  view.showError(message, mayPass);
 }
 
-function take(file) {
-  if (!file) return showError("That is not a file. Save the photo first, or copy the image itself.");
-  stopCamera();
-  picture = file;
-  $("status").textContent = `${file.name}: ${models.length ? "working…" : "waiting for the server"}`;
-  refresh();
-}
-
-function stopCamera() {
+function stop() {
+  job?.abort();
+  due = false;
   camera?.close();
   camera = null;
   $("webcam").textContent = "Use the webcam";
   $("status").ariaLive = "polite";
+  view.hideWork();
+}
+
+// It takes a photo, or none and the webcam.
+function useSource(newPhoto, newCamera = null) {
+  stop();
+  [photo, shownPhoto, camera] = [newPhoto, null, newCamera];
+  view.hidePicture();
+  restart();
 }
 
 async function toggleCamera() {
-  if (camera) return stopCamera();
-  try {
-    const opened = await openCamera();
-    camera?.close();
-    camera = opened;
-  } catch (problem) {
-    return showError(problem.message);
+  if (camera) {
+    stop();
+    return photo ? refresh() : restart();  // The last frame stays, as a photo.
   }
+  try {
+    useSource(null, await openCamera());
+  } catch (problem) {
+    return view.showError(problem.message);
+  }
+  $("photos").hidden = true;
   $("webcam").textContent = "Stop the webcam";
   $("status").ariaLive = "off";  // or a screen reader would announce every frame
-  refresh();
 }
 
 async function copyCommand() {
@@ -152,39 +135,20 @@ async function copyCommand() {
   setTimeout(() => ($("copy").textContent = "Copy"), 1500);
 }
 
-$("key-form").onsubmit = (event) => {
-  event.preventDefault();
-  api.useKey($("key").value);
-  connect().then(() => $("key-form").hidden && $("pick").focus());
-};
-$("pick").onclick = () => $("file").click();
-$("file").onchange = () => {
-  if ($("file").files.length) take($("file").files[0]);
-  $("file").value = "";
-};
 $("webcam").onclick = toggleCamera;
 $("copy").onclick = copyCommand;
-$("model").onchange = chooseModel;
-for (const id of ["conf", "iou", "tile", "classes"]) $(id).oninput = refresh;
-$("class-search").oninput = () => {
-  const wanted = $("class-search").value.trim().toLowerCase();
-  for (const choice of $("classes").children) choice.hidden = !choice.textContent.toLowerCase().includes(wanted);
+$("retry").onclick = restart;
+$("cancel").onclick = () => {
+  const name = pictureName();
+  stop();
+  view.clearResults();
+  view.showError(`${name}: The request was cancelled.`, Boolean(photo));
 };
-$("class-reset").onclick = () => {
-  for (const box of $("classes").querySelectorAll(":checked")) box.checked = false;
-  refresh();
+watchPhotos({ onPhoto: useSource, onError: view.showError });
+watchSettings({ onModel: restart, onParameter: refresh });
+server.onReady = () => {
+  if (useModels(server.models)) return restart();
+  setText("curl", api.curlCommand(address(), pictureName()));  // The key may be new.
+  work();
 };
-document.onpaste = ({ clipboardData }) => {
-  if (clipboardData.files.length) take(clipboardData.files[0]);
-};
-document.ondragover = (event) => {
-  event.preventDefault();
-  document.body.classList.add("dropping");
-};
-document.ondragleave = () => document.body.classList.remove("dropping");
-document.ondrop = (event) => {
-  event.preventDefault();
-  document.body.classList.remove("dropping");
-  take(event.dataTransfer.files[0]);
-};
-connect();
+checkServer();
