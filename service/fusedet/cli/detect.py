@@ -1,6 +1,7 @@
 """fusedet detect"""
 
 import gc
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -9,14 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fusedet.cli import options
 from fusedet.cli.detecting import detecting_options
-from fusedet.errors import FusedetError
+from fusedet.offline.failures import Failures, shown
+from fusedet.offline.stopping import Stop, stopping_on_signals
 
 if TYPE_CHECKING:
     from fusedet.library.detecting import Detecting
+    from fusedet.offline.sources import Search
 
 _FOLDER_FORMATS = ("yolo", "annotated")
 _BY_SUFFIX = {".jsonl": "jsonl", ".json": "coco"}
+_LOOKS_LIKE = {**_BY_SUFFIX, ".ndjson": "jsonl", ".csv": "csv"}
+_MOST_KINDS_NAMED = 5
 
 
 @click.command()
@@ -24,7 +30,7 @@ _BY_SUFFIX = {".jsonl": "jsonl", ".json": "coco"}
 @click.option(
     "--format",
     "kind",
-    type=click.Choice(["table", "jsonl", "coco", *_FOLDER_FORMATS]),
+    type=click.Choice(["table", "jsonl", "csv", "coco", *_FOLDER_FORMATS]),
     help="[default: table, or as --output ends: .jsonl, or .json for coco]",
 )
 @click.option(
@@ -34,66 +40,130 @@ _BY_SUFFIX = {".jsonl": "jsonl", ".json": "coco"}
     help="A file; or for yolo and annotated, a folder.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace what --output already holds.")
+@click.option("--resume", is_flag=True, help="Keep what --output holds, and do only the rest.")
+@options.setting("--font", type=options.EXISTING_FILE, help="For the labels in annotated copies.")
 @detecting_options
 def detect(
     paths: tuple[str, ...],
     kind: str | None,
     output: Path | None,
     overwrite: bool,
+    resume: bool,
+    font: Path | None,
     open_detecting: Callable[[], "Detecting"],
     parameters: dict[str, Any],
 ) -> None:
     """Detect in images, folders and videos.
 
     A file that cannot be read is reported, the rest go on, and the exit status is then 1.
+    Ctrl-C keeps the results that are finished.
     """
-    from fusedet.offline.crew import Crew, helpers_for
-    from fusedet.offline.failures import Failures
-    from fusedet.offline.formats import FORMATS
-    from fusedet.offline.running import detect_in
-    from fusedet.offline.sources import find_sources
-
+    if font:
+        os.environ["FUSEDET_FONT"] = str(font)
     kind = kind or _BY_SUFFIX.get(output.suffix if output else "", "table")
-    _check_output(paths, kind, output, overwrite)
-    failures, count = Failures(), 0
-    if not (sources := find_sources(paths, failures.report)):
-        raise SystemExit(1)
+    _check_options(kind, output, overwrite, resume)
+    with stopping_on_signals() as stop:
+        run = _Run(kind, output, stop)
+        try:
+            run.detect(paths, overwrite, resume, open_detecting, parameters)
+        except KeyboardInterrupt:
+            advice = " To go on, run it again with --resume." if run.can_resume() else ""
+            click.echo(f"Stopped with {run.count:,} done.{advice}", err=True)
+            raise SystemExit(128 + stop.signal) from None
+    raise SystemExit(int(run.failures.count > 0))
 
-    def counted(results: Iterator[Any]) -> Iterator[Any]:
-        nonlocal count
+
+class _Run:
+    def __init__(self, kind: str, output: Path | None, stop: Stop) -> None:
+        self._kind, self._output, self._stop = kind, output, stop
+        self.failures, self.count = Failures(), 0
+
+    def detect(
+        self,
+        paths: tuple[str, ...],
+        overwrite: bool,
+        resume: bool,
+        open_detecting: Callable[[], "Detecting"],
+        parameters: dict[str, Any],
+    ) -> None:
+        from fusedet.offline.crew import Crew, helpers_for
+        from fusedet.offline.formats import FORMATS
+        from fusedet.offline.outputs import check_output, mark_if_searched
+        from fusedet.offline.running import detect_in
+        from fusedet.offline.sources import Search, find_sources
+
+        output, format_type, search = self._output, FORMATS[self._kind], Search()
+        sources = find_sources(paths, self.failures.report, search)
+        if output:
+            inputs = [*(source.path for source in sources), *_other_inputs()]
+            check_output(output, self._kind, format_type, paths, inputs, overwrite or resume)
+        _say_what_was_passed_over(search)
+        if not sources:
+            return
+        with helpers_for(len(sources), format_type.draws) as helpers, open_detecting() as detecting:
+            task = format_type(detecting.class_names, output)
+            task.plan(sources)
+            if resume:
+                total, sources = len(sources), task.resume(sources)
+                click.echo(f"Resuming with {len(sources):,} of {total:,} files.", err=True)
+            if output and format_type.draws:
+                mark_if_searched(output, search)
+            gc.freeze()  # or collections would walk the model and the list of files again and again
+            start, self._stop.deferred = time.monotonic(), True
+            crew = Crew(task, detecting, parameters, helpers)
+            with closing(detect_in(sources, crew, self.failures, self._stop.checkpoint)) as results:
+                task.write(self._counted(results))
+            seconds = time.monotonic() - start
+        unread = f"; {self.failures.count} could not be read" if self.failures.count else ""
+        rate = self.count / seconds
+        click.echo(
+            f"{self.count:,} done in {seconds:.1f} s, {rate:,.0f} a second{unread}.", err=True
+        )
+
+    def can_resume(self) -> bool:
+        return bool(self.count and self._output and not _is_stream(self._output))
+
+    def _counted(self, results: Iterator[Any]) -> Iterator[Any]:
         for result in results:
-            count += 1
+            self.count += 1
             yield result
 
-    format_type = FORMATS[kind]
-    with helpers_for(len(sources), format_type.draws) as helpers, open_detecting() as detecting:
-        gc.freeze()  # or collections would walk the model and the list of files again and again
-        task, start = format_type(detecting.class_names, output), time.monotonic()
-        crew = Crew(task, detecting, parameters, helpers)
-        with closing(detect_in(sources, crew, failures)) as results:
-            task.write(counted(results))
-        seconds = time.monotonic() - start
-    unread = f"; {failures.count} could not be read" if failures.count else ""
-    click.echo(
-        f"{count:,} done in {seconds:.1f} s, {count / seconds:,.0f} a second{unread}.", err=True
-    )
-    raise SystemExit(int(failures.count > 0))
 
-
-def _check_output(paths: tuple[str, ...], kind: str, output: Path | None, overwrite: bool) -> None:
-    is_folder = kind in _FOLDER_FORMATS
-    if output is None:
-        if is_folder:
-            raise click.UsageError(f"--format {kind} needs a folder. Name one with --output.")
-        return
-    if not output.exists() or output.is_char_device() or output.is_fifo():
-        return
-    if output.is_dir() != is_folder:
-        raise FusedetError(
-            f"--format {kind} writes a {'folder' if is_folder else 'file'}, but {output} is none."
+def _check_options(kind: str, output: Path | None, overwrite: bool, resume: bool) -> None:
+    if output is None and kind in _FOLDER_FORMATS:
+        raise click.UsageError(f"--format {kind} needs a folder. Name one with --output.")
+    if resume and overwrite:
+        raise click.UsageError("--resume keeps what --overwrite would replace. Give one of them.")
+    if resume and (output is None or _is_stream(output)):
+        raise click.UsageError("--resume reads the earlier results. Name them with --output.")
+    if output and kind == "table" and (meant := _LOOKS_LIKE.get(output.suffix.lower())):
+        click.echo(
+            f"Warning: {shown(str(output))} will get a plain-text table. "
+            f"For what its name suggests, add --format {meant}.",
+            err=True,
         )
-    real = output.resolve()
-    if kind != "yolo" and any(Path(path).resolve().is_relative_to(real) for path in paths):
-        raise FusedetError(f"{output} holds the input, which would be lost. Choose another output.")
-    if not overwrite and (any(output.iterdir()) if is_folder else output.stat().st_size):
-        raise FusedetError(f"{output} is not empty. Choose another, or add --overwrite.")
+
+
+def _is_stream(output: Path) -> bool:
+    return os.path.exists(output) and not (os.path.isfile(output) or os.path.isdir(output))
+
+
+def _other_inputs() -> list[str]:
+    given = click.get_current_context().params
+    files = given["model"], given["font"], *given["plugin_libraries"]
+    return [str(file) for file in files if file]
+
+
+def _say_what_was_passed_over(search: "Search") -> None:
+    for folder in search.earlier_outputs:
+        click.echo(f"Passed over {shown(folder)}, which holds annotated copies.", err=True)
+    if total := search.passed_over.total():
+        commonest = search.passed_over.most_common(_MOST_KINDS_NAMED)
+        kinds = [f"{count:,} {shown(kind)}" for kind, count in commonest]
+        if others := total - sum(count for _, count in commonest):
+            kinds.append(f"{others:,} more")
+        click.echo(
+            f"Passed over {total:,} {'file' if total == 1 else 'files'}, hidden or not named like "
+            f"an image or a video: {', '.join(kinds)}.",
+            err=True,
+        )

@@ -1,5 +1,8 @@
 """The `fusedet` command. Commands import their libraries when run, so that --help is quick."""
 
+import errno
+import os
+import sys
 from typing import Any
 
 import click
@@ -21,11 +24,33 @@ from fusedet.logs import LogStyle, configure_logs
 
 
 class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        try:
+            return super().main(*arguments, **options)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            target = error.filename or "the output"
+            message = f"Cannot write to {target}: {error.strerror}. Free some space there."
+            click.ClickException(message).show()
+            raise SystemExit(1) from error
+        finally:
+            _drop_unwritable_output()
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except FusedetError as error:
             raise click.ClickException(str(error)) from error
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would try it again as it exits, print that failure too, and exit with 120."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @click.group(

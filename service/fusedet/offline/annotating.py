@@ -2,36 +2,44 @@
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
 
-import cv2
 import numpy as np
 
 from fusedet.errors import FusedetError
 from fusedet.library.detections import Detections, to_rows
 from fusedet.library.images import load_image
 from fusedet.offline.folders import FolderFormat, write_file
-from fusedet.offline.sources import Item
+from fusedet.offline.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Item, Source
 from fusedet.repository.files import writing_to
 from fusedet.vision.decoding import decode_file
 from fusedet.vision.drawing import draw_detections, encode_picture
+
+_Result = tuple[Item, np.ndarray | None]
 
 
 class AnnotatedCopies(FolderFormat[np.ndarray | None]):
     """`finish` writes a picture itself, and returns a video's frame, to be written in order."""
 
     draws = True
+    suffixes = IMAGE_SUFFIXES + VIDEO_SUFFIXES  # Copies do not go among originals of any type.
 
-    def placed(self, item: Item) -> Item:
-        if item.frame is not None:
-            return item
-        ending = ".png" if item.source.name.lower().endswith(".png") else ".jpg"
-        return item._replace(output=self._claim(item, ending))
+    def __init__(self, names: Sequence[str], output: Path) -> None:
+        super().__init__(names, output)
+        self._videos: dict[tuple[Source, str], str] = {}
+
+    def plan(self, sources: list[Source]) -> None:
+        """So that a video's name does not depend on which others can be read."""
+        videos = [source for source in sources if source.is_video]
+        for ending in ".mp4", ".incomplete.mp4":
+            for source in videos:
+                self._video_name(source, ending)
 
     def finish(self, item: Item, found: Detections) -> np.ndarray | None:
         if item.pixels is not None:
-            frame = draw_detections(item.pixels, to_rows(found), self._names)
-            return cv2.cvtColor(np.asarray(frame), cv2.COLOR_RGB2BGR)
+            return np.asarray(draw_detections(item.pixels, to_rows(found), self._names))
         data = load_image(item.source.path)
         assert isinstance(data, bytes)
         picture = draw_detections(decode_file(data), to_rows(found), self._names)
@@ -39,25 +47,67 @@ class AnnotatedCopies(FolderFormat[np.ndarray | None]):
         write_file(item.output, encode_picture(picture, "png" if is_png else "jpeg"))
         return None
 
-    def write(self, results: Iterable[tuple[Item, np.ndarray | None]]) -> None:
-        frames = ((item, frame) for item, frame in results if frame is not None)
+    def write(self, results: Iterable[_Result]) -> None:
         with writing_to(self._output):
-            for _, video in itertools.groupby(frames, lambda each: id(each[0].source)):
-                self._write_video(video)
+            for _, group in itertools.groupby(results, lambda each: id(each[0].source)):
+                item, frame = next(group)
+                if frame is not None:
+                    self._write_video(item, frame, group)  # noqa: B031
 
-    def _write_video(self, frames: Iterable[tuple[Item, np.ndarray]]) -> None:
-        video = cv2.VideoWriter()
+    def _output_for(self, item: Item) -> str:
+        if item.source.is_video:
+            return self._video_name(item.source, ".mp4")
+        return self._claim(item, ".png" if item.source.name.lower().endswith(".png") else ".jpg")
+
+    def _video_name(self, source: Source, ending: str) -> str:
+        if (source, ending) not in self._videos:
+            self._videos[source, ending] = self._claim(Item(source), ending)
+        return self._videos[source, ending]
+
+    def _write_video(self, first: Item, frame: np.ndarray, rest: Iterator[_Result]) -> None:
+        """Under another name until it is whole, since --resume takes a copy for finished."""
+        path = self._video_name(first.source, ".incomplete.mp4")
+        if os.path.exists(first.output) and not os.path.isfile(first.output):
+            path = first.output  # such as a link to a device
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         try:
-            for item, frame in frames:
-                if not video.isOpened():
-                    self._open_video(video, item, (frame.shape[1], frame.shape[0]))
-                video.write(frame)
-        finally:
-            video.release()
+            ended_early = _encode(path, first, frame, rest)
+        except BaseException:
+            if os.path.isfile(path):  # It would not play.
+                with suppress(OSError):
+                    os.unlink(path)
+            raise
+        if ended_early:
+            raise ended_early
+        os.replace(path, first.output)
 
-    def _open_video(self, video: cv2.VideoWriter, item: Item, size: tuple[int, int]) -> None:
-        output = self._claim(item, ".mp4")
-        os.makedirs(os.path.dirname(output), exist_ok=True)
-        rate = item.frame_rate if 0 < item.frame_rate <= 1000 else 25
-        if not video.open(os.path.abspath(output), cv2.VideoWriter.fourcc(*"mp4v"), rate, size):
-            raise FusedetError(f"Cannot write {output}. Check that the folder is writable.")
+
+def _encode(
+    path: str, first: Item, pixels: np.ndarray, rest: Iterator[_Result]
+) -> BaseException | None:
+    """Leaves a file that plays even if the frames end in an exception, which it returns."""
+    import av  # It is slow to load, and helpers never need it.
+
+    from fusedet.offline.video_writer import VideoWriter
+
+    assert first.timing
+    ended_early = None
+    try:
+        with closing(VideoWriter(path, first.source.path, pixels, first.timing)) as video:
+            result: _Result | None = first, pixels
+            while result:
+                item, frame = result
+                assert item.timing and frame is not None
+                video.write(frame, item.timing)
+                try:
+                    result = next(rest, None)
+                except (FusedetError, OSError, KeyboardInterrupt) as error:
+                    result, ended_early = None, error
+            video.finish()
+    except OSError:
+        raise  # for `writing_to` to explain
+    except av.FFmpegError as error:
+        raise FusedetError(
+            f"FFmpeg cannot encode {first.output}: {error.strerror}. Choose another --format."
+        ) from error
+    return ended_early

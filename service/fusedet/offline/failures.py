@@ -1,5 +1,6 @@
 """Reports the files that a run has to leave out."""
 
+import os
 import sys
 
 
@@ -15,3 +16,8 @@ class Failures:
 def shown(text: str) -> str:
     """So that no file or class name can act on a terminal."""
     return text if text.isprintable() else ascii(text)[1:-1]
+
+
+def as_text(path: str) -> str:
+    """A file's name need not be UTF-8."""
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")

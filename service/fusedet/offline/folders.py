@@ -1,11 +1,13 @@
 """The formats of `fusedet detect` that are a file for each input, and YOLO text as one of them."""
 
+import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from fusedet.library.detections import Detections
-from fusedet.offline.sources import Item
+from fusedet.offline.outputs import write_all
+from fusedet.offline.sources import Item, Source
 from fusedet.offline.task import Finished, Format
 from fusedet.repository.files import writing_to
 
@@ -16,6 +18,28 @@ class FolderFormat(Format[Finished]):
     def __init__(self, names: Sequence[str], output: Path) -> None:
         super().__init__(names, output)
         self._taken: set[str] = set()
+
+    def placed(self, item: Item) -> Item:
+        return item._replace(output=self._output_for(item))
+
+    def resume(self, sources: list[Source]) -> list[Source]:
+        """Names every output as the first run did, and keeps those that exist."""
+        done: set[str] = set()
+
+        def exists(item: Item) -> bool:
+            if found := os.path.isfile(output := self._output_for(item)):
+                done.add(output)
+            return found
+
+        left = [rest for source in sources if (rest := self._rest_of(source, exists))]
+        self._taken = done  # The others get the same names again when their turn comes.
+        return left
+
+    def _rest_of(self, source: Source, exists: Callable[[Item], bool]) -> Source | None:
+        return None if exists(Item(source)) else source
+
+    def _output_for(self, item: Item) -> str:
+        raise NotImplementedError
 
     def _claim(self, item: Item, ending: str) -> str:
         """Mirrors the inputs' names. Where two would meet, the second gets a number."""
@@ -30,9 +54,16 @@ class FolderFormat(Format[Finished]):
 class YoloText(FolderFormat[None]):
     """Lines of class, centre and size, as shares of the picture: the form that training reads."""
 
-    def placed(self, item: Item) -> Item:
-        ending = ".txt" if item.frame is None else f"_{item.frame:06}.txt"
-        return item._replace(output=self._claim(item, ending))
+    suffixes = (".txt",)
+
+    def _output_for(self, item: Item) -> str:
+        return self._claim(item, ".txt" if item.frame is None else f"_{item.frame:06}.txt")
+
+    def _rest_of(self, source: Source, exists: Callable[[Item], bool]) -> Source | None:
+        if not source.is_video:
+            return super()._rest_of(source, exists)
+        missing = next(frame for frame in itertools.count() if not exists(Item(source, frame)))
+        return source._replace(first_frame=missing)
 
     def finish(self, item: Item, found: Detections) -> None:
         height, width = found.shape
@@ -50,8 +81,19 @@ class YoloText(FolderFormat[None]):
 
 
 def write_file(path: str, content: bytes) -> None:
+    """Whole or not at all, since --resume takes a file that exists for finished."""
     try:
-        Path(path).write_bytes(content)
+        _write(path, content)
     except FileNotFoundError:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        Path(path).write_bytes(content)
+        _write(path, content)
+
+
+def _write(path: str, content: bytes) -> None:
+    with open(path, "wb", buffering=0) as file:
+        try:
+            write_all(file, content)
+        except OSError:
+            if os.path.isfile(path):
+                os.unlink(path)
+            raise

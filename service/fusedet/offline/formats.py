@@ -4,12 +4,13 @@ from typing import Any
 
 from fusedet.offline.annotating import AnnotatedCopies
 from fusedet.offline.folders import YoloText
-from fusedet.offline.listings import CocoResults, JsonLines, Table
+from fusedet.offline.listings import CocoResults, Csv, JsonLines, Table
 from fusedet.offline.task import Format
 
 FORMATS: dict[str, type[Format[Any]]] = {
     "table": Table,
     "jsonl": JsonLines,
+    "csv": Csv,
     "coco": CocoResults,
     "yolo": YoloText,
     "annotated": AnnotatedCopies,

@@ -1,45 +1,74 @@
-"""The formats of `fusedet detect` that are one stream: a table, JSON Lines and COCO results."""
+"""The formats of `fusedet detect` that are one stream: a table, JSON Lines, CSV and COCO's."""
 
+import csv
+import io
+import logging
 import os
-import sys
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import orjson
 
+from fusedet.errors import FusedetError
 from fusedet.library.detections import Detections
-from fusedet.offline.failures import shown
-from fusedet.offline.sources import Item
+from fusedet.offline.failures import as_text, shown
+from fusedet.offline.image_ids import FRAME_ID, ImageId, ids_for_clashes, stem_id
+from fusedet.offline.listing_output import Framing, write_listing
+from fusedet.offline.resuming import Record, read_back
+from fusedet.offline.sources import Item, Source
 from fusedet.offline.task import Format
-from fusedet.repository.files import writing_atomically
 from fusedet.repository.labels import COCO_IDS
 from fusedet.vision.results import as_results
 
+_log = logging.getLogger(__name__)
+_TABLE_ROW = re.compile(
+    r"(?:\(nothing\) {35,}|.*? [01]\.\d{3}(?: +-?\d+){4}  )(.+?)(?:, frame (\d+)(?: at \S+ s)?)?\n"
+)
+_FORMULA = re.compile(r"\s*[-=+@]|[\t\r\n']")
+
 
 class _Listing(Format[bytes]):
-    def write(self, results: Iterable[tuple[Item, bytes]]) -> None:
-        pieces, output = self._framed(piece for _, piece in results), self._output
-        if output is None:
-            for piece in pieces:
-                sys.stdout.write(piece.decode())  # As text, which the progress bar keeps clear of.
-        elif output.exists() and not output.is_file():
-            with output.open("wb") as file:
-                file.writelines(pieces)
-        else:
-            with writing_atomically(output) as file:
-                file.writelines(pieces)
+    _framing = Framing()
+    _kept: int | None = None
 
-    def _framed(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        return pieces
+    def write(self, results: Iterable[tuple[Item, bytes]]) -> None:
+        write_listing((piece for _, piece in results), self._framing, self._output, self._kept)
+
+    def resume(self, sources: list[Source]) -> list[Source]:
+        assert self._output
+        if not self._output.is_file() or not self._output.stat().st_size:
+            return sources
+        labels = list(map(self._label, sources))
+        try:
+            left, self._kept = read_back(
+                self._output, self._framing, self._records, sources, labels
+            )
+        except OSError as error:
+            raise FusedetError(
+                f"Cannot read {self._output}: {error.strerror}. Choose another output."
+            ) from error
+        return left
+
+    def _label(self, source: Source) -> str:
+        """As `_records` gives it, however the path was spelled."""
+        return os.path.abspath(as_text(source.path))
+
+    def _records(self, lines: Iterator[str]) -> Iterator[Record]:
+        raise NotImplementedError
 
 
 class Table(_Listing):
     def __init__(self, names: Sequence[str], output: Path | None) -> None:
         super().__init__(names, output)
         self._width = min(max(map(len, [*names, "Class"])), 24)
+        head = f"{'Class':{self._width}} Confidence     x1     y1     x2     y2  File\n"
+        self._framing = Framing(head.encode())
 
     def finish(self, item: Item, found: Detections) -> bytes:
-        place = shown(item.source.path) + ("" if item.frame is None else f", frame {item.frame}")
+        place = shown(item.source.path)
+        if item.timing:
+            place += f", frame {item.frame} at {item.timing.time:.3f} s"
         lines = [
             f"{shown(name):{self._width}} {confidence:10.3f} "
             f"{x1:6.0f} {y1:6.0f} {x2:6.0f} {y2:6.0f}  {place}\n"
@@ -47,16 +76,21 @@ class Table(_Listing):
         ]
         return ("".join(lines) or f"{'(nothing)':{self._width + 39}}  {place}\n").encode()
 
-    def _framed(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        yield f"{'Class':{self._width}} Confidence     x1     y1     x2     y2  File\n".encode()
-        yield from pieces
+    def _label(self, source: Source) -> str:
+        return os.path.abspath(shown(source.path))
+
+    def _records(self, lines: Iterator[str]) -> Iterator[Record]:
+        for line in lines:
+            if not (row := _TABLE_ROW.fullmatch(line)):
+                raise ValueError(line)
+            yield os.path.abspath(row[1]), int(row[2]) if row[2] else None
 
 
 class JsonLines(_Listing):
     def finish(self, item: Item, found: Detections) -> bytes:
         line = {
-            "file": _as_text(item.source.path),
-            **({} if item.frame is None else {"frame": item.frame}),
+            "file": as_text(item.source.path),
+            **({"frame": item.frame, "time": item.timing.time} if item.timing else {}),
             "shape": found.shape,
             "results": as_results(
                 found.class_ids.tolist(),
@@ -67,28 +101,80 @@ class JsonLines(_Listing):
         }
         return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
 
+    def _records(self, lines: Iterator[str]) -> Iterator[Record]:
+        for line in map(orjson.loads, lines):
+            yield os.path.abspath(line["file"]), int(line["frame"]) if "frame" in line else None
+
+
+class Csv(_Listing):
+    """A row for each detection, or one with no class where nothing was found."""
+
+    _framing = Framing(b"file,frame,time,width,height,class,name,confidence,x1,y1,x2,y2\n")
+
+    def finish(self, item: Item, found: Detections) -> bytes:
+        time = item.timing.time if item.timing else None
+        place = _no_formula(as_text(item.source.path)), item.frame, time, *found.shape[::-1]
+        rows: list[tuple[object, ...]] = [
+            (*place, class_id, _no_formula(name), confidence, *box)
+            for class_id, name, confidence, box in found
+        ]
+        text = io.StringIO()
+        # Quotes also keep a name whole where a spreadsheet parts cells at semicolons.
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        writer.writerows(rows or [(*place, *[None] * 7)])
+        return text.getvalue().encode()
+
+    def _records(self, lines: Iterator[str]) -> Iterator[Record]:
+        for file, frame, *_ in csv.reader(lines, strict=True):
+            yield os.path.abspath(file.removeprefix("'")), int(frame) if frame else None
+
+
+def _no_formula(text: str) -> str:
+    """A spreadsheet would run it. One that begins with ' gets another, so this can be undone."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
 
 class CocoResults(_Listing):
     """A model of COCO's 80 classes gets COCO's own category ids."""
+
+    _framing = Framing(b"[\n", b",\n", b"\n]\n")
 
     def __init__(self, names: Sequence[str], output: Path | None) -> None:
         super().__init__(names, output)
         is_coco = len(names) == 80 and (names[0], names[-1]) == ("person", "toothbrush")
         self._categories = COCO_IDS if is_coco else range(len(names))
+        self._renamed: dict[str, str] = {}
+
+    def plan(self, sources: list[Source]) -> None:
+        self._renamed = ids_for_clashes(sources)
+        if self._renamed:
+            _log.warning(
+                "Where a stem would give two files one image_id, the path is used: for %d, "
+                "such as %s.",
+                len(self._renamed),
+                next(iter(self._renamed)),
+            )
 
     def finish(self, item: Item, found: Detections) -> bytes:
-        name = _as_text(os.path.splitext(item.source.name)[0])
-        name += "" if item.frame is None else f"_{item.frame:06}"
-        image_id = int(name) if name.isascii() and name.isdigit() and len(name) < 19 else name
-        entries = coco_results(found, image_id, self._categories.__getitem__)
-        return b",\n".join(map(orjson.dumps, entries))
+        image_id, category_of = self._id(item.source), self._categories.__getitem__
+        if item.timing:
+            entries = coco_results(found, f"{image_id}_{item.frame:06}", category_of)
+            time = item.timing.time
+            return b",\n".join(orjson.dumps({**each, "time": time}) for each in entries)
+        return b",\n".join(map(orjson.dumps, coco_results(found, image_id, category_of)))
 
-    def _framed(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        before = b"[\n"
-        for piece in filter(None, pieces):
-            yield before + piece
-            before = b",\n"
-        yield b"\n]\n" if before == b",\n" else b"[]\n"
+    def _id(self, source: Source) -> ImageId:
+        return self._renamed.get(source.path) or stem_id(source)
+
+    def _label(self, source: Source) -> str:
+        return f"{'video' if source.is_video else 'image'} {self._id(source)}"
+
+    def _records(self, lines: Iterator[str]) -> Iterator[Record]:
+        for entry in map(orjson.loads, lines):
+            if "time" in entry and (found := FRAME_ID.fullmatch(entry["image_id"])):
+                yield f"video {found[1]}", int(found[2])
+            else:
+                yield f"image {entry['image_id']}", None
 
 
 def coco_results(
@@ -98,8 +184,3 @@ def coco_results(
         if (category := category_of(class_id)) is not None:
             box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
             yield {"image_id": image_id, "category_id": category, "bbox": box, "score": confidence}
-
-
-def _as_text(path: str) -> str:
-    """A file's name need not be UTF-8."""
-    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")

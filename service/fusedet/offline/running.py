@@ -1,7 +1,7 @@
 """Runs many files through a detector, with a progress bar, and goes on past bad ones."""
 
 import sys
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 
 from rich.console import Console
@@ -15,8 +15,12 @@ from fusedet.offline.task import Finished
 
 
 def detect_in(
-    sources: Sequence[Source], crew: Crew[Finished], failures: Failures
+    sources: Sequence[Source],
+    crew: Crew[Finished],
+    failures: Failures,
+    checkpoint: Callable[[], None] = lambda: None,
 ) -> Generator[tuple[Item, Finished], None, None]:
+    """`checkpoint` is called wherever an exception would leave no result half written."""
     console, total = Console(stderr=True), len(sources)
     progress = Progress(
         *Progress.get_default_columns(),
@@ -30,6 +34,7 @@ def detect_in(
     def add_work(count: int) -> None:
         nonlocal total
         progress.update(bar, total=(total := total + count))
+        checkpoint()
 
     with progress, closing(crew.run(items_of(sources, failures.report, add_work))) as chunks:
         bar = progress.add_task("Detecting", total=total)
@@ -40,3 +45,4 @@ def detect_in(
                 else:
                     yield item, outcome
             progress.advance(bar, len(chunk))
+            checkpoint()

@@ -1,11 +1,15 @@
 """The files and video frames that `fusedet detect` and `fusedet eval` are pointed at."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
-import cv2
 import numpy as np
+
+if TYPE_CHECKING:
+    from fusedet.offline.video_reader import Timing
 
 IMAGE_SUFFIXES = (
     ".jpg",
@@ -22,13 +26,20 @@ IMAGE_SUFFIXES = (
     ".heic",
     ".heif",
 )
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".wmv")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".flv", ".mkv", ".webm", ".ogv"),
+    *(".avi", ".divx", ".wmv", ".asf", ".mxf", ".dv", ".dav"),
+    *(".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2ts", ".m2t"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".y4m"),
+)
+OUTPUT_MARKER = ".fusedet-output"  # in a folder of annotated copies that lies among the inputs
 Report = Callable[[str, str], None]  # a path, and what is wrong with it
 
 
 class Source(NamedTuple):
     path: str
     name: str  # its path inside the folder that was named
+    first_frame: int = 0  # An earlier run has done those before it.
 
     @property
     def is_video(self) -> bool:
@@ -41,45 +52,68 @@ class Item(NamedTuple):
     source: Source
     frame: int | None = None
     pixels: np.ndarray | None = None
-    frame_rate: float = 0
+    timing: "Timing | None" = None
     output: str = ""  # the file that is written for it alone
 
 
-def find_sources(paths: Sequence[str], report: Report) -> list[Source]:
+@dataclass
+class Search:
+    """What to take from folders, and what else was met in them."""
+
+    suffixes: tuple[str, ...] = IMAGE_SUFFIXES + VIDEO_SUFFIXES
+    skips_outputs: bool = True
+    folders: set[str] = field(default_factory=set)  # real paths
+    passed_over: Counter[str] = field(default_factory=Counter)  # by suffix, or "hidden"
+    earlier_outputs: list[str] = field(default_factory=list)
+
+
+def find_sources(
+    paths: Sequence[str], report: Report, search: Search | None = None
+) -> list[Source]:
     """In a folder, only what is named like an image or video and is not hidden."""
-    sources = []
+    sources, search = [], search or Search()
     for path in paths:
         if not os.path.isdir(path):
             sources.append(Source(path, os.path.basename(path)))
-        elif found := list(_walk(path, "", report, set())):
+        elif found := list(_walk(path, "", report, set(), search)):
             sources += found
         else:
             report(path, "It has no images or videos.")
     return sources
 
 
-def _walk(folder: str, inside: str, report: Report, seen: set[str]) -> Iterator[Source]:
+def _walk(
+    folder: str, inside: str, report: Report, seen: set[str], search: Search
+) -> Iterator[Source]:
     if (real := os.path.realpath(folder)) in seen:  # Links may lead in a circle.
         return
     seen.add(real)
+    search.folders.add(real)
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
         report(folder, f"Cannot list it: {error.strerror}.")
         return
     for entry in entries:
-        if entry.name.startswith("."):
-            continue
-        if entry.is_dir():
-            yield from _walk(entry.path, f"{inside}{entry.name}/", report, seen)
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES):
-            yield Source(entry.path, inside + entry.name)
+        name = entry.name
+        if name.startswith("."):
+            if name != OUTPUT_MARKER and not os.path.isdir(entry.path):
+                search.passed_over["hidden"] += 1
+        elif entry.is_dir():
+            if search.skips_outputs and os.path.exists(os.path.join(entry.path, OUTPUT_MARKER)):
+                search.earlier_outputs.append(entry.path)
+            else:
+                yield from _walk(entry.path, f"{inside}{name}/", report, seen, search)
+        elif name.lower().endswith(search.suffixes):
+            yield Source(entry.path, inside + name)
+        else:
+            search.passed_over[os.path.splitext(name)[1].lower() or "with no suffix"] += 1
 
 
 def items_of(
     sources: Sequence[Source], report: Report, add_work: Callable[[int], None]
 ) -> Iterator[Item]:
-    """`add_work` learns of the frames beyond a video's first."""
+    """`add_work` learns of the frames beyond a video's first, and of each that is left out."""
     for source in sources:
         if source.is_video:
             yield from _frames(source, report, add_work)
@@ -88,19 +122,15 @@ def items_of(
 
 
 def _frames(source: Source, report: Report, add_work: Callable[[int], None]) -> Iterator[Item]:
-    if not os.path.isfile(source.path):  # FFmpeg would take an address.
-        report(source.path, "There is no such file.")
-        return
-    video, count = cv2.VideoCapture(os.fsencode(os.path.abspath(source.path)), cv2.CAP_FFMPEG), 0  # type: ignore[call-overload]
-    declared, rate = int(video.get(cv2.CAP_PROP_FRAME_COUNT)), video.get(cv2.CAP_PROP_FPS)
-    add_work(max(declared, 1) - 1)
+    from fusedet.offline.video_reader import BadVideo, VideoReader  # PyAV is slow to load.
+
     try:
-        while (frame := video.read())[0]:
-            yield Item(source, count, cv2.cvtColor(frame[1], cv2.COLOR_BGR2RGB), rate)
-            count += 1
-    finally:
-        video.release()
-    if not count:
-        report(source.path, "It is not a video that can be read.")
-    elif count < 0.9 * declared - 2:  # Some formats only estimate the number.
-        report(source.path, f"It is damaged or cut short: {count} of {declared} frames were read.")
+        with VideoReader(source.path) as video:
+            add_work(max(video.estimated_frames, 1) - 1)
+            for number, (frame, timing) in enumerate(video.frames()):
+                if number < source.first_frame:
+                    add_work(-1)
+                else:
+                    yield Item(source, number, video.upright_pixels(frame), timing)
+    except BadVideo as error:
+        report(source.path, str(error))

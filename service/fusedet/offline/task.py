@@ -8,7 +8,7 @@ from fusedet.errors import Refusal
 from fusedet.library.detecting import DetectChunk, or_refusal
 from fusedet.library.detections import Detections
 from fusedet.library.images import Image
-from fusedet.offline.sources import Item
+from fusedet.offline.sources import Item, Source
 
 Finished = TypeVar("Finished")
 
@@ -45,8 +45,17 @@ class KeepDetections(Task[Detections]):
 class Format(Task[Finished]):
     """One of `fusedet detect`'s. `write` gets what `finish` made, in order."""
 
+    suffixes: tuple[str, ...] = ()  # If its output is a folder: no input so named may be in it.
+
     def __init__(self, names: Sequence[str], output: Path | None) -> None:
         self._names, self._output = names, output
+
+    def plan(self, sources: list[Source]) -> None:
+        """Sees all the inputs before any is read."""
+
+    def resume(self, sources: list[Source]) -> list[Source]:
+        """Takes up what the output holds, and returns what is left to do."""
+        raise NotImplementedError
 
     def write(self, results: Iterable[tuple[Item, Finished]]) -> None:
         raise NotImplementedError

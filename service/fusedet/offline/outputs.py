@@ -1,0 +1,104 @@
+"""Keeps `fusedet detect`'s output off its inputs, and explains what cannot be written."""
+
+import errno
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from fusedet.errors import FusedetError
+from fusedet.offline.failures import shown
+from fusedet.offline.sources import OUTPUT_MARKER, Search, find_sources
+from fusedet.offline.task import Format
+from fusedet.repository.files import writing_to
+
+_MARKER_TEXT = "fusedet detect wrote this folder, and passes over it when it searches for inputs.\n"
+
+
+def check_output(
+    output: Path,
+    kind: str,
+    format_type: type[Format],
+    named: Sequence[str],
+    inputs: Sequence[str],
+    may_hold_files: bool,
+) -> None:
+    """`named` is what the user typed, and `inputs` every file that will be read."""
+    is_folder = bool(format_type.suffixes)
+    with explaining_failure(output):
+        if not output.exists() or (not is_folder and (output.is_char_device() or output.is_fifo())):
+            return
+        if output.is_dir() != is_folder:
+            wanted = "folder" if is_folder else "file"
+            raise FusedetError(f"--format {kind} writes a {wanted}, but {output} is none.")
+        for path in named if format_type.draws else ():
+            if Path(os.path.realpath(path)).is_relative_to(output.resolve()):
+                raise _would_be_lost(output, path)
+        _refuse_shared_files(inputs, output, format_type.suffixes)
+        if not may_hold_files and _holds_something(output):
+            raise FusedetError(
+                f"{output} is not empty. Choose another, or add --overwrite or --resume."
+            )
+
+
+def mark_if_searched(output: Path, search: Search) -> None:
+    """Or the next run could not tell these copies from the user's own pictures."""
+    if any(str(each) in search.folders for each in _folders_above(output)):
+        with writing_to(output):
+            (output / OUTPUT_MARKER).write_text(_MARKER_TEXT)
+
+
+@contextmanager
+def explaining_failure(target: object) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # as after `| head`, which click ends in silence
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        fix = "Free some space there" if is_full else "Make it writable, or choose another output"
+        raise FusedetError(
+            f"Cannot write to {shown(str(target))}: {error.strerror}. {fix}."
+        ) from error
+
+
+def write_all(file: BinaryIO, content: bytes) -> None:
+    """An unbuffered file takes what fits, and only fails at the next call."""
+    while content:
+        content = content[file.write(content) :]
+
+
+def _refuse_shared_files(inputs: Sequence[str], output: Path, suffixes: tuple[str, ...]) -> None:
+    """Compares files and not their names, so that links of either kind count."""
+    held = find_sources([str(output)], lambda *_: None, Search(suffixes, skips_outputs=False))
+    at_risk = {identity for each in held if (identity := _identity(each.path))}
+    for path in inputs if at_risk else ():
+        if _identity(path) in at_risk:
+            raise _would_be_lost(output, path)
+
+
+def _holds_something(output: Path) -> bool:
+    if output.is_dir():
+        return any(each.name != OUTPUT_MARKER for each in output.iterdir())
+    return output.stat().st_size > 0
+
+
+def _folders_above(output: Path) -> list[Path]:
+    """The output may itself be a link that leads out of the searched folder."""
+    beside = Path(os.path.realpath(output.parent), output.name)
+    return [*Path(os.path.realpath(output)).parents, *beside.parents]
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+    return None
+
+
+def _would_be_lost(output: Path, path: str) -> FusedetError:
+    return FusedetError(
+        f"{shown(str(output))} holds the input {shown(path)}, which would be lost. "
+        "Choose another output."
+    )
