@@ -12,6 +12,7 @@ import * as view from "./view.js";
 const RESTART_CODES = ["unreachable", "not_ready", "backend_restarted", "unauthorized", "unknown_model", "unknown_class", "wrong_task"];
 const LATE_CODES = ["timeout", "upload_timeout", "deadline_exceeded"];
 const MOST_TRIES = 3;  // for one photo, which may itself be what the server fails on
+const SLOW_PHOTO_MS = 300, SLOW_FRAME_MS = 3000;  // A notice for quicker work would only flicker.
 const FRAME_NAME = "webcam.jpg";
 
 let photo = null, shownPhoto = null, camera = null;
@@ -41,7 +42,7 @@ async function work() {
     due = false;
     job = new AbortController();
     const { signal } = job;
-    view.showWork(`Working on ${pictureName()}…`);
+    view.showWork(`Working on ${pictureName()}…`, camera ? SLOW_FRAME_MS : SLOW_PHOTO_MS);
     await (camera ? runFrame : runPhoto)(signal).then(succeed, (problem) => signal.aborted || recover(problem, signal));
   }
   job = null;
@@ -76,10 +77,11 @@ function succeed() {
 }
 
 async function recover(problem, signal) {
-  const { code, retryAfter } = problem, mayPass = [...RESTART_CODES, ...LATE_CODES].includes(code);
-  if (RESTART_CODES.includes(code)) await checkServer();
+  const { code, retryAfter } = problem, mayBeRestart = RESTART_CODES.includes(code);
+  const mayPass = mayBeRestart || LATE_CODES.includes(code);
+  if (mayBeRestart) await checkServer();
   if (signal.aborted) return;
-  if (code === "overloaded" || (camera ? mayPass : RESTART_CODES.includes(code) && ++failures < MOST_TRIES)) {
+  if (code === "overloaded" || (camera ? mayPass : mayBeRestart && ++failures < MOST_TRIES)) {
     due = true;
     view.showWork(code === "overloaded" ? "The server is busy. Trying again…" : "Trying again…");
     if (server.ready) await new Promise((done) => setTimeout(done, retryAfter * 1000));

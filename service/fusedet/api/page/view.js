@@ -3,7 +3,6 @@
 import { coloured, drawBoxes, scoreOf } from "./boxes.js";
 import { $, element, setText } from "./dom.js";
 
-const QUICK_MS = 300;  // A notice for work that ends sooner would only flicker.
 let outage = null, error = null, canRetry = false, workTimer;
 
 function showAlert() {
@@ -23,14 +22,14 @@ export function showError(message, retry = false) {
   showAlert();
 }
 
-export function showWork(message) {
+export function showWork(message, afterMs = 0) {
   setText("work-text", message);
-  workTimer ??= setTimeout(() => ($("work").hidden = false), QUICK_MS);
+  clearTimeout(workTimer);
+  workTimer = setTimeout(() => ($("work").hidden = false), afterMs);
 }
 
 export function hideWork() {
   clearTimeout(workTimer);
-  workTimer = null;
   $("work").hidden = true;
 }
 
