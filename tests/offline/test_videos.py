@@ -99,12 +99,13 @@ def test_recordings_that_are_joined_or_begin_between_key_frames(tmp_path):
     assert problems == [] and index_of(items[-1].pixels) == 29 and len(items) >= 20
 
 
-@pytest.mark.parametrize("bad", [12, 27, 28, 29])
+@pytest.mark.parametrize("bad", [0, 12, 28, 29])
 def test_a_bad_packet_costs_one_frame_and_is_reported(tmp_path, bad):
     spoil_packet(path := write_video(tmp_path / "a.mp4", gop_size=1), bad)
     items, problems = read(path)
     assert [index_of(item.pixels) for item in items] == [n for n in range(30) if n != bad]
-    assert times_of(items) == pytest.approx(STEADY[:bad] + STEADY[bad + 1 :])
+    times = np.delete(STEADY, bad)
+    assert times_of(items) == pytest.approx(times - times[0])
     assert problems == ["It is damaged in 1 place. 29 frames were read."]
 
 

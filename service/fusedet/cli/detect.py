@@ -97,8 +97,8 @@ class _Run:
         if output:
             inputs = [*(source.path for source in sources), *_other_inputs()]
             check_output(output, self._kind, format_type, paths, inputs, overwrite or resume)
-        _say_what_was_passed_over(search)
         if not sources:
+            _say_what_was_passed_over(search)
             return
         with helpers_for(len(sources), format_type.draws) as helpers, open_detecting() as detecting:
             task = format_type(detecting.class_names, output)
@@ -114,6 +114,7 @@ class _Run:
             with closing(detect_in(sources, crew, self.failures, self._stop.checkpoint)) as results:
                 task.write(self._counted(results))
             seconds = time.monotonic() - start
+        _say_what_was_passed_over(search)
         unread = f"; {self.failures.count} could not be read" if self.failures.count else ""
         rate = self.count / seconds
         click.echo(

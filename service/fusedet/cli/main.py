@@ -24,7 +24,7 @@ from fusedet.logs import LogStyle, configure_logs
 
 
 class _Commands(click.Group):
-    def main(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def main(self, *arguments: Any, **options: Any) -> Any:
         try:
             return super().main(*arguments, **options)
         except OSError as error:

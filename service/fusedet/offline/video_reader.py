@@ -104,7 +104,7 @@ class VideoReader:
 
     def upright_pixels(self, frame: av.VideoFrame) -> np.ndarray:
         try:
-            pixels = self._converter.reformat(frame, format="rgb24").to_ndarray()
+            pixels: np.ndarray = self._converter.reformat(frame, format="rgb24").to_ndarray()
         except av.FFmpegError as error:
             raise BadVideo(f"{_UNREADABLE}: its colours cannot be converted.") from error
         if self._turn.transpose:
@@ -153,7 +153,8 @@ class VideoReader:
 
     def _decode(self) -> Iterator[av.VideoFrame | None]:
         """None where frames may be missing."""
-        has_begun = False  # A recording may begin between two key frames, which is no damage.
+        # A captured stream states no length, and may begin between key frames. That is no damage.
+        has_begun = self._stated_seconds() > 0
         owed, last = 0, None
         stamps: deque[int | None] = deque(maxlen=_MOST_HELD_FRAMES)
         for packet in self._packets():

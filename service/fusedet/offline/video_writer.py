@@ -9,7 +9,7 @@ from fractions import Fraction
 import av
 import numpy as np
 from av.container import InputContainer, OutputContainer
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from fusedet.offline.video_reader import Timing, open_media
 
@@ -20,7 +20,7 @@ _ENCODERS = {  # best first
     "libopenh264": {"b": "8M"},
     "mpeg4": {"qmin": "2", "qmax": "4"},
 }
-_BT601, _LIMITED_RANGE = 6, 1  # what the conversion from RGB gives
+_BT601 = 6  # as a file names the colour space; the converter numbers them otherwise
 _SAMPLE_RATE = 48_000
 _SOUND_GAP = _SAMPLE_RATE // 20  # A shorter one is only the rounding of timestamps.
 
@@ -44,7 +44,12 @@ class VideoWriter:
         video = self._video
         frame = av.VideoFrame.from_ndarray(_with_even_sides(pixels), "rgb24")
         frame = self._converter.reformat(
-            frame, video.width, video.height, "yuv420p", "ITU601", "ITU601", dst_color_range="MPEG"
+            frame,
+            video.width,
+            video.height,
+            "yuv420p",
+            dst_colorspace=Colorspace.ITU601,
+            dst_color_range=ColorRange.MPEG,
         )
         frame.pts = self._last = max(round(timing.time * _TICKS), self._last + 1)
         frame.time_base = Fraction(1, _TICKS)
@@ -82,7 +87,7 @@ def _add_video(file: OutputContainer, first: np.ndarray, timing: Timing) -> av.V
     context.height, context.width = first.shape[:2]
     context.time_base = stream.time_base = Fraction(1, _TICKS)
     context.sample_aspect_ratio = timing.track.pixel_aspect
-    context.colorspace, context.color_range = _BT601, _LIMITED_RANGE
+    context.colorspace, context.color_range = _BT601, ColorRange.MPEG
     context.max_b_frames = 0  # With them, an MP4 of a varying rate states a wrong length.
     context.thread_type = "AUTO"
     return stream
@@ -126,7 +131,8 @@ class _Sound:
 
     def until(self, seconds: float) -> list[av.Packet]:
         packets = []
-        while (frame := self._next) and frame.time + frame.samples / _SAMPLE_RATE / 2 <= seconds:
+        end = seconds * _SAMPLE_RATE
+        while (frame := self._next) and (frame.pts or 0) + frame.samples / 2 <= end:
             packets += self.stream.encode(frame)
             self._next = next(self._frames, None)
         return packets
@@ -135,7 +141,8 @@ class _Sound:
         """Resampled, and on the copy's clock."""
         kind, resampler, position = None, av.AudioResampler(), 0
         for frame in frames:
-            start = position if frame.pts is None else round((frame.time - origin) * _SAMPLE_RATE)
+            time = None if frame.pts is None else frame.time
+            start = position if time is None else round((time - origin) * _SAMPLE_RATE)
             if start < 0 and not position:
                 continue  # It comes before the first picture.
             if start > position + (_SOUND_GAP if position else 0):
