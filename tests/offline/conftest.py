@@ -9,7 +9,7 @@ from fusedet.cli.main import main
 from tests.support.server import environment
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def detector(tiny):
     with mock.patch.dict(os.environ, environment()):
         loaded = fusedet.Detector(tiny, backend="cpu")

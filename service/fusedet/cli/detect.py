@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -69,7 +70,7 @@ def detect(
         except KeyboardInterrupt:
             advice = " To go on, run it again with --resume." if run.can_resume() else ""
             click.echo(f"Stopped with {run.count:,} done.{advice}", err=True)
-            raise SystemExit(128 + stop.signal) from None
+            raise SystemExit(128 + (stop.signal or signal.SIGINT)) from None
     raise SystemExit(int(run.failures.count > 0))
 
 

@@ -51,7 +51,7 @@ def read_back(
     start = end = 0  # of the last image's or frame's rows
     with output.open("rb") as file:
         if file.read(len(framing.head)) != framing.head:
-            raise _cannot_resume(output, "it does not begin as this format does")
+            raise _cannot_resume(output, "it has another format, or another program has saved it")
         lines = _Lines(file, framing)
         try:
             for record in records_in(lines):
