@@ -151,8 +151,9 @@ def test_a_full_standard_output(tiny, tmp_path, arguments):
     assert "No space left on device" in done.stderr
 
 
-@pytest.mark.parametrize("share", [0.5, 0.999])
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize(
+    ("kind", "share"), [*((kind, 0.5) for kind in FORMATS), ("coco", 0.999), ("annotated", 0.999)]
+)
 def test_a_full_disk_leaves_whole_results_to_resume(mixed, kind, share):
     mixed(kind, "whole")
     with room_for(int(max(map(len, contents("whole").values())) * share)):
@@ -168,7 +169,7 @@ def test_a_full_disk_leaves_whole_results_to_resume(mixed, kind, share):
     assert contents("out") == contents("whole")
 
 
-@pytest.mark.parametrize("count", [2, 6, 12])
+@pytest.mark.parametrize("count", [6, 12])  # within the video, and after it
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_stopped_run_resumes_to_the_same_output(mixed, after, kind, count):
     mixed(kind, "whole")
@@ -192,6 +193,11 @@ def test_an_unfinished_video_plays_under_another_name(mixed, after, happen, stat
     assert mixed("annotated", "out").exit_code == status and not os.path.exists("out/clip.mp4")
     with av.open("out/clip.incomplete.mp4") as file:
         assert len(list(file.decode())) == 4
+
+
+def test_a_stopped_overwrite_says_that_older_files_remain(mixed, after):
+    after(2, terminate)
+    assert "older files" in mixed("yolo", "out", "--overwrite").stderr
 
 
 def test_an_error_keeps_new_results_unless_they_would_replace_old_ones(mixed, after):

@@ -69,6 +69,8 @@ def detect(
             run.detect(paths, overwrite, resume, open_detecting, parameters)
         except KeyboardInterrupt:
             advice = " To go on, run it again with --resume." if run.can_resume() else ""
+            if advice and overwrite and kind in _FOLDER_FORMATS:
+                advice += " That would also keep any older files that were not yet replaced."
             click.echo(f"Stopped with {run.count:,} done.{advice}", err=True)
             raise SystemExit(128 + (stop.signal or signal.SIGINT)) from None
     raise SystemExit(int(run.failures.count > 0))
