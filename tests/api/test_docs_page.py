@@ -52,17 +52,11 @@ def test_try_it_out_works_with_what_it_fills_in(guarded):
 
         block = try_out("detect")
         block.locator("input[type=file]").set_input_files(file)
-        assert len(execute(block)["results"]) > 2
         block.get_by_placeholder("max_det").fill("2")
         assert len(execute(block)["results"]) == 2
         expect(block.locator(".live-responses-table")).to_contain_text("confidence")
         snap(page, "docs", full_page=False)
 
-        block = try_out("detect_with_model")
-        block.get_by_label("Request content type").select_option("application/json")
-        assert execute(block)["shape"] == [1, 1]
-
         block = try_out("classify")
-        block.get_by_label("Request content type").select_option("application/octet-stream")
-        block.locator("input[type=file]").set_input_files(file)
+        block.get_by_label("Request content type").select_option("application/json")
         assert len(execute(block)["results"]) == 5

@@ -34,6 +34,7 @@ try {
     spec,
     domNode: $("swagger-ui"),
     deepLinking: true,
+    defaultModelsExpandDepth: 0,  // The list of schemas is slow to draw.
     onComplete: () => api.key && ui.preauthorizeApiKey("header", api.key),
   });
 } catch (problem) {
