@@ -1,5 +1,6 @@
 """Times `fusedet detect` in each format, on a folder of hard links to the pictures."""
 
+import csv
 import os
 import re
 import subprocess
@@ -44,6 +45,9 @@ def _written(kind: str, output: Path, originals: int) -> str:
     if kind == "coco":
         return f"{len(orjson.loads(output.read_bytes())):,} boxes"
     rows = output.read_bytes().splitlines()
+    if kind == "csv":
+        classes = (row["class"] for row in csv.DictReader(map(bytes.decode, rows)))
+        return f"{sum(map(bool, classes)):,} boxes"
     if kind == "table":
         return f"{sum(not row.startswith(b'(nothing)') for row in rows[1:]):,} boxes"
     images = list(map(orjson.loads, rows))

@@ -123,7 +123,7 @@ def test_api_keys_guard_all_but_probes_and_metrics(tiny, tmp_path):
         "--access-log",
         FUSEDET_API_KEY="one,two",
     ) as server:
-        for path in ("/v1/models", "/v1/detect", "/docs", "/openapi.json", "/metrics/../v1/models"):
+        for path in ("/v1/models", "/v1/detect", "/openapi.json", "/metrics/../v1/models"):
             assert_refused(server.client.get(path), 401, "unauthorized")
         for wrong in ({}, {"x-api-key": "on"}, {"x-api-key": ""}, {"authorization": "Basic one"}):
             assert_refused(

@@ -3,11 +3,15 @@
 import ast
 import re
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from fusedet.cli.fixes import with_other_commands
 from fusedet.cli.main import main
 from tests.support.data import ROOT
+from tests.support.pictures import blank
+from tests.support.server import run_fusedet
 
 
 def recommended_options():
@@ -36,3 +40,10 @@ def test_serve_has_every_option_that_loading_a_model_recommends():
 def test_another_commands_option_is_traced_to_it(command, message, added):
     extended = with_other_commands(message, main.commands[command], main).removeprefix(message)
     assert re.search(added, extended) and bool(extended) == bool(added)
+
+
+def test_a_commands_error_says_so(tmp_path):
+    save_file({"fc.bias": np.zeros(3, np.float32)}, weights := tmp_path / "net.safetensors")
+    (photo := tmp_path / "a.jpg").write_bytes(blank())
+    done = run_fusedet("detect", photo, "--model", weights, "--backend", "cpu")
+    assert "`fusedet build MODEL -o FOLDER` has --arch" in done.stderr

@@ -154,7 +154,7 @@ def _is_stream(output: Path) -> bool:
 
 def _other_inputs() -> list[str]:
     given = click.get_current_context().params
-    files = given["model"], given["font"], *given["plugin_libraries"]
+    files = given["model"], given["font"], given["labels"], *given["plugin_libraries"]
     return [str(file) for file in files if file]
 
 

@@ -12,6 +12,7 @@ from fusedet.cli.bench import bench
 from fusedet.cli.build import build
 from fusedet.cli.detect import detect
 from fusedet.cli.eval import evaluate
+from fusedet.cli.fixes import with_other_commands
 from fusedet.cli.inspect import inspect
 from fusedet.cli.ops import ops
 from fusedet.cli.optimize import optimize
@@ -41,7 +42,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except FusedetError as error:
-            raise click.ClickException(str(error)) from error
+            command = self.commands[ctx.invoked_subcommand or ""]
+            raise click.ClickException(with_other_commands(str(error), command, self)) from error
 
 
 def _drop_unwritable_output() -> None:
