@@ -40,10 +40,15 @@ def test_a_small_picture_is_not_tiled(server, bus):
     assert server.detect(small, tile=True) == server.detect(small)
 
 
+def test_tiles_find_no_trains_inside_the_bus(server, bus):
+    found = server.detect(encode(opened(bus).resize((1215, 1620)), "BMP"), tile=True, conf=0.3)
+    assert [each["name"] for each in found] == ["bus"] + ["person"] * 4
+
+
 def test_tiles_find_clearly_more_in_mosaics(server, tmp_path):
     write_mosaics(data("coco"), tmp_path)
     plain, tiled = (
         mean_average_precision(server.url, tmp_path, *each) for each in ([], ["--tile"])
     )
     print(f"mAP50-95 on mosaics: {plain:.4f} whole, {tiled:.4f} in tiles")
-    assert tiled > plain + 0.1
+    assert tiled > plain + 0.1 and tiled > 0.36

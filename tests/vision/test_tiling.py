@@ -50,3 +50,22 @@ def test_other_classes_and_one_windows_own_boxes_stay():
     found = [], [first, second], [50, 10, 100, 60, 0.6, 2]
     assert len(merged(*found)) == 3 and merged(*found, agnostic_nms=True) == [first, second]
     assert merged(*found, max_det=1) == [first] and merged([], [], []) == []
+
+
+def test_a_cut_piece_of_a_found_object_is_no_object_of_another_class():
+    bus, train = [200, 100, 900, 300, 0.9, 5], [210, 100, 600, 290, 0.6, 6]
+    assert merged(bus, train, []) == [bus]
+    assert merged([], train, []) == [train]
+
+
+def test_objects_inside_or_beside_a_found_one_stay():
+    bus = [200, 100, 900, 300, 0.7, 5]
+    passenger, surer = [300, 120, 340, 180, 0.3, 0], [500, 120, 600, 280, 0.8, 0]
+    beside = [500, 250, 600, 500, 0.4, 2]
+    assert merged(bus, [surer, beside, passenger], []) == [surer, bus, beside, passenger]
+
+
+def test_only_a_faint_box_of_the_same_class_is_a_piece_with_no_seam():
+    adult = [100, 100, 300, 500, 0.9, 0]
+    child, leg = [150, 300, 250, 500, 0.5, 0], [110, 400, 150, 490, 0.26, 0]
+    assert merged(adult, [child, leg], []) == [adult, child]

@@ -12,6 +12,7 @@ _OVERLAP = 0.25  # of a tile, at least
 _SEAM_SHARE = 0.005  # of a tile: a box this near an inner edge may be cut off by it
 _SAME_OBJECT_IOU, _SAME_OBJECT_COVER = 0.6, 0.7
 _CUT_RANK = 0.25  # so that a whole view of an object wins over a surer view of its part
+_FAINT_MARGIN = 0.6  # A box this much less sure than one of its class around it is a piece.
 _MOST_CANDIDATES = 10_000
 
 
@@ -61,9 +62,9 @@ def merge_windows(
     rows[:, :4] += frames[:, [0, 1, 0, 1]]
     margins = _SEAM_SHARE * (frames[:, 2:] - frames[:, :2])[:, [0, 1, 0, 1]]
     is_cut = ((np.abs(rows[:, :4] - frames) <= margins) & (frames != windows[0])).any(axis=1)
-    order = np.argsort(-rows[:, 4] * np.where(is_cut, _CUT_RANK, 1), kind="stable")[
-        :_MOST_CANDIDATES
-    ]
+    ranks = rows[:, 4] * np.where(is_cut, _CUT_RANK, 1)
+    order = np.argsort(-ranks, kind="stable")[:_MOST_CANDIDATES]
+    order = order[~_are_pieces(rows[order], views[order] == 0, is_cut[order])]
     rows, views, is_cut = rows[order], views[order], is_cut[order]
     groups = np.zeros(len(rows)) if asked.agnostic_nms else rows[:, 5]
     merged = np.concatenate(
@@ -74,6 +75,20 @@ def merge_windows(
         ]
     )
     return merged[np.argsort(-merged[:, 4], kind="stable")[: asked.max_det]]
+
+
+def _are_pieces(rows: np.ndarray, in_whole: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
+    """Which of the tiles' boxes show only a piece of an object that the whole view found.
+
+    A cut piece often gets another class: a slice of a bus looks like a train. A box that no seam
+    cuts is mostly an object of its own, such as a passenger.
+    """
+    least_shared, pieces = _SAME_OBJECT_COVER * _areas(rows), np.zeros(len(rows), bool)
+    for whole in rows[in_whole]:
+        is_faint = (rows[:, 5] == whole[5]) & (rows[:, 4] <= whole[4] - _FAINT_MARGIN)
+        (at,) = np.nonzero(~in_whole & (is_faint | (is_cut & (rows[:, 4] <= whole[4]))))
+        pieces[at] |= _areas(_intersections(whole, rows[at])) > least_shared[at]
+    return pieces
 
 
 def _merge_group(rows: np.ndarray, views: np.ndarray, is_cut: np.ndarray, most: int) -> np.ndarray:
