@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks.accuracy import unmatched
 from tests.support.data import assert_bus_table, data
-from tests.support.pictures import blank, encode, noise, opened, with_orientation
+from tests.support.pictures import blank, claiming, encode, noise, opened, tiff, with_orientation
 from tests.support.server import assert_refused
 
 FINE = {"quality": 95}
@@ -75,6 +75,12 @@ def test_16_bits_are_scaled_not_clipped(server, bus, mode):
     assert_same_boxes(
         server.detect(cv2.imencode(".png", deep)[1].tobytes()), server.detect(encode(picture))
     )
+
+
+def test_tiffs_and_long_metadata_give_the_plain_files_boxes(server):
+    files = {path.name: path.read_bytes() for path in data("cases/images").iterdir()}
+    plain = server.detect(files.pop("plain.png"))
+    assert len(plain) >= 4 and server.detect_all(list(files.values())) == [plain] * 4
 
 
 @pytest.mark.parametrize("orientation", [1, 6])
@@ -149,6 +155,11 @@ def test_the_pixel_limit_is_applied_to_the_header(server):
     struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, 11_000, 11_000)
     for file in (png, jpeg):
         assert_refused(server.post(bytes(file)), 413, "image_too_large", "11000 x 11000")
+
+
+def test_a_thin_picture_and_ambiguous_levels_are_refused(server):
+    assert_refused(server.post(claiming("PNG", 1, 120_000_000)), 413, "image_too_large", "100,000")
+    assert_refused(server.post(tiff(noise().astype("f4"))), 415, "not_an_image", "ambiguous")
 
 
 def corruptions():

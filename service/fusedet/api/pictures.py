@@ -17,8 +17,9 @@ from fusedet.runtime.local import fit_to_layout, prepare_picture
 from fusedet.scheduling.link import Job
 from fusedet.scheduling.pixel_budget import PixelBorrower
 from fusedet.scheduling.suspects import Suspects
-from fusedet.vision.decoding import check_size, decode, decode_plain_jpeg, open_picture
+from fusedet.vision.decoding import decode, open_picture
 from fusedet.vision.jpeg import read_plain_jpeg
+from fusedet.vision.limits import check_size
 
 _SMALL_PIXELS = 2_500_000  # Decoding these needs no loan.
 _Result = TypeVar("_Result")
@@ -48,7 +49,7 @@ class Pictures:
         layout, jpeg = model.layout, read_plain_jpeg(upload)
         assert isinstance(layout, Layout)
         if jpeg:
-            self._check_size(jpeg.width, jpeg.height)
+            check_size(jpeg.width, jpeg.height, self._settings.max_pixels)
             if (
                 not on_cpu
                 and model.info.takes(jpeg, self._most_jpeg_bytes)
@@ -86,18 +87,7 @@ class Pictures:
         self, upload: bytes, finish: Callable[[np.ndarray], _Result], allowed: int
     ) -> _Result | int:
         """Returns the picture's number of pixels instead, if that is more than `allowed`."""
-        if jpeg := read_plain_jpeg(upload):
-            self._check_size(jpeg.width, jpeg.height)
-            if jpeg.width * jpeg.height > allowed:
-                return jpeg.width * jpeg.height
-            pixels = decode_plain_jpeg(upload, jpeg.orientation)
-        else:
-            picture = open_picture(upload)
-            self._check_size(*picture.size)
-            if picture.width * picture.height > allowed:
-                return picture.width * picture.height
-            pixels = decode(picture)
-        return finish(pixels)
-
-    def _check_size(self, width: int, height: int) -> None:
-        check_size(width, height, self._settings.max_pixels)
+        picture = open_picture(upload, self._settings.max_pixels)
+        if picture.counted_pixels > allowed:
+            return picture.counted_pixels
+        return finish(decode(picture))

@@ -1,77 +1,78 @@
 """Decodes pictures on the CPU, to upright 8-bit RGB. The bytes alone decide the format."""
 
-import io
+import contextlib
+import functools
+import re
 import warnings
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
 from fusedet.contract import MAX_MEGAPIXELS
 from fusedet.errors import Refusal
-from fusedet.vision.jpeg import read_plain_jpeg
+from fusedet.vision.jpeg import exif_orientation, read_plain_jpeg
+from fusedet.vision.levels import DIMMEST_16_BITS, grey_to_rgb, to_8_bits
+from fusedet.vision.limits import (
+    MAX_JPEG_SIDE,
+    MAX_METADATA_BYTES,
+    LimitedFile,
+    check_size,
+    damaged,
+    unsupported,
+)
+from fusedet.vision.metadata import strip_metadata
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "HEIF")
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+_MAX_PIXELS = MAX_MEGAPIXELS * 10**6
+_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
+_TIFFS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_OTHER_FORMATS = ("PNG", "WEBP", "BMP", "GIF", "AVIF", "HEIF")
 _BRANDS = (b"WEBP", b"avif", b"heic", b"heix", b"mif1")
+# Decoders have no type of error for a sound file of a kind that they lack, only these words.
+_LACKING = re.compile("unsupported|not supported|cannot handle|not implemented|no decod", re.I)
+_XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([1-8])')
 
 pi_heif.register_heif_opener(thumbnails=False)
-Image.MAX_IMAGE_PIXELS = None  # Callers apply their own limit, between opening and decoding.
+Image.MAX_IMAGE_PIXELS = None  # `open_picture` applies the caller's own limit.
 warnings.filterwarnings("ignore", module="PIL")
 
 
-def check_size(width: int, height: int, max_pixels: int) -> None:
-    if width * height > max_pixels:
-        raise Refusal(
-            "image_too_large",
-            f"The image is {width} x {height}, over {max_pixels / 1e6:g} "
-            "megapixels (--max-megapixels). Scale it down.",
-        )
+class Opened(NamedTuple):
+    """A file that is within the limits, and not yet decoded."""
+
+    counted_pixels: int  # more than it has, if it takes the memory of a larger picture
+    read: Callable[[], np.ndarray]
 
 
-def decode_file(data: bytes, max_pixels: int = MAX_MEGAPIXELS * 10**6) -> np.ndarray:
-    if jpeg := read_plain_jpeg(data):
-        check_size(jpeg.width, jpeg.height, max_pixels)
-        return decode_plain_jpeg(data, jpeg.orientation)
-    picture = open_picture(data)
-    check_size(*picture.size, max_pixels)
-    return decode(picture)
+def decode_file(data: bytes, max_pixels: int = _MAX_PIXELS) -> np.ndarray:
+    return decode(open_picture(data, max_pixels))
 
 
-def open_picture(data: bytes) -> Image.Image:
+def open_picture(data: bytes, max_pixels: int = _MAX_PIXELS) -> Opened:
     """Reads the header alone."""
-    try:
-        return Image.open(io.BytesIO(data), formats=FORMATS)
-    except UnidentifiedImageError as error:
-        if data.startswith(_SIGNATURES) or data[8:12] in _BRANDS:
-            raise _damaged("its header cannot be read") from error
-        raise Refusal(
-            "not_an_image",
-            "The bytes are not an image. Send JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF or HEIC.",
-        ) from error
-    except Exception as error:  # Decoders raise errors of many types on damaged files.
-        raise _damaged(str(error)) from error
+    if jpeg := read_plain_jpeg(data):
+        check_size(jpeg.width, jpeg.height, max_pixels, MAX_JPEG_SIDE)
+        read = functools.partial(decode_plain_jpeg, data, jpeg.orientation)
+        return Opened(jpeg.width * jpeg.height, read)
+    with _as_refusal("its header cannot be read"):
+        return (_open_tiff if data.startswith(_TIFFS) else _open_in_pillow)(data, max_pixels)
 
 
-def decode(picture: Image.Image) -> np.ndarray:
-    """Alpha is dropped, and an animation gives its first frame. Closes `picture`."""
-    try:
-        picture.load()
-        pixels = _to_rgb(picture)
-        return turn_upright(pixels, _orientation(picture))
-    except Exception as error:
-        raise _damaged(str(error)) from error
-    finally:
-        picture.close()
+def decode(picture: Opened) -> np.ndarray:
+    """Alpha is dropped, and an animation gives its first frame."""
+    with _as_refusal():
+        return picture.read()
 
 
 def decode_plain_jpeg(data: bytes, orientation: int) -> np.ndarray:
-    """Quicker than `decode`, for what `read_plain_jpeg` accepts."""
+    """Quicker than Pillow, for what `read_plain_jpeg` accepts."""
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if pixels is None:
-        raise _damaged("its JPEG data cannot be decoded")
+        raise damaged("its JPEG data cannot be decoded")
     return turn_upright(pixels, orientation)
 
 
@@ -82,26 +83,105 @@ def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return pixels if axis is None else cv2.flip(pixels, axis)
 
 
-def _orientation(picture: Image.Image) -> int:
+@contextlib.contextmanager
+def _as_refusal(damage: str = "") -> Iterator[None]:
     try:
-        return int(picture.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Viewers show a picture with broken EXIF as it is stored.
-        return 1
+        yield
+    except Refusal:
+        raise
+    except MemoryError as error:
+        raise Refusal(
+            "image_too_large", "There is not enough memory to decode the image. Scale it down."
+        ) from error
+    except Exception as error:  # Decoders raise errors of many types on damaged files.
+        cause = str(error).strip()
+        raise unsupported(cause) if _LACKING.search(cause) else damaged(damage or cause) from error
 
 
-def _to_rgb(picture: Image.Image) -> np.ndarray:
-    # Pillow would clip deep grey levels instead of scaling them.
-    if picture.mode.startswith("I"):
-        grey = (np.asarray(picture) >> 8).clip(0, 255).astype(np.uint8)
-    elif picture.mode == "F":
-        levels = np.nan_to_num(np.asarray(picture))
-        grey = (levels * (255 if levels.max() <= 1 else 1)).clip(0, 255).astype(np.uint8)
+def _open_tiff(data: bytes, max_pixels: int) -> Opened:
+    from fusedet.vision.tiff import Tiff  # tifffile is slow to import.
+
+    tiff = Tiff(data, max_pixels)
+    if not tiff.needs_pillow:
+        return Opened(tiff.counted_pixels, lambda: turn_upright(tiff.decode(), tiff.orientation))
+    file = LimitedFile(data, MAX_METADATA_BYTES)
+    try:
+        picture = Image.open(file, formats=["TIFF"])
+    except UnidentifiedImageError as error:
+        raise unsupported(tiff.kind) from error
+    check_size(*picture.size, max_pixels)
+    file.left += len(data) + tiff.unpacked_bytes  # It reads more tags after the pixels.
+    return Opened(tiff.counted_pixels, functools.partial(_read_in_pillow, picture, data))
+
+
+class _Jpeg(JpegImagePlugin.JpegImageFile):
+    def getexif(self) -> Image.Exif:
+        """Pillow would copy every value of the EXIF as it opens the file, to find its DPI."""
+        return Image.Exif()
+
+
+def _open_in_pillow(data: bytes, max_pixels: int) -> Opened:
+    data, xmp = strip_metadata(data, max_pixels)
+    file = LimitedFile(data, MAX_METADATA_BYTES)
+    if data[8:12] == b"WEBP" or data[4:8] == b"ftyp":  # These are read in one piece.
+        file.lift_limit()
+    if data.startswith(_JPEG):
+        picture: Image.Image = _Jpeg(file)
+        check_size(*picture.size, max_pixels, MAX_JPEG_SIDE)
     else:
-        return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
-    return cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
+        picture = _identify(file, data)
+        check_size(*picture.size, max_pixels)
+    file.lift_limit()
+    if xmp:
+        picture.info["xmp"] = xmp
+    return Opened(picture.width * picture.height, functools.partial(_read_in_pillow, picture, data))
 
 
-def _damaged(cause: str) -> Refusal:
-    return Refusal(
-        "damaged_image", f"The image is damaged or cut short ({cause}). Send the whole file."
-    )
+def _identify(file: LimitedFile, data: bytes) -> Image.Image:
+    # Text can start with "BM" too, but then no header's length follows.
+    is_text = data.startswith(b"BM") and data[16:18].strip(b"\0")
+    try:
+        return Image.open(file, formats=() if is_text else _OTHER_FORMATS)
+    except UnidentifiedImageError as error:
+        if data.startswith((_PNG, b"GIF8")) or data[8:12] in _BRANDS:
+            raise damaged("its header cannot be read") from error
+        raise Refusal(
+            "not_an_image",
+            "The bytes are not an image. Send JPEG, PNG, WebP, BMP, TIFF, GIF, AVIF or HEIC.",
+        ) from error
+
+
+def _read_in_pillow(picture: Image.Image, data: bytes) -> np.ndarray:
+    with contextlib.closing(picture):
+        picture.load()
+        if picture.mode.startswith(("I", "F")):  # Pillow would clip these, and not scale them.
+            pixels = grey_to_rgb(to_8_bits(np.asarray(picture)))
+        else:
+            pixels = np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+        if picture.format == "PNG" and data[24] == 16 and pixels.max() < DIMMEST_16_BITS >> 8:
+            _check_dim_png(data)
+        return turn_upright(pixels, _orientation(picture))
+
+
+def _check_dim_png(data: bytes) -> None:
+    """Pillow keeps only the high bytes of 16-bit colours, which cannot tell dim from black."""
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
+    if (levels := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is not None:
+        to_8_bits(levels)
+
+
+def _orientation(picture: Image.Image) -> int:
+    """A TIFF from Pillow is upright already. EXIF comes before XMP."""
+    if picture.format == "TIFF":
+        return 1
+    info = picture.info
+    try:
+        exif = info.get("exif") or bytes.fromhex(
+            info.get("Raw profile type exif", "").split("\n", 3)[-1]
+        )
+    except ValueError:  # Viewers show a picture with broken EXIF as it is stored.
+        exif = b""
+    if orientation := exif_orientation(exif.removeprefix(b"Exif\0\0"), 0):
+        return orientation
+    in_xmp = _XMP_ORIENTATION.search(info.get("xmp") or b"")
+    return int(in_xmp[1]) if in_xmp else 1

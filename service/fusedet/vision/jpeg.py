@@ -39,7 +39,7 @@ def read_plain_jpeg(data: bytes) -> PlainJpeg | None:
             kept.append(data[at:end])
             frame = data[at + 4 : end]
         elif marker == _EXIF and not orientation and data.startswith(b"Exif\0\0", at + 4):
-            orientation = _exif_orientation(data[at + 10 : end])
+            orientation = exif_orientation(data[at + 10 : end])
         elif not _is_metadata(marker, data[at + 15 : at + 16]):
             return None
         at = end
@@ -76,7 +76,7 @@ def _is_plain_frame(frame: bytes) -> bool:
     return names != b"RGB" and luma in _LUMA_SAMPLINGS and chroma == [_FULL, _FULL]
 
 
-def _exif_orientation(tiff: bytes) -> int:
+def exif_orientation(tiff: bytes, default: int = 1) -> int:
     order = "<" if tiff.startswith(b"II") else ">"
     try:
         (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
@@ -88,4 +88,4 @@ def _exif_orientation(tiff: bytes) -> int:
                 return int(value) if 1 <= value <= 8 else 1
     except struct.error:
         pass  # Viewers show a picture with broken EXIF as it is stored.
-    return 1
+    return default

@@ -1,0 +1,74 @@
+"""The limits on an image file, and the refusals that its decoders share."""
+
+import io
+import math
+
+from fusedet.errors import Refusal
+
+# Each row costs memory of its own, so a thin picture takes far more than its pixels suggest.
+MAX_SIDE = 100_000
+MAX_JPEG_SIDE = 65_500  # libjpeg's
+MAX_METADATA_BYTES = 64 << 20
+MAX_CHUNKS = 500_000  # or blocks, strips or tiles, each of which is a step in Python
+_LEAST_READ = 64
+
+
+def check_size(width: int, height: int, max_pixels: int, max_side: int = MAX_SIDE) -> None:
+    if width * height > max_pixels:
+        raise Refusal(
+            "image_too_large",
+            f"The image is {width} x {height}, over {max_pixels / 1e6:g} "
+            "megapixels (--max-megapixels). Scale it down.",
+        )
+    if max(width, height) > max_side:
+        raise Refusal(
+            "image_too_large",
+            f"The image is {width} x {height}, and a side may have at most {max_side:,} pixels. "
+            "Scale it down, or cut it into parts.",
+        )
+
+
+def too_much_metadata(most: int = MAX_METADATA_BYTES) -> Refusal:
+    return Refusal(
+        "image_too_large",
+        f"The image's metadata unpacks to over {most >> 20} MB. Save it without metadata.",
+    )
+
+
+def too_many_chunks(name: str) -> Refusal:
+    return Refusal(
+        "image_too_large",
+        f"The image is stored in over {MAX_CHUNKS:,} {name}. Save it again, with larger ones.",
+    )
+
+
+def damaged(cause: str) -> Refusal:
+    return Refusal(
+        "damaged_image", f"The image is damaged or cut short ({cause}). Send the whole file."
+    )
+
+
+def unsupported(cause: str) -> Refusal:
+    return Refusal(
+        "not_an_image",
+        f"This kind of image is not supported ({cause}). Save it as an 8-bit RGB PNG or JPEG.",
+    )
+
+
+class LimitedFile(io.BytesIO):
+    """Bounds what a parser reads, since many tags can all point at the same bytes."""
+
+    def __init__(self, data: bytes, most: int) -> None:
+        super().__init__(data)
+        self._most = most
+        self.left: float = most
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        part = super().read(size)
+        self.left -= max(len(part), _LEAST_READ)
+        if self.left < 0:
+            raise too_much_metadata(self._most)
+        return part
+
+    def lift_limit(self) -> None:
+        self.left = math.inf
