@@ -19,12 +19,3 @@ def test_a_label_is_on_the_picture_and_grows_with_it(height, width, corner):
 def test_any_size_can_be_drawn_on(size):
     rows = np.array([[0, 0, 0.2, 0.2, 1, 0]])
     assert np.asarray(drawing.draw_detections(np.zeros((*size, 3), "u1"), rows, ["a\nb"])).any()
-
-
-def test_letters_that_the_font_lacks_are_not_drawn_as_boxes():
-    names = [("Löwe", True), ("Löwe", False), ("猫", True)]
-    assert [drawing._printable(name, 3, full) for name, full in names] == [
-        "Löwe",
-        "Lowe",
-        "class 3",
-    ]

@@ -3,6 +3,7 @@
 import colorsys
 import functools
 import io
+import logging
 import math
 import threading
 import unicodedata
@@ -10,13 +11,14 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
-from fusedet.errors import Refusal
+from fusedet.errors import Refusal, quoted
+from fusedet.vision.fonts import Font, Run, load_font, split_by_font, why_not_drawn
+from fusedet.vision.limits import MAX_JPEG_SIDE
 
-_SMALLEST_TEXT, _LONGEST_JPEG_SIDE = 12, 65_500
-_LARGEST_KEPT_TEXT = 32
-_FONT = "DejaVuSans.ttf"  # which has far more letters than Pillow's own
+_log = logging.getLogger(__name__)
+_SMALLEST_TEXT, _LARGEST_KEPT_TEXT = 12, 32
 
 
 def class_colour(class_id: int) -> tuple[int, int, int]:
@@ -29,14 +31,14 @@ def draw_detections(pixels: np.ndarray, rows: np.ndarray, names: Sequence[str]) 
     picture = Image.fromarray(pixels)
     size = max(round(math.sqrt(picture.width * picture.height) / 45), _SMALLEST_TEXT)
     pen, best_last = ImageDraw.Draw(picture), rows[::-1].tolist()
-    is_full = _font(size, threading.get_ident())[1]
     lettering = _kept_lettering if size <= _LARGEST_KEPT_TEXT else _lettering
+    digits_font = _label("0.123456789", 0)[0][1]
     for x1, y1, x2, y2, _, kind in best_last:
         box = x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)
         pen.rectangle(box, outline=class_colour(int(kind)), width=max(size // 7, 2))
     for x1, y1, _, _, confidence, kind in best_last:
-        name = lettering(_printable(names[int(kind)], int(kind), is_full), size)
-        score = lettering(f"{confidence:.2f}", size)
+        name = lettering(_label(names[int(kind)], int(kind)), size)
+        score = lettering(((f"{confidence:.2f}", digits_font),), size)
         width, height = name.width + score.width, name.height
         left = max(min(x1, picture.width - width), 0)
         top = y1 - height if y1 >= height else max(min(y1, picture.height - height), 0)
@@ -47,7 +49,7 @@ def draw_detections(pixels: np.ndarray, rows: np.ndarray, names: Sequence[str]) 
 
 
 def encode_picture(picture: Image.Image, kind: Literal["jpeg", "png"]) -> bytes:
-    if kind == "jpeg" and max(picture.size) > _LONGEST_JPEG_SIDE:
+    if kind == "jpeg" and max(picture.size) > MAX_JPEG_SIDE:
         raise Refusal("image_too_large", "A JPEG cannot be this long. Ask for format=png.")
     file = io.BytesIO()
     # Full chroma keeps small coloured labels sharp.
@@ -55,11 +57,19 @@ def encode_picture(picture: Image.Image, kind: Literal["jpeg", "png"]) -> bytes:
     return file.getvalue()
 
 
-def _lettering(text: str, size: int) -> Image.Image:
+def _lettering(runs: tuple[Run, ...], size: int) -> Image.Image:
     """A mask, with a margin."""
-    font, gap = _font(size, threading.get_ident())[0], max(size // 6, 2)
-    mask = Image.new("L", (round(font.getlength(text)) + 2 * gap, size + 2 * gap))
-    ImageDraw.Draw(mask).text((gap, mask.height / 2), text, 255, font, anchor="lm")
+    fonts, gap = [_font(file, size, threading.get_ident()) for _, file in runs], max(size // 6, 2)
+    lengths = [font.getlength(text) for font, (text, _) in zip(fonts, runs, strict=True)]
+    mask = Image.new("L", (round(sum(lengths)) + 2 * gap, size + 2 * gap))
+    pen, left = ImageDraw.Draw(mask), float(gap)
+    for font, (text, _), length in zip(fonts, runs, lengths, strict=True):
+        middle = mask.height / 2
+        if not text.isascii():  # Some scripts reach far above or below the line.
+            _, top, _, bottom = font.getbbox(text, anchor="lm")
+            middle = max(min(middle, mask.height - bottom), -top)
+        pen.text((left, middle), text, 255, font, anchor="lm")
+        left += length
     return mask
 
 
@@ -67,21 +77,21 @@ def _lettering(text: str, size: int) -> Image.Image:
 _kept_lettering = functools.lru_cache(2048)(_lettering)
 
 
-@functools.lru_cache(64)
-def _font(size: int, _thread: int) -> tuple[ImageFont.FreeTypeFont | ImageFont.ImageFont, bool]:
+@functools.lru_cache(128)
+def _font(file: str, size: int, _thread: int) -> Font:
     """One for each thread, since FreeType's faces cannot be shared."""
-    try:
-        return ImageFont.truetype(_FONT, size), True
-    except OSError:
-        return ImageFont.load_default(size), False
+    return load_font(file, size)
 
 
-def _printable(name: str, class_id: int, is_full_font: bool) -> str:
-    text = " ".join(name.split())[:60]
-    if not is_full_font:
-        text = "".join(
-            c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c)
+@functools.cache
+def _label(name: str, class_id: int) -> tuple[Run, ...]:
+    """The name, or else the name without its accents, or else the class's number."""
+    text = unicodedata.normalize("NFC", " ".join(name.split()))[:60]
+    bare = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    if text and (runs := split_by_font(text) or split_by_font(bare)):
+        return tuple(runs)
+    if text:
+        _log.warning(
+            "The label %s is drawn as 'class %d'. %s", quoted(name), class_id, why_not_drawn(text)
         )
-    # DejaVu covers Latin, Greek and Cyrillic.
-    last_letter = "\u052f" if is_full_font else "~"
-    return text if text and max(text) <= last_letter else f"class {class_id}"
+    return _label(f"class {class_id}", class_id)
