@@ -115,7 +115,7 @@ def test_bands_of_unknown_colours_are_named():
 
 
 @cases(
-    jpeg_of_12_bits=imagecodecs.jpeg8_encode(DEEP >> 4, bitspersample=12),
+    jpeg_of_12_bits=imagecodecs.jpeg8_encode(DEEP >> 4),
     tiff_of_jpeg_2000=tiff(RGB, {"Compression": 34712}),
     complex_tiff=tiff(GREY.astype("c8")),
     deep_planar_inks=tiff(np.stack([DEEP[..., 0]] * 4), photometric="separated", **PLANAR),

@@ -18,7 +18,7 @@ def check_size(width: int, height: int, max_pixels: int, max_side: int = MAX_SID
         raise Refusal(
             "image_too_large",
             f"The image is {width} x {height}, over {max_pixels / 1e6:g} "
-            "megapixels (--max-megapixels). Scale it down.",
+            "megapixels (on a server, --max-megapixels). Scale it down.",
         )
     if max(width, height) > max_side:
         raise Refusal(

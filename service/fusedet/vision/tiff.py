@@ -123,14 +123,14 @@ class Tiff:
             raise Refusal(
                 "image_too_large",
                 f"The TIFF's tiles and bands unpack to {unpacked / 1e6:,.0f} MB, over "
-                f"{most / 1e6:g} MB (--max-megapixels). Scale it down, or "
+                f"{most / 1e6:g} MB (on a server, by --max-megapixels). Scale it down, or "
                 "save it with fewer bands or smaller tiles.",
             )
         if page.tilewidth * page.tilelength > max_pixels:
             raise Refusal(
                 "image_too_large",
                 f"The TIFF's tiles are {page.tilewidth} x {page.tilelength}, over "
-                f"{max_pixels / 1e6:g} megapixels (--max-megapixels). Save it with smaller tiles.",
+                f"{max_pixels / 1e6:g} megapixels. Save it with smaller tiles.",
             )
         if math.prod(page.chunked) > MAX_CHUNKS:
             raise too_many_chunks("strips or tiles")
