@@ -19,6 +19,7 @@ from fusedet.vision.limits import MAX_JPEG_SIDE
 
 _log = logging.getLogger(__name__)
 _SMALLEST_TEXT, _LARGEST_KEPT_TEXT = 12, 32
+_LAST_CYRILLIC = "\u052f"
 
 
 def class_colour(class_id: int) -> tuple[int, int, int]:
@@ -65,7 +66,7 @@ def _lettering(runs: tuple[Run, ...], size: int) -> Image.Image:
     pen, left = ImageDraw.Draw(mask), float(gap)
     for font, (text, _), length in zip(fonts, runs, lengths, strict=True):
         middle = mask.height / 2
-        if not text.isascii():  # Some scripts reach far above or below the line.
+        if max(text) > _LAST_CYRILLIC:  # Later scripts may reach far above or below the line.
             _, top, _, bottom = font.getbbox(text, anchor="lm")
             middle = max(min(middle, mask.height - bottom), -top)
         pen.text((left, middle), text, 255, font, anchor="lm")
