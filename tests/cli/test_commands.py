@@ -29,6 +29,7 @@ def test_optimize_prints_counts_before_and_after(tiny, tmp_path):
         ("optimize {0} -o /dev/null/out.onnx", "Cannot write"),
         ("optimize {0} -o out.onnx --imgsz big", "HEIGHT,WIDTH"),
         ("build {0}", "GPU"),
+        ("serve --model {0} --font {0}", "is not a font"),
         ("detect {0} --model {0} --imgsz 32", "exported for 64,64 alone"),
         ("serve --model {0} --imgsz 32 --port 0", "exported for 64,64 alone"),
         ("selftest", "GPU"),

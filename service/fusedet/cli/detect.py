@@ -42,7 +42,7 @@ _MOST_KINDS_NAMED = 5
 )
 @click.option("--overwrite", is_flag=True, help="Replace what --output already holds.")
 @click.option("--resume", is_flag=True, help="Keep what --output holds, and do only the rest.")
-@options.setting("--font", type=options.EXISTING_FILE, help="For the labels in annotated copies.")
+@options.font
 @detecting_options
 def detect(
     paths: tuple[str, ...],
@@ -59,8 +59,6 @@ def detect(
     A file that cannot be read is reported, the rest go on, and the exit status is then 1.
     Ctrl-C keeps the results that are finished.
     """
-    if font:
-        os.environ["FUSEDET_FONT"] = str(font)
     kind = kind or _BY_SUFFIX.get(output.suffix if output else "", "table")
     _check_options(kind, output, overwrite, resume)
     with stopping_on_signals() as stop:

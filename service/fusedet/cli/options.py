@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -77,6 +78,18 @@ def _parse_size(
     return int(found[1]), int(found[2] or found[1])
 
 
+def _use_font(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    if path:
+        from fusedet.vision.fonts import check_font
+
+        check_font(path)
+        os.environ["FUSEDET_FONT"] = str(path)  # for whichever process draws
+    return path
+
+
+font = setting(
+    "--font", type=EXISTING_FILE, callback=_use_font, help="For the labels in annotated pictures."
+)
 image_size = setting(
     "--imgsz",
     metavar="H,W",

@@ -87,6 +87,7 @@ _MOST_HTTP_PROCESSES_FOR_A_GPU = 10
     default=20,
     help="Frigate breaks above 20.",
 )
+@options.font
 @setting("--shared-memory-mb", type=_COUNT, default=32, help="For each HTTP process.")
 @setting("--request-timeout", type=Amount(), default=30, help="Seconds from upload to answer.")
 @setting("--upload-timeout", type=Amount(), default=30, help="Seconds for a body to arrive.")
@@ -139,6 +140,7 @@ def serve(
     max_queue: int | None,
     api_keys: tuple[str, ...],
     api_key_file: Path | None,
+    font: Path | None,
     log_format: str,
     log_level: str,
     **http: Any,

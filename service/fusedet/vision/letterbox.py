@@ -7,6 +7,7 @@ from PIL import Image
 from fusedet.vision.geometry import Fit
 
 GREY = 114
+_TALLEST_ON_GPU = 16384
 
 
 def resize_to_fit(pixels: np.ndarray, fit: Fit, antialias: bool = False) -> np.ndarray:
@@ -16,7 +17,9 @@ def resize_to_fit(pixels: np.ndarray, fit: Fit, antialias: bool = False) -> np.n
     if antialias:
         image = Image.fromarray(pixels)
         # Across first, as the GPU does. In one call, Pillow would choose the order.
-        for size in (fit.fit_width, image.height), (fit.fit_width, fit.fit_height):
+        is_tall = image.height > _TALLEST_ON_GPU  # Widened first, it could take 300 MB.
+        first = (image.width, fit.fit_height) if is_tall else (fit.fit_width, image.height)
+        for size in first, (fit.fit_width, fit.fit_height):
             image = image.resize(size, Image.Resampling.BILINEAR)
         return np.asarray(image)
     return cv2.resize(pixels, (fit.fit_width, fit.fit_height), interpolation=cv2.INTER_LINEAR)
