@@ -7,6 +7,7 @@ from tests.support.server import Server
 LAYERS = [
     "cli",
     "bench",
+    "evaluation",
     "offline",
     "library",
     "api",

@@ -1,7 +1,7 @@
 """fusedet eval"""
 
-import json
-from collections.abc import Callable
+import importlib.util
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,58 +13,83 @@ from fusedet.errors import FusedetError
 if TYPE_CHECKING:
     from fusedet.library.detecting import Detecting
 
-_CONF = 0.001  # Precision is measured down to the faintest boxes.
-
 
 @click.command(name="eval")
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("path", metavar="DATASET", type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--truth",
     type=click.Path(exists=True, path_type=Path),
-    help="A COCO JSON file, or a folder of YOLO text files.  [default: FOLDER's "
-    "*annotations*.json; or text files in labels/ for images/, or beside the images]",
+    help="A COCO JSON file, a folder of YOLO or VOC files, or a data.yaml that names the classes."
+    "  [default: found in DATASET]",
 )
+@click.option("--split", metavar="NAME", help="The part of DATASET to score.  [default: val]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+@click.option(
+    "--plots",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Draw a confusion matrix and PR curves in this folder.",
+)
+@click.option(
+    "--min-map", type=click.FloatRange(0, 1), help="Exit with status 1 if mAP50-95 is lower."
+)
 @detecting_options
 def evaluate(
-    folder: Path,
+    path: Path,
     truth: Path | None,
+    split: str | None,
     as_json: bool,
+    plots: Path | None,
+    min_map: float | None,
     open_detecting: Callable[[], "Detecting"],
     parameters: dict[str, Any],
 ) -> None:
-    """Print mAP, overall and for each class, on a FOLDER of labelled images.
+    """Print mAP, precision and recall, overall and for each class.
 
-    --conf is 0.001 unless it is given.
+    DATASET is a data.yaml, a COCO JSON file, or a folder of images with YOLO, COCO or Pascal VOC
+    labels. --conf is 0.001 unless it is given.
     """
-    from fusedet.offline.crew import Crew, helpers_for
+    from fusedet.evaluation import report
+    from fusedet.evaluation.classes import use_model_ids
+    from fusedet.evaluation.layouts import read_dataset
+    from fusedet.evaluation.running import score_dataset
     from fusedet.offline.failures import Failures, shown
-    from fusedet.offline.running import detect_in
-    from fusedet.offline.scoring import Scorer
-    from fusedet.offline.task import KeepDetections
-    from fusedet.offline.truth import find_truth, read_dataset
 
-    failures, scorer, truth = Failures(), Scorer(), find_truth(folder, truth)
-    parameters["conf"] = _CONF if parameters["conf"] is None else parameters["conf"]
+    failures = Failures()
+    dataset = read_dataset(path, truth, split, failures.report)
+    if plots:
+        _check_plots(plots, [] if dataset.format == "COCO" else dataset.image_paths)
+    for line in report.describe(dataset):
+        click.echo(shown(line), err=True)
     with open_detecting() as detecting:
         names = detecting.class_names
-        dataset = read_dataset(folder, truth, names, failures.report)
-        with helpers_for(len(dataset.objects)) as helpers:
-            crew = Crew(KeepDetections(), detecting, parameters, helpers)
-            for item, found in detect_in(list(dataset.objects), crew, failures):
-                scorer.add(found, dataset.objects[item.source], dataset.is_relative)
-    if not scorer.images:
-        raise FusedetError(f"None of the images could be read. Check that they are in {folder}.")
-    overall, by_class = scorer.scores()
-    if as_json:
-        classes = [
-            {"class": kind, "name": names[kind], **vars(each)} for kind, each in by_class.items()
-        ]
-        click.echo(json.dumps({"images": scorer.images, **vars(overall), "classes": classes}))
-    else:
-        rows = [(shown(names[kind]), score) for kind, score in by_class.items()]
-        click.echo(f"{'Class':24} Objects  mAP50 mAP50-95")
-        for name, score in [*rows, (f"All, in {scorer.images:,} images", overall)]:
-            click.echo(f"{name:24} {score.objects:7} {score.map50:6.4f} {score.map50_95:8.4f}")
+        use_model_ids(dataset, names, parameters["classes"])
+        scores = score_dataset(dataset, detecting, parameters, failures)
+    click.echo(
+        report.as_json(scores, names, dataset) if as_json else report.as_table(scores, names)
+    )
+    if plots:
+        from fusedet.evaluation.plots import write_plots
+
+        write_plots(scores, names, plots)
     if failures.count:
-        raise FusedetError(f"{failures.count} could not be read, and the figures leave them out.")
+        raise FusedetError(f"{failures.count} could not be scored, and the figures leave them out.")
+    # To the table's precision, so that a figure copied from it passes.
+    if min_map is not None and not round(scores.overall.map50_95, 4) >= round(min_map, 4):
+        raise FusedetError(
+            f"mAP50-95 is {scores.overall.map50_95:.4f}, which is below --min-map {min_map:g}."
+        )
+
+
+def _check_plots(folder: Path, image_folders: Sequence[Path]) -> None:
+    """Before the long part."""
+    from fusedet.repository.files import require_writable
+
+    if not importlib.util.find_spec("matplotlib"):
+        raise FusedetError('--plots needs Matplotlib. Run pip install "fusedet[plots]".')
+    for images in image_folders:
+        if folder.resolve().is_relative_to(images.resolve()):
+            raise FusedetError(
+                f"The next run would score pictures in {folder} as part of {images}. "
+                "Give --plots a folder outside it."
+            )
+    require_writable(folder)

@@ -1,0 +1,130 @@
+"""Reads COCO's JSON."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
+
+from fusedet.errors import FusedetError, quoted
+from fusedet.evaluation.dataset import Dataset, Object, Size
+from fusedet.evaluation.folders import FileIndex, as_path, child
+from fusedet.offline.sources import Source
+from fusedet.repository.files import read_text
+
+_Length = Annotated[FiniteFloat, Field(ge=0)]
+
+
+@dataclass(slots=True)
+class _Image:
+    id: int | str
+    file_name: str
+    width: _Length | None = None
+    height: _Length | None = None
+
+
+@dataclass(slots=True)
+class _Annotation:
+    image_id: int | str
+    category_id: int
+    bbox: tuple[FiniteFloat, FiniteFloat, _Length, _Length]
+    iscrowd: bool | None = None
+
+
+@dataclass(slots=True)
+class _Category:
+    id: int
+    name: str
+
+
+class _Coco(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+def split_of(path: Path) -> str:
+    """val2017, for instances_val2017.json."""
+    words = path.stem.replace("-", "_").replace(".", "_").split("_")
+    return "_".join(w for w in words if w.lower() not in ("instances", "annotations", "coco", ""))
+
+
+def read_coco(path: Path, folder: Path) -> Dataset:
+    coco = _parse(path)
+    names = _by_id(path, "category", [(each.id, each.name) for each in coco.categories])
+    files = _by_id(path, "image", [(each.id, each.file_name) for each in coco.images])
+    order = {key: at for at, key in enumerate(sorted(names, key=int))}
+    sources, folders = _find_images(list(dict.fromkeys(files.values())), path, folder)
+    objects: dict[Source, list[Object]] = {source: [] for source in sources.values()}
+    for index, each in enumerate(coco.annotations):
+        image, category, is_crowd = str(each.image_id), str(each.category_id), bool(each.iscrowd)
+        if image not in files or category not in names:
+            lacking = f"category {category}" if image in files else f"image {quoted(each.image_id)}"
+            raise FusedetError(f"{path}: annotation {index} names {lacking}, which is not listed.")
+        objects[sources[files[image]]].append(
+            Object(order[category], each.bbox, is_crowd, is_crowd)
+        )
+    if coco.annotations and all(max(each.bbox) <= 1 for each in coco.annotations):
+        raise FusedetError(f"{path} has no box larger than 1. Give each bbox in pixels.")
+    sizes: dict[Source, Size] = {
+        sources[each.file_name]: (each.width, each.height)
+        for each in coco.images
+        if each.width and each.height
+    }
+    dataset = Dataset("COCO", folders, [path], names_path=path)
+    dataset.names = {at: names[key] for key, at in order.items()}
+    for source, own in objects.items():
+        dataset.add(source, own, sizes.get(source))
+    return dataset
+
+
+def _parse(path: Path) -> _Coco:
+    try:
+        return _Coco.model_validate_json(read_text(path))
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        place = ".".join(map(str, problem["loc"])) or "the file"
+        raise FusedetError(f"{path} is not COCO annotations: {place}: {problem['msg']}.") from None
+
+
+def _by_id(path: Path, kind: str, pairs: list[tuple[int | str, str]]) -> dict[str, str]:
+    """Ids become text, since some tools write 1 in one list and "1" in another."""
+    names: dict[str, str] = {}
+    for key, name in pairs:
+        if (other := names.setdefault(str(key), name)) != name:
+            raise FusedetError(
+                f"{path}: {quoted(other)} and {quoted(name)} both have the id {quoted(key)}. "
+                f"Give each {kind} its own."
+            )
+    return names
+
+
+def _find_images(
+    file_names: list[str], path: Path, folder: Path
+) -> tuple[dict[str, Source], list[Path]]:
+    """Each name's image, and the folders that they were found in."""
+    images, split = child(folder, "images"), split_of(path)
+    places = [images, folder, folder / split, images / split, path.parent]
+    folders = [each for each in dict.fromkeys(places) if each.is_dir()]
+    last_parts = Counter(as_path(name).name for name in file_names)
+    index, sources, used = FileIndex(), {}, {}
+    for name in file_names:
+        inside = as_path(name)
+        spellings = [Path(name), inside]
+        if last_parts[inside.name] == 1:  # The folders may be another machine's.
+            spellings.append(Path(inside.name))
+        found = folders[0] / inside  # Where it is reported as missing.
+        for spelling, each in ((s, f) for s in dict.fromkeys(spellings) for f in folders):
+            if file := index.first([each / spelling]):
+                found, used[file.parent if spelling.is_absolute() else each] = file, None
+                break
+        sources[name] = Source(str(found), str(inside))
+    if file_names and not used:
+        raise FusedetError(
+            f"None of the images in {path}, such as {quoted(file_names[0])}, is in "
+            f"{' or '.join(map(str, folders))}. Name their folder, and give the file to --truth."
+        )
+    return sources, list(used)

@@ -1,0 +1,49 @@
+"""Labelled images, whichever format they were read from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fusedet.offline.sources import Source
+
+Size = tuple[float, float]  # width and height
+# What a long YOLO row holds: so many keypoints of 2 or 3 numbers each, or a polygon.
+KptShape = tuple[int, int] | Literal["polygons"]
+
+
+class Object(NamedTuple):
+    class_id: int
+    box: tuple[float, float, float, float]  # left, top, width, height
+    is_crowd: bool = False
+    is_ignored: bool = False  # A crowd or a difficult object is neither found nor missed.
+
+
+_OBJECT = np.dtype([("class_id", int), ("box", float, 4), ("is_crowd", bool), ("is_ignored", bool)])
+
+
+class Labels(NamedTuple):
+    objects: np.ndarray  # with the fields of `Object`
+    size: Size | None  # of the picture that was labelled, if the format records it
+
+
+@dataclass
+class Dataset:
+    format: Literal["COCO", "YOLO", "VOC"]
+    image_paths: list[Path]  # folders, or files that list images
+    label_paths: list[Path]
+    split: str | None = None
+    names: dict[int, str] | None = None  # None where the ids are the model's
+    names_path: Path | None = None
+    labels: dict[Source, Labels] = field(default_factory=dict)
+    first_uses: dict[int, str] = field(default_factory=dict)  # each id's file and line
+    unlabelled: int = 0  # images with no label file
+    repeats: int = 0
+
+    def add(self, image: Source, objects: Sequence[Object], size: Size | None = None) -> None:
+        """A box can match only one copy of an object, so any other would count as missed."""
+        distinct = list(dict.fromkeys(objects))
+        self.repeats += len(objects) - len(distinct)
+        self.labels[image] = Labels(np.array(distinct, _OBJECT), size)

@@ -1,0 +1,196 @@
+"""Works out where a dataset keeps its images, labels and class names, and reads it."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fusedet.errors import FusedetError
+from fusedet.evaluation import data_yaml
+from fusedet.evaluation.coco import read_coco, split_of
+from fusedet.evaluation.data_yaml import DataYaml, read_data_yaml
+from fusedet.evaluation.dataset import Dataset
+from fusedet.evaluation.folders import child, entries, with_suffix
+from fusedet.evaluation.images import images_in, images_in_set
+from fusedet.evaluation.label_files import pair_files, warn_of_strays
+from fusedet.evaluation.splits import choose_split, usual_name
+from fusedet.evaluation.voc import read_voc
+from fusedet.evaluation.yolo import read_yolo
+from fusedet.offline.sources import Report, Source
+from fusedet.repository.files import read_bytes, read_text
+from fusedet.repository.labels import read_labels
+
+_log = logging.getLogger(__name__)
+_USUAL_YAML = ("data", "dataset")
+_NAME_FILES = ("classes.txt", "obj.names")
+
+
+@dataclass(frozen=True)
+class _Search:
+    folder: Path
+    label_folder: Path | None
+    config: DataYaml | None
+    report: Report
+
+
+def read_dataset(path: Path, truth: Path | None, split: str | None, report: Report) -> Dataset:
+    dataset = _read(path, truth, split, report)
+    if not any(len(each.objects) for each in dataset.labels.values()):
+        raise FusedetError(
+            f"No labelled object was found for {', '.join(map(str, dataset.image_paths or [path]))}"
+            ". Choose another --split, or with --truth, name a COCO JSON file or a folder of "
+            "YOLO or VOC files."
+        )
+    return dataset
+
+
+def _read(path: Path, truth: Path | None, split: str | None, report: Report) -> Dataset:
+    folder, config = path if path.is_dir() else path.parent, None
+    if not path.is_dir() and path.suffix.lower() not in (*data_yaml.SUFFIXES, ".json"):
+        raise FusedetError(f"{path} is no dataset. Name a folder, a data.yaml or COCO's JSON.")
+    for file in (each for each in (truth, path) if each and not each.is_dir()):
+        if file.suffix.lower() in data_yaml.SUFFIXES:
+            config = config or read_data_yaml(file)
+        elif file.suffix.lower() in (".txt", ".xml"):
+            raise FusedetError(f"{file} holds one image's labels. Give its folder to --truth.")
+        elif split:
+            raise FusedetError(f"{file} is a single split. Leave out --split.")
+        else:
+            is_apart = file is path and folder.resolve().name.lower() == "annotations"
+            return read_coco(file, Path(os.path.normpath(folder / "..")) if is_apart else folder)
+    label_folder = truth if truth and truth.is_dir() else None
+    return _read_folder(_Search(folder, label_folder, config, report), split)
+
+
+def _read_folder(search: _Search, split: str | None) -> Dataset:
+    """Tries each layout in turn."""
+    folder, takes_json = search.folder, not (search.label_folder or search.config)
+    beside = [each for each in with_suffix(folder, ".json") if "annotations" in each.name.lower()]
+    if takes_json and beside and (not split or any(map(split_of, beside))):
+        return _read_one_json(beside, folder, split)
+    config = search.config or _yaml_in(folder)
+    search = replace(search, config=config)
+    if config and config.splits and config.path.parent.samefile(folder):
+        name = choose_split(config.splits, split or _named_split(search), config.path)
+        return replace(_read_files(search, config.images_of(name)), split=name)
+    apart = with_suffix(child(folder, "annotations"), ".json")
+    if takes_json and apart and not child(folder, "labels").is_dir():
+        instances = [each for each in apart if each.name.lower().startswith("instances")]
+        return _read_one_json(instances or apart, folder, split)
+    if roots := _voc_roots(folder):
+        return _read_voc_root(search, roots, split)
+    if splits := _split_folders(folder, split):
+        name = choose_split(splits, split or _named_split(search), folder)
+        return replace(_read_folder(replace(search, folder=splits[name]), None), split=name)
+    if split:
+        raise FusedetError(f"{folder} has no splits. Leave out --split.")
+    return _read_files(search, [folder])
+
+
+def _read_one_json(files: Sequence[Path], folder: Path, split: str | None) -> Dataset:
+    splits = {split_of(each): each for each in files}
+    if len(files) == 1 and not split and not usual_name(*splits):
+        return read_coco(files[0], folder)
+    if len(splits) < len(files) or not (split or any(map(usual_name, splits))):
+        raise FusedetError(f"{folder} has several annotation files. Choose one with --truth.")
+    name = choose_split(splits, split, folder)
+    return replace(read_coco(splits[name], folder), split=name)
+
+
+def _voc_roots(folder: Path) -> list[Path]:
+    """The folder itself, or the years in a VOCdevkit."""
+    years = [*entries(folder), *entries(child(folder, "VOCdevkit"))]
+    roots = [folder, *(each for each in years if re.fullmatch(r"VOC\d{4}", each.name))]
+    return [each for each in roots if child(each, "JPEGImages").is_dir()]
+
+
+def _read_voc_root(search: _Search, roots: Sequence[Path], split: str | None) -> Dataset:
+    if len(roots) > 1:
+        raise FusedetError(f"Name one of these datasets: {', '.join(map(str, roots))}.")
+    images, main = child(roots[0], "JPEGImages"), child(child(roots[0], "ImageSets"), "Main")
+    # VOC has a list such as cat_val.txt for each class, too.
+    sets = {e.stem: e for e in with_suffix(main, ".txt") if "_" not in e.stem or e.stem == split}
+    if not (sets or split):
+        return _read_files(search, [images])
+    name = choose_split(sets, split, roots[0])
+    return replace(_read_files(search, [sets[name]], images_in_set(sets[name], images)), split=name)
+
+
+def _split_folders(folder: Path, wanted: str | None) -> dict[str, Path]:
+    for parent in (child(folder, "images"), folder):
+        found = {
+            each.name: each
+            for each in entries(parent)
+            if (usual_name(each.name) or each.name == wanted) and each.is_dir()
+        }
+        kinds = set(map(usual_name, found))
+        if found and (wanted or "val" in kinds or len(kinds) > 1):  # `train` alone may be a class.
+            return found
+    return {}
+
+
+def _named_split(search: _Search) -> str | None:
+    """The split that --truth points into, as in labels/test or test/labels."""
+    parts = search.label_folder.resolve().parts[-2:] if search.label_folder else ()
+    return next(filter(None, map(usual_name, reversed(parts))), None)
+
+
+def _read_files(search: _Search, paths: list[Path], images: list[Source] | None = None) -> Dataset:
+    images = images_in(paths, search.report) if images is None else images
+    suffix, files = pair_files(images, search.label_folder)
+    if all(each.is_dir() for each in paths):  # A list leaves images out on purpose.
+        warn_of_strays(files, suffix)
+    folders = sorted({each.parent for each in files.values() if each})
+    dataset = Dataset("VOC" if suffix == ".xml" else "YOLO", paths, folders)
+    dataset.unlabelled = sum(each is None for each in files.values())
+    if suffix == ".xml":
+        read_voc(dataset, files)
+        return dataset
+    config = search.config or _yaml_above(search.folder)
+    if config and config.names:
+        dataset.names, dataset.names_path = config.names, config.path
+    elif path := _names_file(search.folder, folders):
+        dataset.names, dataset.names_path = dict(enumerate(read_labels(path))), path
+    read_yolo(dataset, files, config.kpt_shape if config else None)
+    return dataset
+
+
+def _yaml_in(folder: Path) -> DataYaml | None:
+    files = with_suffix(folder, *data_yaml.SUFFIXES)
+    found = [each for each in files if each.stem.lower() in _USUAL_YAML] or [
+        each for each in files if re.search(rb"(?m)^(\xef\xbb\xbf)?names *:", read_bytes(each))
+    ]
+    if len(found) > 1:
+        raise FusedetError(f"Name one of these datasets: {', '.join(map(str, found))}.")
+    return read_data_yaml(found[0]) if found else None
+
+
+def _yaml_above(folder: Path) -> DataYaml | None:
+    """The ids in one split's folder still mean what its dataset says."""
+    folder = Path(os.path.abspath(folder))
+    for parent in folder.parents[:3]:
+        try:
+            config = _yaml_in(parent) if os.access(parent, os.R_OK) else None
+        except FusedetError as error:  # It may have nothing to do with this folder.
+            _log.warning("No class names are taken from %s. %s", parent, error)
+            continue
+        if config is None:
+            continue
+        places = [config.find(entry) for split in config.splits.values() for entry in split]
+        for place in (Path(os.path.abspath(each)) for each in places if each):
+            if place.is_file() or place.is_relative_to(folder) or folder.is_relative_to(place):
+                return config
+    return None
+
+
+def _names_file(folder: Path, label_folders: Sequence[Path]) -> Path | None:
+    """As labelImg, Label Studio and CVAT write it."""
+    folders = [*label_folders[:1], folder]
+    for part in (above := Path(os.path.abspath(folder))).parts[:-3:-1]:
+        if part.lower() not in ("images", "obj_train_data") and not usual_name(part):
+            break
+        folders.append(above := above.parent)
+    files = (child(each, name) for each in folders for name in _NAME_FILES)
+    return next((each for each in files if each.is_file() and read_text(each).strip()), None)

@@ -1,0 +1,107 @@
+"""Average precision as COCO defines it, and precision and recall at the best confidence.
+
+Each image is matched as it arrives, and only 22 bytes are kept of a box. COCO's own evaluators
+hold every box as a dictionary until the end, which takes gigabytes.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusedet.evaluation.matching import (
+    IGNORED,
+    IOU_THRESHOLDS,
+    confusions,
+    match,
+    overlaps,
+)
+from fusedet.library.detections import Detections
+
+RECALLS = np.linspace(0, 1, 101)
+_CONFIDENCES = np.arange(1000) / 1000
+_MISS, _HIT, _NEITHER = range(3)
+_BOX = np.dtype([("class_id", "i4"), ("confidence", "f8"), ("outcomes", "i1", len(IOU_THRESHOLDS))])
+
+
+@dataclass(frozen=True)
+class Score:
+    objects: int
+    map50: float
+    map50_95: float
+    precision: float
+    recall: float
+    confidence: float | None  # that gives the best F1; None if nothing was found
+
+
+@dataclass(frozen=True)
+class Scores:
+    images: int
+    overall: Score
+    by_class: dict[int, Score]  # for each class that has objects
+    curves: dict[int, np.ndarray]  # precision at RECALLS, for IoU 0.5
+    confusion: Counter[tuple[int, int]]  # by labelled and predicted class
+    confusion_conf: float
+
+
+class Scorer:
+    def __init__(self, conf: float, confusion_conf: float) -> None:
+        """`conf` is what the boxes were detected with."""
+        self.images = 0
+        self.objects: Counter[int] = Counter()
+        self._confidences = np.append(conf, _CONFIDENCES[conf < _CONFIDENCES])
+        self._confusion: Counter[tuple[int, int]] = Counter()
+        self._confusion_conf = confusion_conf
+        self._boxes = bytearray()
+
+    def add(self, found: Detections, objects: np.ndarray) -> None:
+        """`objects` have the model's ids, and the picture's pixels."""
+        self.images += 1
+        self.objects.update(objects["class_id"][~objects["is_ignored"]].tolist())
+        ious = overlaps(found, objects)
+        matches = match(found, objects, ious)
+        self._confusion.update(confusions(found, objects, ious, matches, self._confusion_conf))
+        boxes = np.empty(len(found), _BOX)
+        boxes["class_id"], boxes["confidence"] = found.class_ids, found.confidences
+        boxes["outcomes"] = np.select([matches >= 0, matches == IGNORED], [_HIT, _NEITHER], _MISS)
+        self._boxes += boxes.tobytes()
+
+    def scores(self) -> Scores:
+        """There must be an object."""
+        boxes = np.frombuffer(self._boxes, _BOX)
+        by_class, curves, sweeps = {}, {}, []
+        for class_id, count in sorted(self.objects.items()):
+            own = boxes[boxes["class_id"] == class_id]
+            own = own[np.argsort(-own["confidence"], kind="stable")]
+            precisions = np.array([_curve(each, count) for each in own["outcomes"].T])
+            curves[class_id] = precisions[0]
+            sweeps.append(_sweep(own, count, self._confidences))
+            by_class[class_id] = self._score(
+                count, precisions[0].mean(), precisions.mean(), sweeps[-1]
+            )
+        map50, map50_95 = np.mean([(each.map50, each.map50_95) for each in by_class.values()], 0)
+        overall = self._score(self.objects.total(), map50, map50_95, np.mean(sweeps, 0))
+        return Scores(self.images, overall, by_class, curves, self._confusion, self._confusion_conf)
+
+    def _score(self, objects: int, map50: float, map50_95: float, sweep: np.ndarray) -> Score:
+        precision, recall, f1 = sweep
+        best = np.flatnonzero(f1 == f1.max())
+        at = best[len(best) // 2]  # The middle of equals is the safest on other images.
+        figures = map(float, (map50, map50_95, precision[at], recall[at]))
+        return Score(objects, *figures, confidence=float(self._confidences[at]) if f1[at] else None)
+
+
+def _curve(outcomes: np.ndarray, objects: int) -> np.ndarray:
+    """The best precision at each of RECALLS or beyond. It peaks only at hits."""
+    ranks = np.flatnonzero(outcomes[outcomes != _NEITHER] == _HIT) + 1
+    hits = np.arange(1, len(ranks) + 1)
+    best = np.maximum.accumulate((hits / ranks)[::-1])[::-1]
+    return np.append(best, 0)[np.searchsorted(hits / objects, RECALLS)]
+
+
+def _sweep(boxes: np.ndarray, objects: int, confidences: np.ndarray) -> np.ndarray:
+    """Precision, recall and F1 at IoU 0.5, of the boxes above each confidence."""
+    outcomes, falling = boxes["outcomes"][:, 0], -boxes["confidence"]
+    hits = np.searchsorted(falling[outcomes == _HIT], -confidences)
+    kept = np.searchsorted(falling[outcomes != _NEITHER], -confidences)
+    return np.array([hits / np.maximum(kept, 1), hits / objects, 2 * hits / (kept + objects)])
