@@ -12,7 +12,7 @@ from random import Random
 from tests.support.networks import detector, saved
 from tests.support.pictures import encode, noise
 
-_SIDE, _CLASSES, _CORNERS = 192, 80, 30
+_SIDE, _CLASSES, _CORNERS = 320, 80, 30
 
 
 def write_dataset(folder: Path, images: int, objects: int) -> None:

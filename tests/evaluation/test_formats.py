@@ -87,6 +87,13 @@ def test_voc_has_difficult_objects_and_parts(tmp_path):
     assert found["is_ignored"] and not found["is_crowd"]
 
 
+def test_coco_has_crowds_and_loosely_typed_values(tmp_path):
+    truth = coco(objects=[(7, (1, 2, 3, 4))], width="8", height=None)
+    truth["annotations"][0] |= {"image_id": "1", "iscrowd": 1, "segmentation": {"counts": "x"}}
+    (found,), _ = read(tmp_path, {"annotations.json": truth}, ["6", "7"])
+    assert (found["class_id"], found["is_crowd"], found["is_ignored"]) == (1, True, True)
+
+
 def changed(part, **values):
     truth = coco()
     truth[part].append(truth[part][0] | values)
@@ -103,7 +110,8 @@ def changed(part, **values):
         (changed("images", file_name="b.jpg"), "both have the id 1"),
         (changed("categories", name="cat"), "both have the id 3"),
         ({"annotations.json": coco(objects=[("dog", (0.1, 0.1, 0.5, 0.5))])}, "in pixels"),
-        ({"annotations.json": "[" * 5000}, "not COCO annotations"),
+        ({"annotations.json": "[" * 5000}, "not valid JSON"),
+        ({"annotations.json": "[]"}, "not COCO annotations"),
         ({"a.xml": voc()[:-3]}, r"a\.xml is not valid XML.*line 1"),
         ({"a.xml": "<annotations/>"}, "Export it as Pascal VOC"),
         ({"a.xml": voc().replace(">10<", ">1,5<")}, "object 1: bndbox/xmin is '1,5'"),

@@ -94,6 +94,8 @@ def test_another_split(layout, tmp_path):
         ("Roboflow", "valid/images", None, "a"),
         ("Roboflow", ".", "train/labels", "b"),
         ("Ultralytics", "images", None, "a"),
+        ("names alone", "images/val", None, "a"),
+        ("classes.txt", "train/images", None, "b"),
         ("Ultralytics", "images", "labels", "a"),
         ("Ultralytics", "images/train", "data.yaml", "b"),
         ("COCO", "annotations/instances_train2017.json", None, "b"),
@@ -105,8 +107,9 @@ def test_a_part_keeps_its_datasets_names(layout, path, truth, stem, tmp_path, mo
     assert read(Path(path), truth and Path(truth)) == {stem: [1]}
 
 
-def test_another_datasets_names_are_not_borrowed(tmp_path):
-    write(tmp_path, ROBOFLOW | {"other/c.jpg": "", "other/c.txt": ROW})
+@pytest.mark.parametrize("layout", ["Roboflow", "list", "classes.txt"])
+def test_another_datasets_names_are_not_borrowed(layout, tmp_path):
+    write(tmp_path, LAYOUTS[layout] | {"other/c.jpg": "", "other/c.txt": ROW})
     assert read(tmp_path / "other") == {"c": [0]}
 
 
@@ -133,6 +136,7 @@ def test_labels_that_are_not_read_are_counted(tmp_path, caplog):
         ({"annotations.json": coco(), "a.jpg": ""}, {"split": "val"}, "has no splits"),
         ({"annotations.json": coco()}, {}, "None of the images.*a.jpg"),
         ({"annotations.json": "", "annotations2.json": ""}, {}, "Choose one with --truth"),
+        ({"a.jpg": "", "a.txt": ROW, "classes.txt": ""}, {}, "classes.txt is empty"),
         ({"a.yaml": NAMES, "b.yaml": NAMES}, {}, "Name one of these"),
         (yolo(val="test"), {}, "no split 'val'"),
         ({"images/a.jpg": "", "data.yaml": "val: /gone/valid/images"}, {}, "val is '/gone"),

@@ -1,9 +1,10 @@
 """Reads COCO's JSON."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
@@ -81,12 +82,27 @@ def read_coco(path: Path, folder: Path) -> Dataset:
     return dataset
 
 
+def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
+    """Outlines are most of a file, and would take several times its size in memory."""
+    if "category_id" not in entry or "bbox" not in entry:
+        return entry
+    return {key: entry[key] for key in _Annotation.__match_args__ if key in entry}
+
+
 def _parse(path: Path) -> _Coco:
     try:
-        return _Coco.model_validate_json(read_text(path))
+        content = json.loads(read_text(path), object_hook=_without_outline)
+    except (ValueError, RecursionError) as error:
+        raise FusedetError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(content, dict):
+        raise FusedetError(
+            f"{path} is not COCO annotations, which have `images`, `annotations` and `categories`."
+        )
+    try:
+        return _Coco.model_validate(content)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
-        place = ".".join(map(str, problem["loc"])) or "the file"
+        place = ".".join(map(str, problem["loc"]))
         raise FusedetError(f"{path} is not COCO annotations: {place}: {problem['msg']}.") from None
 
 
@@ -110,7 +126,7 @@ def _find_images(
     places = [images, folder, folder / split, images / split, path.parent]
     folders = [each for each in dict.fromkeys(places) if each.is_dir()]
     last_parts = Counter(as_path(name).name for name in file_names)
-    index, sources, used = FileIndex(), {}, {}
+    index, sources, used = FileIndex(), {}, set()
     for name in file_names:
         inside = as_path(name)
         spellings = [Path(name), inside]
@@ -119,7 +135,8 @@ def _find_images(
         found = folders[0] / inside  # Where it is reported as missing.
         for spelling, each in ((s, f) for s in dict.fromkeys(spellings) for f in folders):
             if file := index.first([each / spelling]):
-                found, used[file.parent if spelling.is_absolute() else each] = file, None
+                found = file
+                used.add(file.parent if spelling.is_absolute() else each)
                 break
         sources[name] = Source(str(found), str(inside))
     if file_names and not used:
@@ -127,4 +144,4 @@ def _find_images(
             f"None of the images in {path}, such as {quoted(file_names[0])}, is in "
             f"{' or '.join(map(str, folders))}. Name their folder, and give the file to --truth."
         )
-    return sources, list(used)
+    return sources, sorted(used)

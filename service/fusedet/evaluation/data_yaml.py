@@ -67,8 +67,8 @@ class DataYaml:
             if not (found := self.find(entry)):
                 raise FusedetError(
                     f"{self.path}: {split} is {quoted(entry)}, which is not in "
-                    f"{self.path.parent / as_path(self.root)}. Correct it or `path`. "
-                    "Nothing is downloaded."
+                    f"{self.path.parent / as_path(self.root)}. Correct it or `path`, or choose "
+                    "another --split. Nothing is downloaded."
                 )
             paths.append(found)
         if self.root and not self._roots() and as_path(self.root).name != self._folder_name:

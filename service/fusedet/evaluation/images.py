@@ -13,14 +13,17 @@ def images_in(paths: Sequence[Path], report: Report) -> list[Source]:
     """Each path is a folder, or a text file with an image's path on each line."""
     images: dict[str, Source] = {}
     for path in paths:
-        is_list = path.suffix.lower() == ".txt" and path.is_file()
-        for image in _listed(path) if is_list else find_sources([str(path)], report):
+        for image in images_in_list(path) if is_list(path) else find_sources([str(path)], report):
             if not image.is_video:
                 images.setdefault(os.path.abspath(image.path), image)
     return list(images.values())
 
 
-def _listed(path: Path) -> list[Source]:
+def is_list(path: Path) -> bool:
+    return path.suffix.lower() == ".txt" and path.is_file()
+
+
+def images_in_list(path: Path) -> list[Source]:
     index, images = FileIndex(), []
     for inside in map(as_path, _lines(path)):
         # CVAT's lists start with a data/ folder that its archives lack.

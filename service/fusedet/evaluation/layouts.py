@@ -1,6 +1,5 @@
 """Works out where a dataset keeps its images, labels and class names, and reads it."""
 
-import logging
 import os
 import re
 from collections.abc import Sequence
@@ -15,16 +14,12 @@ from fusedet.evaluation.dataset import Dataset
 from fusedet.evaluation.folders import child, entries, with_suffix
 from fusedet.evaluation.images import images_in, images_in_set
 from fusedet.evaluation.label_files import pair_files, warn_of_strays
+from fusedet.evaluation.name_files import names_file, yaml_above, yaml_in
 from fusedet.evaluation.splits import choose_split, usual_name
 from fusedet.evaluation.voc import read_voc
 from fusedet.evaluation.yolo import read_yolo
 from fusedet.offline.sources import Report, Source
-from fusedet.repository.files import read_bytes, read_text
 from fusedet.repository.labels import read_labels
-
-_log = logging.getLogger(__name__)
-_USUAL_YAML = ("data", "dataset")
-_NAME_FILES = ("classes.txt", "obj.names")
 
 
 @dataclass(frozen=True)
@@ -70,7 +65,7 @@ def _read_folder(search: _Search, split: str | None) -> Dataset:
     beside = [each for each in with_suffix(folder, ".json") if "annotations" in each.name.lower()]
     if takes_json and beside and (not split or any(map(split_of, beside))):
         return _read_one_json(beside, folder, split)
-    config = search.config or _yaml_in(folder)
+    config = search.config or yaml_in(folder)
     search = replace(search, config=config)
     if config and config.splits and config.path.parent.samefile(folder):
         name = choose_split(config.splits, split or _named_split(search), config.path)
@@ -148,49 +143,10 @@ def _read_files(search: _Search, paths: list[Path], images: list[Source] | None 
     if suffix == ".xml":
         read_voc(dataset, files)
         return dataset
-    config = search.config or _yaml_above(search.folder)
+    config = search.config or yaml_above(search.folder)
     if config and config.names:
         dataset.names, dataset.names_path = config.names, config.path
-    elif path := _names_file(search.folder, folders):
+    elif path := names_file(search.folder, folders):
         dataset.names, dataset.names_path = dict(enumerate(read_labels(path))), path
     read_yolo(dataset, files, config.kpt_shape if config else None)
     return dataset
-
-
-def _yaml_in(folder: Path) -> DataYaml | None:
-    files = with_suffix(folder, *data_yaml.SUFFIXES)
-    found = [each for each in files if each.stem.lower() in _USUAL_YAML] or [
-        each for each in files if re.search(rb"(?m)^(\xef\xbb\xbf)?names *:", read_bytes(each))
-    ]
-    if len(found) > 1:
-        raise FusedetError(f"Name one of these datasets: {', '.join(map(str, found))}.")
-    return read_data_yaml(found[0]) if found else None
-
-
-def _yaml_above(folder: Path) -> DataYaml | None:
-    """The ids in one split's folder still mean what its dataset says."""
-    folder = Path(os.path.abspath(folder))
-    for parent in folder.parents[:3]:
-        try:
-            config = _yaml_in(parent) if os.access(parent, os.R_OK) else None
-        except FusedetError as error:  # It may have nothing to do with this folder.
-            _log.warning("No class names are taken from %s. %s", parent, error)
-            continue
-        if config is None:
-            continue
-        places = [config.find(entry) for split in config.splits.values() for entry in split]
-        for place in (Path(os.path.abspath(each)) for each in places if each):
-            if place.is_file() or place.is_relative_to(folder) or folder.is_relative_to(place):
-                return config
-    return None
-
-
-def _names_file(folder: Path, label_folders: Sequence[Path]) -> Path | None:
-    """As labelImg, Label Studio and CVAT write it."""
-    folders = [*label_folders[:1], folder]
-    for part in (above := Path(os.path.abspath(folder))).parts[:-3:-1]:
-        if part.lower() not in ("images", "obj_train_data") and not usual_name(part):
-            break
-        folders.append(above := above.parent)
-    files = (child(each, name) for each in folders for name in _NAME_FILES)
-    return next((each for each in files if each.is_file() and read_text(each).strip()), None)

@@ -87,8 +87,10 @@ class Scorer:
         precision, recall, f1 = sweep
         best = np.flatnonzero(f1 == f1.max())
         at = best[len(best) // 2]  # The middle of equals is the safest on other images.
-        figures = map(float, (map50, map50_95, precision[at], recall[at]))
-        return Score(objects, *figures, confidence=float(self._confidences[at]) if f1[at] else None)
+        confidence = float(self._confidences[at]) if f1[at] else None
+        return Score(
+            objects, float(map50), float(map50_95), precision.item(at), recall.item(at), confidence
+        )
 
 
 def _curve(outcomes: np.ndarray, objects: int) -> np.ndarray:
