@@ -108,6 +108,7 @@ def changed(part, **values):
         (changed("annotations", category_id=9), "annotation 1 names category 9"),
         (changed("annotations", image_id=9), "annotation 1 names image 9"),
         (changed("images", file_name="b.jpg"), "both have the id 1"),
+        (changed("images", id=2, file_name="b\0"), r"images\.1\.file_name"),
         (changed("categories", name="cat"), "both have the id 3"),
         ({"annotations.json": coco(objects=[("dog", (0.1, 0.1, 0.5, 0.5))])}, "in pixels"),
         ({"annotations.json": "[" * 5000}, "not valid JSON"),

@@ -36,9 +36,10 @@ def test_the_legend_has_every_name():
 
 
 @pytest.mark.filterwarnings("error:Glyph")
-def test_names_are_plain_text(tmp_path):
+def test_names_are_plain_text(tmp_path, caplog):
     names = ["$\\nonsense{$", "a\nb\x1b", "行人", "x" * 5000]
     plots.write_plots(scores_of([0, 1, 2, 3], [0, 1]), names, tmp_path)
+    assert "findfont" not in caplog.text
     for name in "confusion_matrix", "pr_curves":
         with Image.open(tmp_path / f"{name}.png") as picture:
             assert max(picture.size) < 2000

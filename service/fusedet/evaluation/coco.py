@@ -20,7 +20,7 @@ _Length = Annotated[FiniteFloat, Field(ge=0)]
 @dataclass(slots=True)
 class _Image:
     id: int | str
-    file_name: str
+    file_name: Annotated[str, Field(pattern=r"^[^\x00]+$")]
     width: _Length | None = None
     height: _Length | None = None
 

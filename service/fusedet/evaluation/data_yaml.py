@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, field_va
 from fusedet.errors import FusedetError, quoted
 from fusedet.evaluation.dataset import KptShape
 from fusedet.evaluation.folders import as_path
+from fusedet.offline.failures import shown
 from fusedet.repository.files import read_text
 
 _log = logging.getLogger(__name__)
@@ -65,10 +66,10 @@ class DataYaml:
         paths = []
         for entry in self.splits[split]:
             if not (found := self.find(entry)):
+                root = shown(str(self.path.parent / as_path(self.root)))
                 raise FusedetError(
-                    f"{self.path}: {split} is {quoted(entry)}, which is not in "
-                    f"{self.path.parent / as_path(self.root)}. Correct it or `path`, or choose "
-                    "another --split. Nothing is downloaded."
+                    f"{self.path}: {split} is {quoted(entry)}, which is not in {root}. Correct it "
+                    "or `path`, or choose another --split. Nothing is downloaded."
                 )
             paths.append(found)
         if self.root and not self._roots() and as_path(self.root).name != self._folder_name:

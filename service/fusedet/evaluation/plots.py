@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -99,16 +99,12 @@ def _labels(names: Mapping[int, str]) -> tuple[dict[int, str], list[str]]:
 
 @functools.cache
 def _font_with(letter: str) -> str | None:
-    return next((name for name in _families() if ord(letter) in _letters_of(name)), None)
-
-
-def _families() -> Iterable[str]:
     """Last Resort has only a placeholder for each letter."""
-    names = {each.name for each in font_manager.fontManager.ttflist}
-    return [_FONT, *sorted(name for name in names if not name.startswith("Last Resort"))]
-
-
-@functools.cache
-def _letters_of(family: str) -> frozenset[int]:
-    path = font_manager.findfont(font_manager.FontProperties(family=[family]))
-    return frozenset(font_manager.get_font(path).get_charmap())
+    installed = font_manager.fontManager.ttflist
+    for font in sorted(installed, key=lambda each: (each.name != _FONT, each.name)):
+        is_regular = (font.style, font.weight) == ("normal", 400)
+        if not is_regular or font.name.startswith("Last Resort") or not Path(font.fname).exists():
+            continue
+        if font_manager.get_font(font.fname).get_char_index(ord(letter)):
+            return font.name
+    return None
