@@ -13,6 +13,7 @@ from pathlib import Path
 
 import av
 import pytest
+from PIL import ImageFont
 
 from fusedet.errors import FusedetError
 from fusedet.offline import crew, running
@@ -345,7 +346,8 @@ def test_a_table_in_a_file_named_otherwise_gets_a_warning(detect, arguments, adv
 
 
 def test_the_font_is_set_before_helpers_start(detect, monkeypatch):
-    photos("a.jpg", "font.ttf")
+    photos("a.jpg")
+    Path("font.ttf").write_bytes(ImageFont.load_default().font_bytes)
     seen, helpers_for = [], crew.helpers_for
     monkeypatch.setenv("FUSEDET_FONT", "")
     monkeypatch.setattr(
