@@ -1,5 +1,7 @@
 """Small videos of the kinds that cameras, recorders and editors save."""
 
+import os
+from contextlib import contextmanager
 from fractions import Fraction
 
 import av
@@ -21,6 +23,17 @@ def index_of(pixels):
     return round(pixels[-12:-4, -12:-4].mean() / 8)
 
 
+@contextmanager
+def _keeping_the_scheduler():
+    """As root, SVT-AV1 makes its caller real-time, which would starve every other test."""
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, policy, priority)
+
+
+@_keeping_the_scheduler()
 def write_video(
     path,
     codec="libx264",
