@@ -14,8 +14,9 @@ DEFAULT_MODEL = $(if $(findstring --model,$(ARGS)),engines/yolo11n,$$($(VENV)/bi
 serve: $(VENV)/installed-$(GPU_EXTRA)
 	@model="$(or $(MODEL),$(FUSEDET_MODEL),$(DEFAULT_MODEL))" && exec $(VENV)/bin/fusedet serve --model "$$model" $(ARGS)
 
+# With no GPU, kernels are only compiled: here for Turing, and in tests/toolchain for Ampere.
 test: $(VENV)/installed-test $(addprefix $(VENV)/installed-,$(or $(GPU_EXTRA),cuda compiler))
-	$(VENV)/bin/pytest $(if $(GPU_EXTRA),,$(IN_PARALLEL)) $(ARGS)
+	$(if $(GPU_EXTRA),,CUDAARCHS="$(or $(CUDAARCHS),75-real)") $(VENV)/bin/pytest $(if $(GPU_EXTRA),,$(IN_PARALLEL)) $(ARGS)
 
 lint: $(VENV)/installed-test
 	$(VENV)/bin/ruff check .
