@@ -30,8 +30,17 @@ def source_bytes(path: Path) -> bytes:
 def load_external_weights(model: "onnx.ModelProto", path: Path) -> None:
     import onnx
 
+    lengths = [
+        (tensor, entry.value)
+        for tensor in model.graph.initializer
+        for entry in tensor.external_data
+        if entry.key == "length"
+    ]
     try:
         onnx.load_external_data_for_model(model, str(path.absolute().parent))
+        # Older versions of onnx do not notice.
+        if any(len(tensor.raw_data) < int(length) for tensor, length in lengths):
+            raise ValueError("it is cut short")
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
         raise ModelError(
             f"{path} keeps its weights in another file, which cannot be read ({error}). Copy "
