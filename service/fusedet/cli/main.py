@@ -1,6 +1,5 @@
 """The `fusedet` command. Commands import their libraries when run, so that --help is quick."""
 
-import errno
 import os
 import sys
 from typing import Any
@@ -22,6 +21,7 @@ from fusedet.cli.serve import serve
 from fusedet.cli.wts import wts
 from fusedet.errors import FusedetError
 from fusedet.logs import LogStyle, configure_logs
+from fusedet.repository.files import NO_SPACE
 
 
 class _Commands(click.Group):
@@ -29,7 +29,7 @@ class _Commands(click.Group):
         try:
             return super().main(*arguments, **options)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if error.errno not in NO_SPACE:
                 raise
             target = error.filename or "the output"
             message = f"Cannot write to {target}: {error.strerror}. Free some space there."

@@ -1,6 +1,5 @@
 """Keeps `fusedet detect`'s output off its inputs, and explains what cannot be written."""
 
-import errno
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,7 +10,7 @@ from fusedet.errors import FusedetError
 from fusedet.offline.failures import shown
 from fusedet.offline.sources import OUTPUT_MARKER, Search, find_sources
 from fusedet.offline.task import Format
-from fusedet.repository.files import writing_to
+from fusedet.repository.files import NO_SPACE, writing_to
 
 _MARKER_TEXT = "fusedet detect wrote this folder, and passes over it when it searches for inputs.\n"
 
@@ -56,7 +55,7 @@ def explaining_failure(target: object) -> Iterator[None]:
     except BrokenPipeError:
         raise  # as after `| head`, which click ends in silence
     except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        is_full = error.errno in NO_SPACE
         fix = "Free some space there" if is_full else "Make it writable, or choose another output"
         raise FusedetError(
             f"Cannot write to {shown(str(target))}: {error.strerror}. {fix}."

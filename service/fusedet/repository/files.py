@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from fusedet.errors import ModelError
 
 _log = logging.getLogger(__name__)
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_folder() -> Path:
@@ -61,7 +62,7 @@ def writing_to(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        full = error.errno in NO_SPACE
         fix = "Free some space there" if full else "Make it writable, or choose another folder"
         raise ModelError(f"Cannot write to {folder}: {error.strerror}. {fix}.") from error
 

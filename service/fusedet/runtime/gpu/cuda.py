@@ -18,8 +18,8 @@ try:
 except ImportError as error:
     raise GpuError(f"The GPU packages are missing. {INSTALL_GPU_PACKAGES}") from error
 
-# Ours follows the bindings and not the driver, so that a new driver can run what an old one does.
 _IMPORTED_IN = os.getpid()
+# Ours follows the bindings and not the driver, so that a new driver can run what an old one does.
 _CUDA_MAJOR = driver.CUDA_VERSION // 1000
 OUT_OF_MEMORY = (
     "The GPU has too little free memory. Lower --workers or --max-batch, or stop what else uses it."
