@@ -10,14 +10,14 @@ import click
 
 from benchmarks import report, servers
 from benchmarks.command import measure_command
-from benchmarks.pictures import SETS, write_set
+from benchmarks.image_sets import SETS, write_set
 from benchmarks.scenarios import Target, measure_overload, measure_service
 from benchmarks.steps import STEPS
-from fusedet.contract import BuildOptions
+from fusedet.core.processes import call_in_child
+from fusedet.loader.devices import usable_cores
 from fusedet.offline.formats import FORMATS
-from fusedet.processes import call_in_child
 from fusedet.repository.models import open_model
-from fusedet.scheduling.machine import usable_cores
+from fusedet.spec.model import BuildOptions
 
 _PATH = click.Path(exists=True, path_type=Path)
 
@@ -120,7 +120,7 @@ class Run:
         with ThreadPoolExecutor() as threads:
             list(threads.map(build, steps))
         tuned = call_in_child(
-            "builds", "fusedet.building.engines:build_engine", model, options, self.libraries
+            "builds", "fusedet.builder.engines:build_engine", model, options, self.libraries
         )
         arguments = steps, tuned.folder, self.libraries, self.output, self.sets["coco"]
         self.results |= call_in_child("times engines", "benchmarks.steps:time_steps", *arguments)

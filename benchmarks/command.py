@@ -11,7 +11,7 @@ from pathlib import Path
 
 import orjson
 
-from benchmarks.load import is_same_picture
+from benchmarks.load import is_same_image
 
 _FILES = 30_000
 
@@ -51,6 +51,6 @@ def _written(kind: str, output: Path, originals: int) -> str:
     if kind == "table":
         return f"{sum(not row.startswith(b'(nothing)') for row in rows[1:]):,} boxes"
     images = list(map(orjson.loads, rows))
-    wrong = sum(not is_same_picture(each, images[at % originals]) for at, each in enumerate(images))
+    wrong = sum(not is_same_image(each, images[at % originals]) for at, each in enumerate(images))
     boxes = sum(len(each["results"]) for each in images)
     return f"{boxes:,} boxes; {wrong} of {len(images):,} images wrong"

@@ -11,11 +11,11 @@ import cv2
 import numpy as np
 
 from benchmarks.stock import StockRunner
-from fusedet.contract import Layout, Parameters
 from fusedet.runtime.gpu.cuda import Stream, current_gpu
 from fusedet.runtime.gpu.engine import Engine, EngineRunner
 from fusedet.runtime.jobs import job_type, pack_job, pack_parameters
-from fusedet.vision.geometry import Fit, fit_picture
+from fusedet.spec.model import DetectorIO, NmsParams
+from fusedet.vision.geometry import Placement, place_image
 from fusedet.vision.letterbox import letterbox
 
 BATCHES, STREAMS = (16, 32), (1, 2, 4)
@@ -29,7 +29,7 @@ class Timing:
     streams: int
 
 
-def time_stock(plan: Path, layout: Layout, photos: Path, seconds: float = 0.3) -> list[Timing]:
+def time_stock(plan: Path, layout: DetectorIO, photos: Path, seconds: float = 0.3) -> list[Timing]:
     current_gpu()
     images = _inputs(layout.model_copy(update={"pixels": "planes"}), photos)
 
@@ -47,8 +47,8 @@ def time_stock(plan: Path, layout: Layout, photos: Path, seconds: float = 0.3) -
 def time_ours(engine: Engine, photos: Path, seconds: float = 0.3) -> list[Timing]:
     """With NMS, and with the kept rows gathered to the host."""
     layout, images = engine.layout, _inputs(engine.layout, photos)
-    parameters = pack_parameters(Parameters(), None, layout.classes)
-    job = pack_job(0, 0, 0, 1, 0, Fit(1, 1, 1, 1, 0, 0), None, parameters)
+    parameters = pack_parameters(NmsParams(), None, layout.classes)
+    job = pack_job(0, 0, 0, 1, 0, Placement(1, 1, 1, 1, 0, 0), None, parameters)
     runners = [(stream := Stream(), EngineRunner(engine, stream)) for _ in range(max(STREAMS))]
     for stream, runner in runners:
         stream.upload(
@@ -66,12 +66,12 @@ def time_ours(engine: Engine, photos: Path, seconds: float = 0.3) -> list[Timing
     return timings
 
 
-def _inputs(layout: Layout, photos: Path) -> np.ndarray:
+def _inputs(layout: DetectorIO, photos: Path) -> np.ndarray:
     spec = layout.inputs()["images"]
     images = np.empty(spec.shape_for(max(BATCHES)), spec.dtype)
     for image, photo in zip(images, itertools.cycle(sorted(photos.glob("*.jpg")))):
         pixels = cv2.imread(str(photo), cv2.IMREAD_COLOR_RGB)
-        letterbox(pixels, fit_picture(*pixels.shape[1::-1], layout.width, layout.height), image)
+        letterbox(pixels, place_image(*pixels.shape[1::-1], layout.width, layout.height), image)
     return images
 
 

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 from random import Random
 
+from tests.support.images import encode, noise
 from tests.support.networks import detector, saved
-from tests.support.pictures import encode, noise
 
 _SIDE, _CLASSES, _CORNERS = 320, 80, 30
 

@@ -61,11 +61,11 @@ def run_load(
             for line in file.read_text().split("\n")[:-1]:
                 index, _, body = line.partition(" ")
                 checked += 1
-                wrong += not is_same_picture(json.loads(body)["images"][0], expected[int(index)])
+                wrong += not is_same_image(json.loads(body)["images"][0], expected[int(index)])
     return Load(**json.loads(output.stdout.splitlines()[-1]), checked=checked, wrong=wrong)
 
 
-def is_same_picture(actual: dict, expected: dict) -> bool:
+def is_same_image(actual: dict, expected: dict) -> bool:
     if actual["shape"] != expected["shape"]:
         return False
     if actual["results"] == expected["results"]:

@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from fusedet.scheduling.machine import choose_gpus
+from fusedet.loader.devices import choose_gpus
 
 
 @dataclass

@@ -4,20 +4,20 @@ from pathlib import Path
 
 from benchmarks import engines
 from benchmarks.stock import build_stock
-from fusedet.building.plan import build_plan
-from fusedet.contract import BuildOptions, Layout
+from fusedet.builder.plan import build_plan
 from fusedet.graph.exporting import export_model
 from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.loading import load_model
 from fusedet.graph.network import Network, import_network
+from fusedet.graph.passes.tuned.convolutions import fuse_convolutions
 from fusedet.graph.recipes import ATTENTION, CONVOLUTIONS, HEAD, NMS, RECIPES, STEM, Pass
-from fusedet.graph.tuned.convolutions import fuse_convolutions
 from fusedet.repository.files import write_atomically
 from fusedet.repository.plans import whole_plan
 from fusedet.runtime.gpu.cuda import ask_for_more_queues, current_gpu
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
+from fusedet.spec.model import BuildOptions, DetectorIO
 
 _TUNED = RECIPES["tuned"]
 
@@ -81,7 +81,7 @@ def time_steps(
     load_plugin_libraries(api, libraries)
     ours = whole_plan(tuned)
 
-    def time_ours(plan: bytes, layout: Layout) -> list[engines.Timing]:
+    def time_ours(plan: bytes, layout: DetectorIO) -> list[engines.Timing]:
         engine = Engine(api, plan, layout, max(engines.BATCHES), lanes=max(engines.STREAMS))
         return engines.time_ours(engine, photos)
 
@@ -91,7 +91,7 @@ def time_steps(
         if STEPS[step] is None:
             timings[step] = engines.time_stock(plan, ours.manifest.model.layout, photos)
         else:
-            layout = Layout.model_validate_json(plan.with_suffix(".json").read_bytes())
+            layout = DetectorIO.model_validate_json(plan.with_suffix(".json").read_bytes())
             timings[step] = time_ours(plan.read_bytes(), layout)
     timings["tuned"] = time_ours(ours.content, ours.manifest.model.layout)
     best = {

@@ -5,20 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from fusedet.contract import BuildOptions
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
+from fusedet.spec.model import BuildOptions
 
 
 def build_stock(source: Path, options: BuildOptions) -> bytes:
     """From a plain export. Only the batch is freed, and the types set, as TensorRT 11 needs."""
     import onnx_graphsurgeon as gs
 
-    from fusedet.building.plan import build_plan
+    from fusedet.builder.plan import build_plan
     from fusedet.graph.exporting import export_plain
     from fusedet.graph.for_tensorrt import for_tensorrt
     from fusedet.graph.loading import load_model
-    from fusedet.graph.shapes import free_batch, freeze
+    from fusedet.graph.passes.shapes import free_batch, freeze
 
     graph = gs.import_onnx(load_model(source))
     shape = graph.inputs[0].shape

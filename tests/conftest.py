@@ -6,7 +6,7 @@ import sys
 import hypothesis
 import pytest
 
-from fusedet.errors import GpuError
+from fusedet.core.errors import GpuError
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 from tests.support.data import ROOT
 from tests.support.networks import detector, saved

@@ -12,7 +12,7 @@ import pytest
 from fusedet.cli.main import main
 from tests.support import data
 from tests.support.backends import model_folder
-from tests.support.pictures import blank, encode, noise
+from tests.support.images import blank, encode, noise
 from tests.support.server import Server
 
 PAGES = [data.ROOT / "README.md", *sorted((data.ROOT / "docs").glob("*.md"))]

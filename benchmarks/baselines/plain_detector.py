@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.stock import StockRunner
 from fusedet.runtime.gpu.cuda import PinnedMemory, current_gpu
-from fusedet.vision.geometry import fit_picture, to_picture
+from fusedet.vision.geometry import place_image, to_image
 
 _SIZE, _CONF, _IOU = 640, 0.25, 0.7
 
@@ -22,7 +22,7 @@ class Detector:
         )
 
     def detect(self, pixels: np.ndarray) -> list[list[float]]:
-        runner, fit = self._runner, fit_picture(pixels.shape[1], pixels.shape[0], _SIZE, _SIZE)
+        runner, fit = self._runner, place_image(pixels.shape[1], pixels.shape[0], _SIZE, _SIZE)
         canvas = np.full((_SIZE, _SIZE, 3), 114, np.uint8)
         resized = cv2.resize(pixels, (fit.fit_width, fit.fit_height))
         canvas[fit.top : fit.top + fit.fit_height, fit.left : fit.left + fit.fit_width] = resized
@@ -39,4 +39,4 @@ class Detector:
         boxes = np.hstack([starts, sizes]).tolist()
         kept = list(cv2.dnn.NMSBoxesBatched(boxes, scores.tolist(), kinds.tolist(), _CONF, _IOU))
         table = np.column_stack([starts, starts + sizes, scores, kinds])
-        return to_picture(table[kept], fit).tolist()
+        return to_image(table[kept], fit).tolist()

@@ -9,11 +9,11 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fusedet.errors import FusedetError, Refusal
-    from fusedet.library.client import Client
-    from fusedet.library.detections import Detection, Detections
-    from fusedet.library.detector import Detector
+    from fusedet.core.errors import FusedetError, Refusal
     from fusedet.repository.weights import read_wts, write_wts
+    from fusedet.sdk.client import Client
+    from fusedet.sdk.detector import Detector
+    from fusedet.tasks.detections import Detection, Detections
 
 # ONNX Runtime would report to its maker, from a thread that makes a forked process hang at exit.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -30,12 +30,12 @@ __all__ = [
     "write_wts",
 ]
 _HOMES = {
-    "Client": "library.client",
-    "Detection": "library.detections",
-    "Detections": "library.detections",
-    "Detector": "library.detector",
-    "FusedetError": "errors",
-    "Refusal": "errors",
+    "Client": "sdk.client",
+    "Detection": "tasks.detections",
+    "Detections": "tasks.detections",
+    "Detector": "sdk.detector",
+    "FusedetError": "core.errors",
+    "Refusal": "core.errors",
     "read_wts": "repository.weights",
     "write_wts": "repository.weights",
 }

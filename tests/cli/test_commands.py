@@ -4,8 +4,8 @@ import onnx
 import pytest
 
 from fusedet.cli.serve import serve
+from tests.support.images import encode, noise
 from tests.support.networks import detector, saved
-from tests.support.pictures import encode, noise
 from tests.support.server import Server, eventually, run_fusedet
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import data
 from tests.support.backends import BACKENDS, backend_arguments
-from tests.support.pictures import blank, encode, noise, opened
+from tests.support.images import blank, encode, noise, opened
 from tests.support.server import FUSEDET, Server, environment, run_fusedet
 
 

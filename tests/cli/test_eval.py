@@ -9,8 +9,8 @@ from fusedet.cli.main import main
 from tests.support import data
 from tests.support.backends import backend_arguments
 from tests.support.datasets import coco, voc, write
+from tests.support.images import blank, encode, noise
 from tests.support.networks import detector, saved
-from tests.support.pictures import blank, encode, noise
 from tests.support.server import run_fusedet
 
 NAMES = ["cat", "dog", "sea lion"]

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from fusedet.cli.fixes import with_other_commands
 from fusedet.cli.main import main
 from tests.support.data import ROOT
-from tests.support.pictures import blank
+from tests.support.images import blank
 from tests.support.server import run_fusedet
 
 

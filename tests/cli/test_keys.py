@@ -3,8 +3,8 @@
 import pytest
 from click.testing import CliRunner
 
-from fusedet.api import supervisor
 from fusedet.cli.serve import serve
+from fusedet.server.supervisor import supervisor
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import ast
 
 from tests.support.data import ROOT
-from tests.support.pictures import encode, noise
+from tests.support.images import encode, noise
 from tests.support.server import Server
 
 LAYERS = [

@@ -9,7 +9,7 @@ import pytest
 
 from fusedet.cli.serve import serve
 from tests.deployment.tools import free_port, output_of, rendered, running
-from tests.support.pictures import blank
+from tests.support.images import blank
 from tests.support.server import Server, environment, eventually
 
 FOLDERS = ["gpu", "cpu", "prebuild", "upload"]

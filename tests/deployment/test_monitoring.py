@@ -7,7 +7,7 @@ import yaml
 
 from tests.deployment.tools import free_port, output_of, rendered, running
 from tests.support.data import ROOT
-from tests.support.pictures import blank
+from tests.support.images import blank
 from tests.support.server import Server, eventually
 
 

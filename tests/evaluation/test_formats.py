@@ -1,6 +1,6 @@
 import pytest
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 from fusedet.evaluation.classes import use_model_ids
 from fusedet.evaluation.data_yaml import read_data_yaml
 from fusedet.evaluation.layouts import read_dataset

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 from fusedet.evaluation.classes import use_model_ids
 from fusedet.evaluation.layouts import read_dataset
 from tests.support.datasets import coco, voc, write

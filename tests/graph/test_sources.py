@@ -3,8 +3,8 @@
 import onnx
 import pytest
 
-from fusedet.building.inspecting import inspect_model
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
+from fusedet.diagnostics.inspection import inspect_model
 from fusedet.graph.recipes import optimize
 from fusedet.repository.files import sha256_of
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
@@ -24,7 +24,7 @@ def split(tmp_path):
 def test_external_weights_give_the_same_graph(split, tiny):
     ours, theirs = (optimize(path, "native").model.graph.initializer for path in (split, tiny))
     assert sorted(each.raw_data for each in ours) == sorted(each.raw_data for each in theirs)
-    assert open_model(str(split)).customise(optimize(split, "native").description)
+    assert open_model(str(split)).customise(optimize(split, "native").spec)
 
 
 def test_the_hash_covers_external_weights(split):
@@ -44,7 +44,7 @@ def test_a_model_folder_gets_the_weights_too(split, tmp_path):
     split.with_suffix(".onnx.data").unlink()
     kept = open_model(str(tmp_path / "pets"))
     assert kept.source_sha256 == model.source_sha256
-    assert kept.customise(optimize(kept.source, "native").description)
+    assert kept.customise(optimize(kept.source, "native").spec)
 
 
 @pytest.mark.parametrize("fault", ["missing", "short", "outside"])
@@ -70,13 +70,13 @@ def test_an_exports_thresholds_are_named_until_they_are_in_force(tmp_path):
         model.graph.initializer.append(value)
     model_folder(tmp_path / "m", model, "[defaults]\niou = 0.5")
     opened = open_model(str(tmp_path / "m"))
-    description = optimize(opened.source, "native").description
-    assert description.exported_thresholds == {"conf": 0.4, "iou": 0.5, "max_det": 300}
-    assert description.unused_thresholds().endswith("model.toml: `conf = 0.4`, `iou = 0.5`.")
+    spec = optimize(opened.source, "native").spec
+    assert spec.exported_thresholds == {"conf": 0.4, "iou": 0.5, "max_det": 300}
+    assert spec.unused_thresholds().endswith("model.toml: `conf = 0.4`, `iou = 0.5`.")
     report = dict(inspect_model(opened, "native", []))
     assert report["Thresholds"].endswith("model.toml: `conf = 0.4`.")
     opened.defaults["conf"] = 0.4
-    assert opened.customise(description).unused_thresholds() is None
+    assert opened.customise(spec).unused_thresholds() is None
 
 
 def test_a_dynamically_quantised_detector_is_named(tiny, tmp_path):

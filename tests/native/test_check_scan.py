@@ -5,11 +5,11 @@ import cv2
 import numpy as np
 import pytest
 
-from fusedet.building.checking import draw_picture
+from fusedet.builder.verify import draw_image
 from fusedet.runtime.gpu.kernel_arguments import CHECK_SCAN, SCAN
 from fusedet.vision.jpeg import read_plain_jpeg
 from tests.support.data import data
-from tests.support.pictures import blank, encode, noise
+from tests.support.images import blank, encode, noise
 
 
 def unsound(device, files):
@@ -77,7 +77,7 @@ def with_restarts(picture, interval):
 
 
 def test_files_that_encoders_write_are_sound(device):
-    drawn = draw_picture(0, 333, 500)
+    drawn = draw_image(0, 333, 500)
     files = [
         blank(1920, 1080),
         blank(16, 16),
@@ -100,7 +100,7 @@ def test_real_photos_are_sound(device):
 
 @pytest.mark.parametrize("interval", [0, 3])
 def test_damaged_data_is_judged_as_the_reference_judges_it(device, random, interval):
-    file = stripped(with_restarts(draw_picture(1, 48, 80), interval))
+    file = stripped(with_restarts(draw_image(1, 48, 80), interval))
     files = [file]
     for at in random.integers(file.index(b"\xff\xda") + 15, len(file) - 2, 60).tolist():
         flipped = bytes([file[at] ^ 1 << random.integers(8)])
@@ -115,7 +115,7 @@ def test_damaged_data_is_judged_as_the_reference_judges_it(device, random, inter
             files.append(file[:at] + middle + file[at + 1 :])
         files.append(file[:at] + b"\xff\xd9")
     expected = [int(not is_whole(each)) for each in files]
-    assert 10 < expected.count(0) < len(files) / 2  # Some damage leaves a whole picture.
+    assert 10 < expected.count(0) < len(files) / 2  # Some damage leaves a whole image.
     assert unsound(device, files) == expected
 
 

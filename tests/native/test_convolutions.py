@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fusedet.errors import GpuError
+from fusedet.core.errors import GpuError
 from fusedet.ops.library import FeatureMap
 from tests.native.harness import unwritten
 from tests.support import references

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fusedet.building.operator_check import check_operator, examples_from
-from fusedet.errors import FusedetError, GpuError
+from fusedet.core.errors import FusedetError, GpuError
+from fusedet.diagnostics.operator_check import check_operator, examples_from
 from fusedet.ops import OPERATORS
 from fusedet.ops.attributes import deserialize, serialize
 from fusedet.ops.library import Library

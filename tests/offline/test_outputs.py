@@ -15,10 +15,10 @@ import av
 import pytest
 from PIL import ImageFont
 
-from fusedet.errors import FusedetError
-from fusedet.offline import crew, running
+from fusedet.core.errors import FusedetError
+from fusedet.offline import progress, runner
 from fusedet.offline.formats import FORMATS
-from tests.support.pictures import encode, noise
+from tests.support.images import encode, noise
 from tests.support.server import FUSEDET, environment, eventually
 from tests.support.videos import write_video
 
@@ -52,13 +52,13 @@ def after(monkeypatch):
 
     def arrange(count, happen):
         def watched(*arguments):
-            monkeypatch.setattr(running, "detect_in", detect_in)
+            monkeypatch.setattr(progress, "detect_in", detect_in)
             for number, result in enumerate(detect_in(*arguments), 1):
                 yield result
                 if number == count:
                     happen()
 
-        monkeypatch.setattr(running, "detect_in", watched)
+        monkeypatch.setattr(progress, "detect_in", watched)
 
     return arrange
 
@@ -348,9 +348,9 @@ def test_a_table_in_a_file_named_otherwise_gets_a_warning(detect, arguments, adv
 def test_the_font_is_set_before_helpers_start(detect, monkeypatch):
     photos("a.jpg")
     Path("font.ttf").write_bytes(ImageFont.load_default().font_bytes)
-    seen, helpers_for = [], crew.helpers_for
+    seen, helpers_for = [], runner.helpers_for
     monkeypatch.setenv("FUSEDET_FONT", "")
     monkeypatch.setattr(
-        crew, "helpers_for", lambda *_: seen.append(os.environ["FUSEDET_FONT"]) or helpers_for(0)
+        runner, "helpers_for", lambda *_: seen.append(os.environ["FUSEDET_FONT"]) or helpers_for(0)
     )
     assert detect("a.jpg", "--font", "font.ttf").exit_code == 0 and seen == ["font.ttf"]

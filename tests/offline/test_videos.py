@@ -153,7 +153,7 @@ def test_a_playlist_opens_nothing(tmp_path, playlist, name):
             server.accept()
 
 
-def test_files_that_hold_no_pictures(tmp_path):
+def test_files_that_hold_no_images(tmp_path):
     (tmp_path / "empty.mp4").touch()
     write_video(tmp_path / "sound.mp4", times=[], sound=("aac", 0, 0.2))
     assert read(tmp_path / "empty.mp4") == ([], ["It is not a video that can be read."])

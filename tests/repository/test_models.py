@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fusedet.cli import default_model
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.repository import downloads, transfers
 from fusedet.repository.labels import read_labels
 from fusedet.repository.models import open_for_folder, open_model, open_models, save_in_folder
@@ -98,7 +98,7 @@ def mirror(tmp_path, monkeypatch):
         monkeypatch.setenv("FUSEDET_DOWNLOAD_URL", url)
         monkeypatch.setenv("FUSEDET_CACHE_DIR", str(tmp_path))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        published = downloads.Published(7, hashlib.sha256(b"weights").hexdigest())
+        published = downloads.PublishedModel(7, hashlib.sha256(b"weights").hexdigest())
         monkeypatch.setitem(downloads.PUBLISHED, "yolo11n", published)
         yield replies
 

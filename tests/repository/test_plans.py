@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from fusedet.contract import BuildOptions
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.repository import plans
 from fusedet.repository.files import sole_builder
-from fusedet.repository.matching import Wanted, choose_plan
+from fusedet.repository.matching import PlanQuery, choose_plan
 from fusedet.repository.models import open_model
+from fusedet.spec.model import BuildOptions
 
 # Files as users have stored them. They never change: a new format gets a folder of its own.
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -48,7 +48,7 @@ def test_format_1_opens_whole(model):
     (folder := model.folder / "plans/any").mkdir(parents=True)
     shutil.copy(FORMAT_1 / "manifest.json", folder)
     (folder / "engine.plan").write_bytes(b"plan")
-    plan, _ = choose_plan(model, Wanted(), TARGET, PLUGINS)
+    plan, _ = choose_plan(model, PlanQuery(), TARGET, PLUGINS)
     described = model.customise(plan.manifest.model)
     assert plan.content == b"plan" and plan.manifest.options == BuildOptions(
         recipe="tuned", precision="fp16"
@@ -67,7 +67,7 @@ def test_plans_stand_side_by_side_and_the_fastest_is_chosen(model):
         store(model),
         store(model, precision="fp32"),
     )
-    wishes = [Wanted(), Wanted(recipe="native"), Wanted(precision="fp32")]
+    wishes = [PlanQuery(), PlanQuery(recipe="native"), PlanQuery(precision="fp32")]
     assert [choose_plan(model, each, TARGET, PLUGINS)[0] for each in wishes] == [
         tuned,
         native,
@@ -93,14 +93,14 @@ def test_a_stored_plan_never_changes(model):
         ),
         ({"plugins": {}}, "needs a plugin library with SigmoidMul_TRT 1"),
         ({"plugins": dict.fromkeys(PLUGINS, "2")}, "needs a plugin library with SigmoidMul_TRT 1"),
-        ({"wanted": Wanted(max_batch=64)}, "batches of 32, not 64"),
+        ({"wanted": PlanQuery(max_batch=64)}, "batches of 32, not 64"),
         ({"source_sha256": "f" * 64}, "not ffffffffffff"),
         ({"image_size": (320, 320)}, "(384, 640), not (320, 320)"),
     ],
 )
 def test_a_mismatch_is_named(change, reason, model):
     store(model)
-    arguments = {"wanted": Wanted(), "target": TARGET, "plugins": PLUGINS}
+    arguments = {"wanted": PlanQuery(), "target": TARGET, "plugins": PLUGINS}
     changed = replace(
         model, **{key: value for key, value in change.items() if key not in arguments}
     )
@@ -113,8 +113,8 @@ def test_a_mismatch_is_named(change, reason, model):
 @pytest.mark.parametrize("file", ["engine.plan", "manifest.json"])
 def test_a_truncated_plan_is_not_served_and_can_be_built_again(file, model):
     os.truncate(store(model).folder / file, 2)
-    assert choose_plan(model, Wanted(), TARGET, PLUGINS)[0] is None
-    assert store(model, b"rebuilt") == choose_plan(model, Wanted(), TARGET, PLUGINS)[0]
+    assert choose_plan(model, PlanQuery(), TARGET, PLUGINS)[0] is None
+    assert store(model, b"rebuilt") == choose_plan(model, PlanQuery(), TARGET, PLUGINS)[0]
 
 
 def test_a_full_disk_leaves_the_repository_as_it_was(model, monkeypatch):

@@ -3,8 +3,8 @@ import pytest
 import safetensors.numpy
 
 import fusedet
-from fusedet.errors import ModelError
-from fusedet.graph.architectures import as_onnx
+from fusedet.core.errors import ModelError
+from fusedet.graph.families.architectures import as_onnx
 from fusedet.repository.weights import Weights, read_weights
 from tests.support.data import resnet18
 

@@ -12,7 +12,7 @@ from unittest import mock
 
 import pytest
 
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.repository.files import sole_builder
 from fusedet.repository.models import open_model
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from fusedet.evaluation.dataset import Dataset, Object
-from fusedet.library.detections import from_rows
+from fusedet.tasks.detections import from_rows
 
 
 def write(folder, files):

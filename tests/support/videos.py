@@ -7,7 +7,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from tests.support.pictures import noise
+from tests.support.images import noise
 
 RED = (200, 30, 30)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fusedet.errors import FusedetError, GpuError
+from fusedet.core.errors import FusedetError, GpuError
 from fusedet.ops import BUILT_IN_VERSIONS
 from fusedet.ops.library import Library
 from fusedet.toolchain import compiling, libraries, nvcc

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 from fusedet.toolchain import headers
 from fusedet.toolchain.headers import find_headers, headers_major, tarfile
 from tests.support.mirror import mirror_of

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from fusedet.errors import Refusal
-from fusedet.vision.decoding import decode_file, open_picture
-from tests.support.pictures import (
+from fusedet.core.errors import Refusal
+from fusedet.vision.decoding import decode_file, open_image
+from tests.support.images import (
     blank,
     claiming,
     encode,
@@ -179,14 +179,14 @@ def test_a_gifs_comment_and_later_frames_change_nothing():
 )
 def test_a_long_side_is_refused_from_the_header(kind, length, limit):
     for size in (1, length), (length, 1):
-        assert_refused(claiming(kind, *size), "image_too_large", limit, open_picture)
+        assert_refused(claiming(kind, *size), "image_too_large", limit, open_image)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "TIFF", "GIF", "WEBP", "AVIF"])
 def test_too_many_pixels_are_refused_before_pillow_sees_them(kind, monkeypatch):
     file = claiming(kind, 30_000, 30_000)
     monkeypatch.setattr(Image.core, "fill", None)  # which would make an animation's canvas
-    assert_refused(file, "image_too_large", "30000 x 30000, over 120", open_picture)
+    assert_refused(file, "image_too_large", "30000 x 30000, over 120", open_image)
 
 
 def test_the_longest_side_is_read():
@@ -204,23 +204,23 @@ def test_the_longest_side_is_read():
 )
 def test_a_tiffs_tiles_and_bands_are_limited(tags, words):
     file = tiff(GREY, tags, tile=(16, 16), compression="zlib")
-    assert_refused(file, "image_too_large", words, open_picture)
+    assert_refused(file, "image_too_large", words, open_image)
 
 
 def test_a_deep_tiff_counts_for_the_memory_that_it_takes():
-    counts = [open_picture(tiff(each)).counted_pixels for each in (DEEP, RGB / 255)]
+    counts = [open_image(tiff(each)).counted_pixels for each in (DEEP, RGB / 255)]
     assert counts == [GREY.size, 3 * GREY.size]
 
 
 @pytest.mark.parametrize("start", [b"iTXt" + XMP, b"zTXtComment\0\0", b"iCCPprinter\0\0"])
 def test_a_pngs_metadata_is_limited_in_all(start):
     chunk = png_chunk(start[:4], start[4:] + zlib.compress(bytes(1_000_000)))
-    assert_refused(png_with(*[chunk] * 70), "image_too_large", "over 64 MB", open_picture)
+    assert_refused(png_with(*[chunk] * 70), "image_too_large", "over 64 MB", open_image)
 
 
 def test_a_flood_of_chunks_is_refused():
     file = png_with(png_chunk(b"IDAT", b"") * 500_001)
-    assert_refused(file, "image_too_large", "500,000 chunks", open_picture)
+    assert_refused(file, "image_too_large", "500,000 chunks", open_image)
 
 
 def overlapping_tags(code, count=2000, length=60_000):
@@ -230,7 +230,7 @@ def overlapping_tags(code, count=2000, length=60_000):
 
 
 def test_a_tiffs_tags_are_limited():
-    assert_refused(overlapping_tags(270), "image_too_large", "over 16 MB", open_picture)
+    assert_refused(overlapping_tags(270), "image_too_large", "over 16 MB", open_image)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF"])

@@ -6,7 +6,7 @@ from fusedet.vision import drawing
 
 @pytest.mark.parametrize(("height", "width"), [(60, 90), (480, 640), (3000, 4000)])
 @pytest.mark.parametrize("corner", [0, 0.9])
-def test_a_label_is_on_the_picture_and_grows_with_it(height, width, corner):
+def test_a_label_is_on_the_image_and_grows_with_it(height, width, corner):
     pixels = np.full((height, width, 3), 255, np.uint8)
     rows = np.array([[corner * width, corner * height, width, height, 0.87, 0]])
     drawn = np.asarray(drawing.draw_detections(pixels, rows, ["Dog"]))

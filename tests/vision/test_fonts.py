@@ -3,7 +3,7 @@ import pytest
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 from fusedet.vision import drawing, fonts
 
 

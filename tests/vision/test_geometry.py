@@ -2,15 +2,15 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusedet.vision.gathering import gather
-from fusedet.vision.geometry import fit_picture, to_picture
+from fusedet.runtime.cpu.gather import gather
+from fusedet.vision.geometry import place_image, to_image
 
 sides, inputs = st.integers(1, 20_000), st.integers(1, 60).map(lambda strides: 32 * strides)
 
 
 @given(sides, sides, inputs, inputs)
-def test_a_picture_is_centred_and_fills_one_side(width, height, input_width, input_height):
-    fit = fit_picture(width, height, input_width, input_height)
+def test_an_image_is_centred_and_fills_one_side(width, height, input_width, input_height):
+    fit = place_image(width, height, input_width, input_height)
     assert input_width - fit.fit_width - 2 * fit.left in (0, 1) and fit.left >= 0
     assert input_height - fit.fit_height - 2 * fit.top in (0, 1) and fit.top >= 0
     assert fit.fit_width == input_width or fit.fit_height == input_height
@@ -18,16 +18,16 @@ def test_a_picture_is_centred_and_fills_one_side(width, height, input_width, inp
 
 
 @given(sides, sides, inputs, inputs, st.lists(st.floats(-1, 2), min_size=4, max_size=4))
-def test_boxes_come_back_to_the_picture_and_are_clipped(
+def test_boxes_come_back_to_the_image_and_are_clipped(
     width, height, input_width, input_height, shares
 ):
-    fit = fit_picture(width, height, input_width, input_height)
+    fit = place_image(width, height, input_width, input_height)
     corners = np.multiply(shares, (fit.fit_width, fit.fit_height) * 2) + np.array(
         (fit.left, fit.top) * 2
     )
     expected = [*np.clip(shares, 0, 1) * np.array((width, height) * 2), 0.5, 7]
     np.testing.assert_allclose(
-        to_picture(np.array([[*corners, 0.5, 7]]), fit)[0], expected, atol=1e-6
+        to_image(np.array([[*corners, 0.5, 7]]), fit)[0], expected, atol=1e-6
     )
 
 

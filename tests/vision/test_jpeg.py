@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from fusedet.vision.decoding import decode, decode_plain_jpeg, open_picture
+from fusedet.vision.decoding import decode, decode_plain_jpeg, open_image
 from fusedet.vision.jpeg import read_plain_jpeg
-from tests.support.pictures import encode, noise, opened, with_orientation
+from tests.support.images import encode, noise, opened, with_orientation
 
 TAGGED = encode(noise(), "JPEG", exif=with_orientation(6), comment="private", icc_profile=bytes(99))
 
@@ -24,7 +24,7 @@ def test_the_header_is_read_as_pillow_reads_it(width, height, orientation, subsa
     )
     jpeg, upright = read_plain_jpeg(file + trailing), ImageOps.exif_transpose(opened(file))
     assert (jpeg.width, jpeg.height, jpeg.orientation) == (*upright.size, orientation)
-    np.testing.assert_array_equal(decode(open_picture(file)), upright)
+    np.testing.assert_array_equal(decode(open_image(file)), upright)
     np.testing.assert_allclose(
         decode_plain_jpeg(b"".join(jpeg.parts), orientation), upright, atol=2
     )

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusedet.contract import Parameters
+from fusedet.spec.model import NmsParams
 from fusedet.vision.tiling import Window, cut_windows, merge_windows
 
 SIDES = st.integers(1, 30_000)
@@ -10,7 +10,7 @@ WINDOWS = [Window(0, 0, 1000, 600), Window(0, 0, 600, 600), Window(400, 0, 1000,
 
 
 @given(SIDES, SIDES, st.integers(1, 64))
-def test_tiles_cover_the_picture_overlap_and_keep_to_the_limit(height, width, most):
+def test_tiles_cover_the_image_overlap_and_keep_to_the_limit(height, width, most):
     whole, *tiles = cut_windows((height, width), (384, 640), most)
     assert whole == (0, 0, width, height) and len(tiles) <= most and len(tiles) != 1
     for length, spans in ((width, {t[::2] for t in tiles}), (height, {t[1::2] for t in tiles})):
@@ -31,7 +31,7 @@ def test_tiles_have_the_models_size_while_the_limit_allows():
 
 def merged(*found, **parameters):
     rows = [np.array(each, float).reshape(-1, 6) for each in found]
-    return merge_windows(WINDOWS, rows, Parameters(**parameters)).tolist()
+    return merge_windows(WINDOWS, rows, NmsParams(**parameters)).tolist()
 
 
 def test_an_object_in_the_overlap_is_kept_once():

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fusedet.cli import options
-from fusedet.cli.detecting import refuse_local_options
+from fusedet.cli.detector_options import refuse_local_options
 
 if TYPE_CHECKING:
-    from fusedet.bench.measuring import Level
+    from fusedet.diagnostics.bench.measure import Level
 
-_MOST_CONNECTIONS = 4096
+_MAX_CONNECTIONS = 4096
 _USUAL_LEVELS = {"tensorrt": [1, 8, 32, 128, 256], "cpu": [1, 2, 8]}
 _ROW = "{:>11}  {:>15}  {:>9}  {:>9}  {:>13}  {:>14}  {:>7}"
 
@@ -24,8 +24,8 @@ def _parse_levels(
     if text is None:
         return None
     words = [word.strip() for word in text.split(",")]
-    if not all(re.fullmatch("[0-9]{1,4}", w) and 0 < int(w) <= _MOST_CONNECTIONS for w in words):
-        raise click.BadParameter(f"give numbers from 1 to {_MOST_CONNECTIONS}, as in 1,8,64.")
+    if not all(re.fullmatch("[0-9]{1,4}", w) and 0 < int(w) <= _MAX_CONNECTIONS for w in words):
+        raise click.BadParameter(f"give numbers from 1 to {_MAX_CONNECTIONS}, as in 1,8,64.")
     return list(map(int, words))
 
 
@@ -68,8 +68,8 @@ def bench(
 
     The server that it starts reads the same FUSEDET_* variables as `fusedet serve`.
     """
-    from fusedet.bench.measuring import choose_files, measure
-    from fusedet.bench.target import Target, own_server
+    from fusedet.diagnostics.bench.measure import choose_files, measure
+    from fusedet.diagnostics.bench.target import Target, own_server
 
     if url:
         refuse_local_options(local)

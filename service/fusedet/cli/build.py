@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from fusedet.cli import options
-from fusedet.contract import BuildOptions, GraphOptions
 from fusedet.repository.files import require_writable
 from fusedet.repository.labels import read_labels
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
+from fusedet.spec.model import BuildOptions, GraphOptions
 
 _DEFAULTS = BuildOptions()
 
@@ -65,8 +65,8 @@ def build(
         require_writable(output / "plans")
         wanted = open_for_folder(wanted, output)
     with _progress() as report:
-        from fusedet.building.builder import GpuBuilder
-        from fusedet.building.fallback import build_fastest
+        from fusedet.builder.fallback import build_fastest
+        from fusedet.builder.gpu_builder import GpuBuilder
 
         builder = GpuBuilder(plugin_libraries, report, keeps_labels=True)
         plan, _ = build_fastest(wanted, BuildOptions(**chosen), builder)

@@ -5,8 +5,8 @@ This is the only place where one model stands in for another.
 
 import sys
 
-from fusedet.errors import DownloadError, FusedetError
-from fusedet.logs import LogStyle, configure_logs
+from fusedet.core.errors import DownloadError, FusedetError
+from fusedet.core.logs import LogStyle, configure_logs
 from fusedet.repository.downloads import DETR
 from fusedet.repository.models import open_model
 

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fusedet.cli import options
-from fusedet.cli.detecting import detecting_options
+from fusedet.cli.detector_options import detecting_options
 from fusedet.offline.failures import Failures, shown
 from fusedet.offline.stopping import Stop, stopping_on_signals
 
 if TYPE_CHECKING:
-    from fusedet.library.detecting import Detecting
     from fusedet.offline.sources import Search
+    from fusedet.sdk.base import BaseDetector
 
 _FOLDER_FORMATS = ("yolo", "annotated")
 _BY_SUFFIX = {".jsonl": "jsonl", ".json": "coco"}
 _LOOKS_LIKE = {**_BY_SUFFIX, ".ndjson": "jsonl", ".csv": "csv"}
-_MOST_KINDS_NAMED = 5
+_MAX_KINDS_NAMED = 5
 
 
 @click.command()
@@ -51,7 +51,7 @@ def detect(
     overwrite: bool,
     resume: bool,
     font: Path | None,
-    open_detecting: Callable[[], "Detecting"],
+    open_detecting: Callable[[], "BaseDetector"],
     parameters: dict[str, Any],
 ) -> None:
     """Detect in images, folders and videos.
@@ -84,13 +84,13 @@ class _Run:
         paths: tuple[str, ...],
         overwrite: bool,
         resume: bool,
-        open_detecting: Callable[[], "Detecting"],
+        open_detecting: Callable[[], "BaseDetector"],
         parameters: dict[str, Any],
     ) -> None:
-        from fusedet.offline.crew import Crew, helpers_for
         from fusedet.offline.formats import FORMATS
         from fusedet.offline.outputs import check_output, mark_if_searched
-        from fusedet.offline.running import detect_in
+        from fusedet.offline.progress import detect_in
+        from fusedet.offline.runner import Runner, helpers_for
         from fusedet.offline.sources import Search, find_sources
 
         output, format_type, search = self._output, FORMATS[self._kind], Search()
@@ -111,7 +111,7 @@ class _Run:
                 mark_if_searched(output, search)
             gc.freeze()  # or collections would walk the model and the list of files again and again
             start, self._stop.deferred = time.monotonic(), True
-            crew = Crew(task, detecting, parameters, helpers)
+            crew = Runner(task, detecting, parameters, helpers)
             with closing(detect_in(sources, crew, self.failures, self._stop.checkpoint)) as results:
                 task.write(self._counted(results))
             seconds = time.monotonic() - start
@@ -160,7 +160,7 @@ def _say_what_was_passed_over(search: "Search") -> None:
     for folder in search.earlier_outputs:
         click.echo(f"Passed over {shown(folder)}, which holds annotated copies.", err=True)
     if total := search.passed_over.total():
-        commonest = search.passed_over.most_common(_MOST_KINDS_NAMED)
+        commonest = search.passed_over.most_common(_MAX_KINDS_NAMED)
         kinds = [f"{count:,} {shown(kind)}" for kind, count in commonest]
         if others := total - sum(count for _, count in commonest):
             kinds.append(f"{others:,} more")

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fusedet.cli.detecting import detecting_options
-from fusedet.errors import FusedetError
+from fusedet.cli.detector_options import detecting_options
+from fusedet.core.errors import FusedetError
 
 if TYPE_CHECKING:
-    from fusedet.library.detecting import Detecting
+    from fusedet.sdk.base import BaseDetector
 
 
 @click.command(name="eval")
@@ -40,7 +40,7 @@ def evaluate(
     as_json: bool,
     plots: Path | None,
     min_map: float | None,
-    open_detecting: Callable[[], "Detecting"],
+    open_detecting: Callable[[], "BaseDetector"],
     parameters: dict[str, Any],
 ) -> None:
     """Print mAP, precision and recall, overall and for each class.
@@ -50,8 +50,8 @@ def evaluate(
     """
     from fusedet.evaluation import report
     from fusedet.evaluation.classes import use_model_ids
+    from fusedet.evaluation.evaluate import score_dataset
     from fusedet.evaluation.layouts import read_dataset
-    from fusedet.evaluation.running import score_dataset
     from fusedet.offline.failures import Failures, shown
 
     failures = Failures()

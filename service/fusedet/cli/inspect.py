@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from fusedet.cli import options
-from fusedet.contract import GraphOptions, Recipe
-from fusedet.errors import FusedetError
-from fusedet.logs import LogStyle, configure_logs
+from fusedet.core.errors import FusedetError
+from fusedet.core.logs import LogStyle, configure_logs
 from fusedet.repository.models import open_models
+from fusedet.spec.model import GraphOptions, Recipe
 
 
 @click.command()
@@ -28,7 +28,7 @@ def inspect(
 
     Exits 1 if it cannot be served as it is.
     """
-    from fusedet.building.inspecting import inspect_model, inspect_plan, plan_file
+    from fusedet.diagnostics.inspection import inspect_model, inspect_plan, plan_file
 
     configure_logs(LogStyle(level="warning"))
     if plan := plan_file(source):

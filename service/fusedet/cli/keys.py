@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 from fusedet.repository.files import read_text
 
 _log = logging.getLogger(__name__)

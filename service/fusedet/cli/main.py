@@ -19,8 +19,8 @@ from fusedet.cli.plugins import plugins
 from fusedet.cli.selftest import selftest
 from fusedet.cli.serve import serve
 from fusedet.cli.wts import wts
-from fusedet.errors import FusedetError
-from fusedet.logs import LogStyle, configure_logs
+from fusedet.core.errors import FusedetError
+from fusedet.core.logs import LogStyle, configure_logs
 from fusedet.repository.files import NO_SPACE
 
 

@@ -11,9 +11,9 @@ import click
 
 from fusedet.cli import options
 from fusedet.cli.selftest import run_checks
-from fusedet.contract import GraphOptions
-from fusedet.errors import FusedetError, GpuError
+from fusedet.core.errors import FusedetError, GpuError
 from fusedet.repository.models import open_model
+from fusedet.spec.model import GraphOptions
 
 
 @click.group(invoke_without_command=True)
@@ -88,7 +88,7 @@ def check(
     graph_options: GraphOptions,
 ) -> None:
     """Run operators' kernels against their references, over types and shapes. Needs a GPU."""
-    from fusedet.building.operator_check import check_operator, examples_from
+    from fusedet.diagnostics.operator_check import check_operator, examples_from
     from fusedet.ops import OPERATORS
     from fusedet.ops.library import BUILD_HINT, Library
     from fusedet.toolchain.libraries import load_libraries

@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from fusedet.cli import options
-from fusedet.contract import GraphOptions, Recipe
 from fusedet.repository.files import write_atomically
 from fusedet.repository.labels import read_labels
+from fusedet.spec.model import GraphOptions, Recipe
 
 
 @click.command()
@@ -48,4 +48,4 @@ def optimize(
     rows = [(name, before[name], after[name]) for name in sorted(before | after)]
     for row in [("Operator", "Before", "After"), *rows, ("Total", before.total(), after.total())]:
         click.echo("{:24} {:>6} {:>6}".format(*row))
-    click.echo(f"Wrote {output}: {optimized.description.summary}.")
+    click.echo(f"Wrote {output}: {optimized.spec.summary}.")

@@ -10,7 +10,8 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from fusedet.contract import (
+from fusedet.core.errors import FusedetError
+from fusedet.spec.model import (
     MAX_BATCH,
     Architecture,
     BackendChoice,
@@ -19,8 +20,7 @@ from fusedet.contract import (
     Recipe,
     Task,
 )
-from fusedet.errors import FusedetError
-from fusedet.signature import parse_sizes
+from fusedet.spec.tensor_io import parse_sizes
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 RECIPES, PRECISIONS = click.Choice(get_args(Recipe)), click.Choice(get_args(Precision))

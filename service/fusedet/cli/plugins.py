@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from fusedet.cli import options
-from fusedet.errors import GpuError
+from fusedet.core.errors import GpuError
 from fusedet.repository.files import read_bytes, write_atomically
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from fusedet.cli import options
-from fusedet.errors import FusedetError
-from fusedet.logs import LogStyle, configure_logs
+from fusedet.core.errors import FusedetError
+from fusedet.core.logs import LogStyle, configure_logs
 from fusedet.repository.models import open_models
 
 
@@ -23,7 +23,7 @@ from fusedet.repository.models import open_models
 @options.plugin_library
 def selftest(models: tuple[str, ...], plugin_libraries: tuple[Path, ...]) -> None:
     """Prove that this machine's first GPU gives the CPU's answers."""
-    from fusedet.building.selftest import checks
+    from fusedet.diagnostics.selftest import checks
 
     configure_logs(LogStyle(level="warning"))
     run_checks(checks(open_models(models), plugin_libraries))

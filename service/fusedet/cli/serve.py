@@ -8,12 +8,19 @@ from typing import Any, Literal
 
 import click
 
-from fusedet.api import supervisor
-from fusedet.api.settings import HttpSettings
 from fusedet.cli import options
 from fusedet.cli.keys import read_keys
 from fusedet.cli.options import Amount, setting
-from fusedet.contract import (
+from fusedet.core.errors import FusedetError
+from fusedet.core.logs import LogStyle, configure_logs
+from fusedet.loader.devices import choose_gpus, usable_cores
+from fusedet.loader.options import LoadOptions
+from fusedet.repository.labels import read_labels
+from fusedet.repository.matching import PlanQuery
+from fusedet.repository.models import open_models
+from fusedet.server.settings import ServerSettings
+from fusedet.server.supervisor import supervisor
+from fusedet.spec.model import (
     MAX_DETECTIONS,
     MAX_MEGAPIXELS,
     MAX_TILES,
@@ -21,16 +28,9 @@ from fusedet.contract import (
     Precision,
     Recipe,
 )
-from fusedet.errors import FusedetError
-from fusedet.logs import LogStyle, configure_logs
-from fusedet.repository.labels import read_labels
-from fusedet.repository.matching import Wanted
-from fusedet.repository.models import open_models
-from fusedet.scheduling.machine import choose_gpus, usable_cores
-from fusedet.scheduling.options import BackendOptions
 
 _COUNT = click.IntRange(1)
-_MOST_HTTP_PROCESSES_FOR_A_GPU = 10
+_MAX_HTTP_PROCESSES_FOR_A_GPU = 10
 
 
 @click.command()
@@ -151,17 +151,17 @@ def serve(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the supervisor takes over
     try:
         keys = read_keys(api_keys, api_key_file)
-        wanted = Wanted(recipe, precision, max_batch, optimization_level)
+        wanted = PlanQuery(recipe, precision, max_batch, optimization_level)
         names = read_labels(labels) if labels else None
         opened = [model.overridden(graph_options, imgsz, names) for model in open_models(models)]
         if opened[1:] and (imgsz or labels):
             raise FusedetError(
                 "--imgsz and --labels are for one model. Set them in each folder's model.toml."
             )
-        loading = BackendOptions(opened, wanted, workers, build, plugin_libraries, decoder, True)
+        loading = LoadOptions(opened, wanted, workers, build, plugin_libraries, decoder, True)
         gpus, cores = choose_gpus(backend), usable_cores()
         processes = http_processes or _http_processes(cores, len(gpus))
-        settings = HttpSettings(
+        settings = ServerSettings(
             http_processes=processes,
             decode_threads=-(-cores // processes),
             max_queue=max_queue or 1024 * len(gpus) or 32,
@@ -177,5 +177,5 @@ def serve(
 def _http_processes(cores: int, gpus: int) -> int:
     """The other cores are for the inference processes."""
     return max(
-        1, min(cores * 5 // 8, gpus * _MOST_HTTP_PROCESSES_FOR_A_GPU) if gpus else cores // 16
+        1, min(cores * 5 // 8, gpus * _MAX_HTTP_PROCESSES_FOR_A_GPU) if gpus else cores // 16
     )

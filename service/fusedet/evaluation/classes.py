@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from fusedet.contract import UNUSED_LABEL
-from fusedet.errors import FusedetError, quoted
+from fusedet.core.errors import FusedetError, quoted
 from fusedet.evaluation.dataset import Dataset
+from fusedet.spec.model import UNUSED_LABEL
 
 _log = logging.getLogger(__name__)
 

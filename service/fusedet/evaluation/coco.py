@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
-from fusedet.errors import FusedetError, quoted
+from fusedet.core.errors import FusedetError, quoted
 from fusedet.evaluation.dataset import Dataset, Object, Size
 from fusedet.evaluation.folders import FileIndex, as_path, child
 from fusedet.offline.sources import Source

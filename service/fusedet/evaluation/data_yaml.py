@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, field_validator
 
-from fusedet.errors import FusedetError, quoted
+from fusedet.core.errors import FusedetError, quoted
 from fusedet.evaluation.dataset import KptShape
 from fusedet.evaluation.folders import as_path
 from fusedet.offline.failures import shown

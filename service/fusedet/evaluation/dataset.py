@@ -26,7 +26,7 @@ _OBJECT = np.dtype([("class_id", int), ("box", float, 4), ("is_crowd", bool), ("
 
 class Labels(NamedTuple):
     objects: np.ndarray  # with the fields of `Object`
-    size: Size | None  # of the picture that was labelled, if the format records it
+    size: Size | None  # of the image that was labelled, if the format records it
 
 
 @dataclass

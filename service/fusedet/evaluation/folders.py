@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 
 
 def entries(folder: Path) -> list[Path]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 from fusedet.evaluation.folders import FileIndex, child, with_suffix
 from fusedet.evaluation.splits import usual_name
 from fusedet.offline.sources import Source

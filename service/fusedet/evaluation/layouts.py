@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 from fusedet.evaluation import data_yaml
 from fusedet.evaluation.coco import read_coco, split_of
 from fusedet.evaluation.data_yaml import DataYaml, read_data_yaml

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fusedet.library.detections import Detections
+from fusedet.tasks.detections import Detections
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 UNMATCHED, IGNORED = -1, -2

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 from fusedet.evaluation import data_yaml
 from fusedet.evaluation.data_yaml import DataYaml, read_data_yaml
 from fusedet.evaluation.folders import child, with_suffix

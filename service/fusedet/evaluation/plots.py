@@ -16,7 +16,7 @@ from fusedet.offline.failures import shown
 from fusedet.repository.files import writing_atomically
 
 _log = logging.getLogger(__name__)
-_MOST_IN_MATRIX, _MOST_IN_LEGEND, _LONGEST_NAME = 100, 10, 30
+_MAX_IN_MATRIX, _MAX_IN_LEGEND, _MAX_NAME = 100, 10, 30
 _OTHERS = -2  # in place of a class
 _FONT = "DejaVu Sans"  # which comes with Matplotlib
 
@@ -35,7 +35,7 @@ def confusion_matrix(scores: Scores, labels: Mapping[int, str]) -> Figure:
     totals: Counter[int] = Counter()
     for pair, count in scores.confusion.items():
         totals.update({each: count for each in pair if each != BACKGROUND})
-    order = sorted(each for each, _ in totals.most_common(_MOST_IN_MATRIX))
+    order = sorted(each for each, _ in totals.most_common(_MAX_IN_MATRIX))
     order += [_OTHERS, BACKGROUND] if len(totals) > len(order) else [BACKGROUND]
     places = {class_id: at for at, class_id in enumerate(order)}
     counts = np.zeros((len(order), len(order)), int)
@@ -64,10 +64,10 @@ def pr_curves(scores: Scores, labels: Mapping[int, str]) -> Figure:
     figure = Figure((7, 5))
     axes = figure.add_subplot()
     commonest = sorted(scores.by_class, key=lambda each: -scores.by_class[each].objects)
-    for class_id in commonest[_MOST_IN_LEGEND:]:
+    for class_id in commonest[_MAX_IN_LEGEND:]:
         axes.plot(RECALLS, scores.curves[class_id], color="0.85", linewidth=0.6)
     lines, texts = [], []
-    for class_id in commonest[:_MOST_IN_LEGEND]:
+    for class_id in commonest[:_MAX_IN_LEGEND]:
         lines += axes.plot(RECALLS, scores.curves[class_id])
         texts.append(f"{labels[class_id]}  {scores.by_class[class_id].map50:.3f}")
     lines += axes.plot(RECALLS, np.mean(list(scores.curves.values()), 0), "k", linewidth=2.5)
@@ -84,7 +84,7 @@ def _labels(names: Mapping[int, str]) -> tuple[dict[int, str], list[str]]:
     """Each class's text, and the installed fonts that have its letters."""
     labels, fonts, lacking = {}, {_FONT: None}, []
     for class_id, name in names.items():
-        text = shown(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…")
+        text = shown(name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 1]}…")
         needed = [_font_with(letter) for letter in text]
         fonts |= dict.fromkeys(filter(None, needed))
         labels[class_id] = text if all(needed) else f"class {class_id}"

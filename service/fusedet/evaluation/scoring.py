@@ -16,7 +16,7 @@ from fusedet.evaluation.matching import (
     match,
     overlaps,
 )
-from fusedet.library.detections import Detections
+from fusedet.tasks.detections import Detections
 
 RECALLS = np.linspace(0, 1, 101)
 _CONFIDENCES = np.arange(1000) / 1000
@@ -55,7 +55,7 @@ class Scorer:
         self._boxes = bytearray()
 
     def add(self, found: Detections, objects: np.ndarray) -> None:
-        """`objects` have the model's ids, and the picture's pixels."""
+        """`objects` have the model's ids, and the image's pixels."""
         self.images += 1
         self.objects.update(objects["class_id"][~objects["is_ignored"]].tolist())
         ious = overlaps(found, objects)

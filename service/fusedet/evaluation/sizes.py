@@ -1,4 +1,4 @@
-"""Puts labels into the pixels of the picture as it is now."""
+"""Puts labels into the pixels of the image as it is now."""
 
 import logging
 
@@ -8,7 +8,7 @@ from fusedet.evaluation.dataset import Labels
 from fusedet.offline.sources import Report
 
 _log = logging.getLogger(__name__)
-_OVERSHOOT = 0.1  # of a picture's side, which is more than a careless hand explains
+_OVERSHOOT = 0.1  # of an image's side, which is more than a careless hand explains
 
 
 class Scaler:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from fusedet.errors import FusedetError, quoted
+from fusedet.core.errors import FusedetError, quoted
 
 _log = logging.getLogger(__name__)
 _SPELLINGS = re.compile(r"(?:(train|test)(?:ing)?|(val)(?:id|idation)?)(?:\d{4})?")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
-from fusedet.errors import FusedetError, quoted
+from fusedet.core.errors import FusedetError, quoted
 from fusedet.evaluation.dataset import Dataset, Object, Size
 from fusedet.offline.sources import Source
 from fusedet.repository.files import read_bytes

@@ -5,13 +5,13 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from fusedet.errors import FusedetError, quoted
+from fusedet.core.errors import FusedetError, quoted
 from fusedet.evaluation.dataset import Dataset, KptShape, Object
 from fusedet.offline.sources import Source
 from fusedet.repository.files import read_text
 
 _FORM = "Give a class id, then a centre and size or a polygon's corners, from 0 to 1"
-_SLACK = 0.05  # by which labelling tools overshoot a picture's or a box's edge
+_SLACK = 0.05  # by which labelling tools overshoot an image's or a box's edge
 _SAMPLED_FILES = 1000
 
 
@@ -101,7 +101,7 @@ def _guess_kpt_shape(paths: Iterable[Path]) -> KptShape:
 
 
 def _could_be_pose(values: list[float]) -> bool:
-    """A box inside the picture, then points inside the box. Hidden points are at 0, 0."""
+    """A box inside the image, then points inside the box. Hidden points are at 0, 0."""
     x, y, width, height = values[:4]
     if len(values) % 2 or max(abs(x - 0.5) + width / 2, abs(y - 0.5) + height / 2) > 0.5 + _SLACK:
         return False

@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from fusedet.contract import Precision
 from fusedet.graph.editing import nodes_of, tidy
 from fusedet.graph.exporting import export_plain, operator_name
-from fusedet.graph.precision import FLOAT, HALF, narrow_detector, narrow_layers
+from fusedet.graph.passes.precision import FLOAT, HALF, narrow_detector, narrow_layers
 from fusedet.ops import OPERATORS
+from fusedet.spec.model import Precision
 
 
 def for_tensorrt(

@@ -5,20 +5,20 @@ import onnx.inliner
 import onnx.version_converter
 import onnx_graphsurgeon as gs
 
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.graph.changes import Changes
-from fusedet.graph.custom_nodes import adopt_custom_nodes, require_implemented
 from fusedet.graph.editing import tidy
-from fusedet.graph.padding import lower_padding_plugins
+from fusedet.graph.passes.custom_nodes import adopt_custom_nodes, require_implemented
+from fusedet.graph.passes.padding import lower_padding_plugins
 from fusedet.ops import OPERATORS
 
 EFFICIENT_NMS = "EfficientNMS_TRT"
-_LEAST_OPSET = 13  # in which operators' definitions are written
+_MIN_OPSET = 13  # in which operators' definitions are written
 
 
 def opset_of(model: onnx.ModelProto) -> int:
     standard = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-    return max(standard, default=_LEAST_OPSET)
+    return max(standard, default=_MIN_OPSET)
 
 
 def normalize(original: onnx.ModelProto, changes: Changes) -> onnx.ModelProto:
@@ -44,23 +44,23 @@ def import_graph(original: onnx.ModelProto, changes: Changes) -> gs.Graph:
     model, opset = normalize(original, changes), opset_of(original)
     require_implemented(model, aside_from=[EFFICIENT_NMS])
     try:
-        if opset < _LEAST_OPSET:
-            model = onnx.version_converter.convert_version(model, _LEAST_OPSET)
+        if opset < _MIN_OPSET:
+            model = onnx.version_converter.convert_version(model, _MIN_OPSET)
         graph = gs.import_onnx(onnx.shape_inference.infer_shapes(model))
     except Exception as error:  # Both libraries raise errors of many types on unsound graphs.
         raise ModelError(
             f"The model, of opset {opset}, cannot be read ({error}). Export it with opset 17."
         ) from error
-    graph.opset = max(opset, _LEAST_OPSET)
+    graph.opset = max(opset, _MIN_OPSET)
     graph.inputs = [tensor for tensor in graph.inputs if isinstance(tensor, gs.Variable)]
     tidy(graph)
     return graph
 
 
-def picture_shape(
+def image_shape(
     graph: gs.Graph, wanted: tuple[int, int] | None, noted: object, channels: int = 3
 ) -> tuple[int, int, int, int] | None:
-    """The input's shape if it is one picture. A size that nothing fixes is 0."""
+    """The input's shape if it is one image. A size that nothing fixes is 0."""
     shapes = [list(tensor.shape or ()) for tensor in graph.inputs]
     if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][1] != channels:
         return None

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.repository.sources import load_external_weights
 from fusedet.repository.weights import holds_weights_alone
 

@@ -6,18 +6,18 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from fusedet.contract import Layout, Parameters
-from fusedet.errors import ModelError
-from fusedet.graph import head
+from fusedet.core.errors import ModelError
 from fusedet.graph.changes import Changes
 from fusedet.graph.editing import BATCH, fresh_name
 from fusedet.graph.exporting import CANNOT_RUN
-from fusedet.graph.greyscale import take_rgb
-from fusedet.graph.importing import import_graph, picture_shape
+from fusedet.graph.families import yolo_head as head
+from fusedet.graph.importing import image_shape, import_graph
 from fusedet.graph.loading import EXPORT_HINT, is_dynamically_quantised, metadata_value
-from fusedet.graph.padding import merge_zero_pads
-from fusedet.graph.precision import widen
-from fusedet.graph.shapes import free_batch, freeze
+from fusedet.graph.passes.greyscale import take_rgb
+from fusedet.graph.passes.padding import merge_zero_pads
+from fusedet.graph.passes.precision import widen
+from fusedet.graph.passes.shapes import free_batch, freeze
+from fusedet.spec.model import DetectorIO, NmsParams
 
 _RESERVED = {"images", "boxes", "scores", "selected_indices", "conf", "iou", "max_det"}
 _RESERVED |= {"agnostic", "class_mask"}
@@ -28,8 +28,8 @@ class Network:
     """A detector under surgery. A pass that changes its inputs or outputs updates `layout`."""
 
     graph: gs.Graph
-    layout: Layout
-    defaults: Parameters
+    layout: DetectorIO
+    defaults: NmsParams
     rows: int | None = None  # that an NMS-free export gives for an image
     exported_thresholds: dict[str, int | float] = field(default_factory=dict)
 
@@ -56,9 +56,9 @@ def import_network(
     changes = Changes() if changes is None else changes
     head.refuse_other_task(metadata_value(model, "task"))
     graph, noted_size = import_graph(model, changes), metadata_value(model, "imgsz")
-    if shape := picture_shape(graph, image_size, noted_size):
+    if shape := image_shape(graph, image_size, noted_size):
         return _read_detector(model, graph, shape, changes)
-    if not (shape := picture_shape(graph, image_size, noted_size, channels=1)):
+    if not (shape := image_shape(graph, image_size, noted_size, channels=1)):
         raise head.NoDetector("a model whose input is not one RGB or greyscale picture")
     try:
         return _read_detector(model, graph, shape, changes)
@@ -72,7 +72,7 @@ def _read_detector(
     model: onnx.ModelProto, graph: gs.Graph, input_shape: tuple[int, ...], changes: Changes
 ) -> Network:
     with changes.by("Remove EfficientNMS", graph):
-        defaults, corners = head.remove_efficient_nms(graph) or (Parameters(), None)
+        defaults, corners = head.remove_efficient_nms(graph) or (NmsParams(), None)
     head.require_scores(graph)
     if is_dynamically_quantised(model):
         raise ModelError(
@@ -86,7 +86,7 @@ def _read_detector(
         if tensor.name in _RESERVED:
             tensor.name = fresh_name(tensor.name)
     graph.inputs[0].name = "images"
-    fix_picture_size(graph, input_shape, changes)
+    fix_image_size(graph, input_shape, changes)
     if is_grey := input_shape[1] == 1:
         take_rgb(graph)
     rows, thresholds = head.rows_without_nms(graph), head.exported_thresholds(graph)
@@ -98,7 +98,7 @@ def _read_detector(
             f"Export it from an unmodified Ultralytics model: {EXPORT_HINT}"
         )
     _, anchors, classes = graph.outputs[1].shape
-    layout = Layout(
+    layout = DetectorIO(
         height=input_shape[2],
         width=input_shape[3],
         classes=classes,
@@ -106,11 +106,11 @@ def _read_detector(
         from_greyscale=is_grey,
     )
     if rows and "'agnostic_nms': True" in str(metadata_value(model, "args")):
-        defaults = Parameters(agnostic_nms=True)
+        defaults = NmsParams(agnostic_nms=True)
     return Network(graph, layout, defaults, rows, thresholds)
 
 
-def fix_picture_size(graph: gs.Graph, shape: tuple[int, ...], changes: Changes) -> None:
+def fix_image_size(graph: gs.Graph, shape: tuple[int, ...], changes: Changes) -> None:
     try:
         with changes.by("Fold constants, computed pads among them", graph):
             freeze(graph, shape)

@@ -10,27 +10,27 @@ import onnx_graphsurgeon as gs
 from pydantic import ValidationError
 
 from fusedet import __version__
-from fusedet.contract import Description, GraphOptions, Layout, Parameters, Recipe
-from fusedet.errors import ModelError
-from fusedet.graph.architectures import BLUEPRINTS, as_onnx
+from fusedet.core.errors import ModelError
 from fusedet.graph.changes import Changes
-from fusedet.graph.custom_nodes import use_plugins
-from fusedet.graph.detr import assemble_detr
 from fusedet.graph.exporting import export_model
-from fusedet.graph.head import NoDetector
+from fusedet.graph.families.architectures import CLASSIFIERS, as_onnx
+from fusedet.graph.families.detr import assemble_detr
+from fusedet.graph.families.generic import import_tensor_model
+from fusedet.graph.families.yolo_head import NoDetector
 from fusedet.graph.loading import load_model, metadata_value
 from fusedet.graph.network import Network, import_network
-from fusedet.graph.nms import append_nms, append_ranking
-from fusedet.graph.sigmoid_mul import fuse_sigmoid_mul
-from fusedet.graph.tensor_models import import_tensor_model
-from fusedet.graph.tuned.attention import fuse_attention
-from fusedet.graph.tuned.convolutions import fuse_convolutions
-from fusedet.graph.tuned.head import fuse_head
-from fusedet.graph.tuned.stem import fuse_stem
+from fusedet.graph.passes.custom_nodes import use_plugins
+from fusedet.graph.passes.nms import append_nms, append_ranking
+from fusedet.graph.passes.sigmoid_mul import fuse_sigmoid_mul
+from fusedet.graph.passes.tuned.attention import fuse_attention
+from fusedet.graph.passes.tuned.convolutions import fuse_convolutions
+from fusedet.graph.passes.tuned.head import fuse_head
+from fusedet.graph.passes.tuned.stem import fuse_stem
 from fusedet.ops import OPERATORS
 from fusedet.repository.sources import source_sha256
 from fusedet.repository.weights import read_weights
-from fusedet.signature import Signature
+from fusedet.spec.model import DetectorIO, GraphOptions, ModelSpec, NmsParams, Recipe
+from fusedet.spec.tensor_io import TensorIO
 
 _METADATA_KEY = "fusedet"
 _AS_IT_IS = GraphOptions()
@@ -58,9 +58,9 @@ RECIPES: dict[Recipe, list[Pass]] = {
 
 
 @dataclass(frozen=True)
-class Optimized:
+class OptimizedModel:
     model: onnx.ModelProto
-    description: Description
+    spec: ModelSpec
     changes: Changes
     has_recipes: bool  # whether another recipe would give another graph
 
@@ -71,42 +71,38 @@ def optimize(
     image_size: tuple[int, int] | None = None,
     labels: Sequence[str] | None = None,
     options: GraphOptions = _AS_IT_IS,
-) -> Optimized:
+) -> OptimizedModel:
     """A file that is already optimised stays as it is. Recipes are for exported detectors."""
-    changes, description = Changes(), None
+    changes, spec = Changes(), None
     if options.arch == "detr":
         model = onnx.ModelProto()
     elif options.arch:
         model = as_onnx(options.arch, read_weights(path), image_size)
     else:
-        description = stored_description(model := load_model(path))
-    has_recipes = description is None and not options.arch
-    if description is None:
+        spec = stored_spec(model := load_model(path))
+    has_recipes = spec is None and not options.arch
+    if spec is None:
         found = (
             _assemble_detector(path, image_size, options)
             if options.arch == "detr"
             else _find_detector(model, image_size, options, changes)
         )
         recipe = recipe if has_recipes else "native"
-        graph, description = _rewrite(model, found, recipe, image_size, options, changes)
+        graph, spec = _rewrite(model, found, recipe, image_size, options, changes)
         # The export's own metadata carries its author and licence.
         metadata, model = model.metadata_props, export_model(graph)
         model.metadata_props.extend(metadata)
         model.producer_name, model.producer_version = "fusedet", __version__
-    elif image_size and image_size != description.layout.image_size:
+    elif image_size and image_size != spec.layout.image_size:
         raise ModelError(f"{path} is already optimised for another size. Give the original export.")
     elif chosen := options.chosen():
         raise ModelError(
             f"{path} is already optimised, so {min(chosen)} cannot be set. Give the original."
         )
-    description = description.with_labels(labels).model_copy(
-        update={"source_sha256": source_sha256(path)}
-    )
+    spec = spec.with_labels(labels).model_copy(update={"source_sha256": source_sha256(path)})
     metadata_now = {entry.key: entry.value for entry in model.metadata_props}
-    onnx.helper.set_model_props(
-        model, metadata_now | {_METADATA_KEY: description.model_dump_json()}
-    )
-    return Optimized(model, description, changes, has_recipes and description.task == "detect")
+    onnx.helper.set_model_props(model, metadata_now | {_METADATA_KEY: spec.model_dump_json()})
+    return OptimizedModel(model, spec, changes, has_recipes and spec.task == "detect")
 
 
 def _rewrite(
@@ -116,8 +112,8 @@ def _rewrite(
     image_size: tuple[int, int] | None,
     options: GraphOptions,
     changes: Changes,
-) -> tuple[gs.Graph, Description]:
-    layout: Layout | Signature
+) -> tuple[gs.Graph, ModelSpec]:
+    layout: DetectorIO | TensorIO
     if isinstance(found, Network):
         for each in RECIPES[recipe]:
             title, rewrite = _RANKING if found.rows and each in (NMS, HEAD) else each
@@ -129,13 +125,13 @@ def _rewrite(
         graph, signature = import_tensor_model(model, image_size, options, changes)
         layout = signature.model_copy(update={"why_no_detector": found})
         if options.arch and layout.preprocessing:
-            preprocessing = BLUEPRINTS[options.arch].preprocessing
+            preprocessing = CLASSIFIERS[options.arch].preprocessing
             layout = layout.model_copy(update={"preprocessing": preprocessing})
-        recipe, defaults = "native", Parameters()
+        recipe, defaults = "native", NmsParams()
     with changes.by("Use plugins for standard operators", graph):
         use_plugins(graph, options.use_plugins)
-    return graph, Description(
-        format_version=2 if isinstance(layout, Layout) and layout.stretches else 1,
+    return graph, ModelSpec(
+        format_version=2 if isinstance(layout, DetectorIO) and layout.stretches else 1,
         source_sha256="",
         recipe=recipe,
         layout=layout,
@@ -171,11 +167,11 @@ def _find_detector(
         return error.what
 
 
-def stored_description(model: onnx.ModelProto) -> Description | None:
+def stored_spec(model: onnx.ModelProto) -> ModelSpec | None:
     for entry in model.metadata_props:
         if entry.key == _METADATA_KEY:
             try:
-                return Description.model_validate_json(entry.value)
+                return ModelSpec.model_validate_json(entry.value)
             except ValidationError as error:
                 raise ModelError(
                     "A later fusedet optimised this file. Upgrade, or give the original export."

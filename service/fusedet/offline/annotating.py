@@ -1,4 +1,4 @@
-"""Writes copies of pictures and videos with their boxes and labels."""
+"""Writes copies of images and videos with their boxes and labels."""
 
 import itertools
 import os
@@ -8,20 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from fusedet.errors import FusedetError
-from fusedet.library.detections import Detections, to_rows
-from fusedet.library.images import load_image
+from fusedet.core.errors import FusedetError
 from fusedet.offline.folders import FolderFormat, write_file
 from fusedet.offline.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Item, Source
 from fusedet.repository.files import writing_to
+from fusedet.sdk.images import load_image
+from fusedet.tasks.detections import Detections, to_rows
 from fusedet.vision.decoding import decode_file
-from fusedet.vision.drawing import draw_detections, encode_picture
+from fusedet.vision.drawing import draw_detections, encode_image
 
 _Result = tuple[Item, np.ndarray | None]
 
 
 class AnnotatedCopies(FolderFormat[np.ndarray | None]):
-    """`finish` writes a picture itself, and returns a video's frame, to be written in order."""
+    """`finish` writes an image itself, and returns a video's frame, to be written in order."""
 
     draws = True
     suffixes = IMAGE_SUFFIXES + VIDEO_SUFFIXES  # Copies do not go among originals of any type.
@@ -42,9 +42,9 @@ class AnnotatedCopies(FolderFormat[np.ndarray | None]):
             return np.asarray(draw_detections(item.pixels, to_rows(found), self._names))
         data = load_image(item.source.path)
         assert isinstance(data, bytes)
-        picture = draw_detections(decode_file(data), to_rows(found), self._names)
+        image = draw_detections(decode_file(data), to_rows(found), self._names)
         is_png = item.output.endswith(".png")
-        write_file(item.output, encode_picture(picture, "png" if is_png else "jpeg"))
+        write_file(item.output, encode_image(image, "png" if is_png else "jpeg"))
         return None
 
     def write(self, results: Iterable[_Result]) -> None:

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from fusedet.library.detections import Detections
+from fusedet.offline.handlers import Finished, Format
 from fusedet.offline.outputs import write_all
 from fusedet.offline.sources import Item, Source
-from fusedet.offline.task import Finished, Format
 from fusedet.repository.files import writing_to
+from fusedet.tasks.detections import Detections
 
 
 class FolderFormat(Format[Finished]):
@@ -52,7 +52,7 @@ class FolderFormat(Format[Finished]):
 
 
 class YoloText(FolderFormat[None]):
-    """Lines of class, centre and size, as shares of the picture: the form that training reads."""
+    """Lines of class, centre and size, as shares of the image: the form that training reads."""
 
     suffixes = (".txt",)
 

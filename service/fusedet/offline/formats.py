@@ -4,8 +4,8 @@ from typing import Any
 
 from fusedet.offline.annotating import AnnotatedCopies
 from fusedet.offline.folders import YoloText
+from fusedet.offline.handlers import Format
 from fusedet.offline.listings import CocoResults, Csv, JsonLines, Table
-from fusedet.offline.task import Format
 
 FORMATS: dict[str, type[Format[Any]]] = {
     "table": Table,

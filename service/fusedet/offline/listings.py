@@ -10,15 +10,15 @@ from pathlib import Path
 
 import orjson
 
-from fusedet.errors import FusedetError
-from fusedet.library.detections import Detections
+from fusedet.core.errors import FusedetError
 from fusedet.offline.failures import as_text, shown
+from fusedet.offline.handlers import Format
 from fusedet.offline.image_ids import FRAME_ID, ImageId, ids_for_clashes, stem_id
 from fusedet.offline.listing_output import Framing, write_listing
 from fusedet.offline.resuming import Record, read_back
 from fusedet.offline.sources import Item, Source
-from fusedet.offline.task import Format
 from fusedet.repository.labels import COCO_IDS
+from fusedet.tasks.detections import Detections
 from fusedet.vision.results import as_results
 
 _log = logging.getLogger(__name__)

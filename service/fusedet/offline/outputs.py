@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 from fusedet.offline.failures import shown
+from fusedet.offline.handlers import Format
 from fusedet.offline.sources import OUTPUT_MARKER, Search, find_sources
-from fusedet.offline.task import Format
 from fusedet.repository.files import NO_SPACE, writing_to
 
 _MARKER_TEXT = "fusedet detect wrote this folder, and passes over it when it searches for inputs.\n"
@@ -42,7 +42,7 @@ def check_output(
 
 
 def mark_if_searched(output: Path, search: Search) -> None:
-    """Or the next run could not tell these copies from the user's own pictures."""
+    """Or the next run could not tell these copies from the user's own images."""
     if any(str(each) in search.folders for each in _folders_above(output)):
         with writing_to(output):
             (output / OUTPUT_MARKER).write_text(_MARKER_TEXT)

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 from fusedet.offline.failures import shown
 from fusedet.offline.listing_output import Framing
 from fusedet.offline.sources import Source

@@ -15,11 +15,11 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 
-from fusedet.contract import MAX_MEGAPIXELS
+from fusedet.spec.model import MAX_MEGAPIXELS
 
 _UNREADABLE = "It is not a video that can be read"
 _USUAL_RATE = Fraction(25)  # for a file that gives none
-_MOST_HELD_FRAMES = 64  # by a decoder's threads, and for reordering
+_MAX_HELD_FRAMES = 64  # by a decoder's threads, and for reordering
 _RESTART_SECONDS = 0.5  # Timestamps that go back further belong to a recording that was joined on.
 
 
@@ -32,7 +32,7 @@ class Track(NamedTuple):
 
     origin: float  # the first frame's timestamp, in seconds
     rate: Fraction
-    pixel_aspect: Fraction  # of the upright picture
+    pixel_aspect: Fraction  # of the upright image
 
 
 class Timing(NamedTuple):
@@ -156,7 +156,7 @@ class VideoReader:
         # A captured stream states no length, and may begin between key frames. That is no damage.
         has_begun = self._stated_seconds() > 0
         owed, last = 0, None
-        stamps: deque[int | None] = deque(maxlen=_MOST_HELD_FRAMES)
+        stamps: deque[int | None] = deque(maxlen=_MAX_HELD_FRAMES)
         for packet in self._packets():
             if packet is not None and not packet.is_discard:
                 owed += 1
@@ -243,7 +243,7 @@ class _Turn(NamedTuple):
 
 
 def _turn_of(frame: av.VideoFrame) -> _Turn:
-    """From the display matrix, which may mirror the picture as well as rotate it."""
+    """From the display matrix, which may mirror the image as well as rotate it."""
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return _Turn()
     a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()

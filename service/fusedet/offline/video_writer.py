@@ -144,7 +144,7 @@ class _Sound:
             time = None if frame.pts is None else frame.time
             start = position if time is None else round((time - origin) * _SAMPLE_RATE)
             if start < 0 and not position:
-                continue  # It comes before the first picture.
+                continue  # It comes before the first image.
             if start > position + (_SOUND_GAP if position else 0):
                 position = start
             if kind != (kind := (frame.format.name, frame.layout.name, frame.sample_rate)):
@@ -157,7 +157,7 @@ class _Sound:
 
 
 def _decoded(source: InputContainer, track: av.AudioStream) -> Iterator[av.AudioFrame]:
-    """A bad packet leaves a gap. Reading the pictures reports a file that is cut short."""
+    """A bad packet leaves a gap. Reading the images reports a file that is cut short."""
     with suppress(av.FFmpegError, IndexError):
         for packet in source.demux(track):
             with suppress(av.FFmpegError):

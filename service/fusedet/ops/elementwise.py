@@ -5,14 +5,14 @@ The declaration is read from the source, since the CPU backend has to work with 
 
 import re
 
+from fusedet.core.package_data import package_path
 from fusedet.ops.operator import Definition, Operator
-from fusedet.shipped import shipped
 
 _DECLARATION = re.compile(r'declared\("(\w+)", "(\w+)", .*?R"\((.*?)\)"\);', re.DOTALL)
 
 
 def _declared_in(file: str, is_layer: bool = False) -> Operator:
-    ((name, version, reference),) = _DECLARATION.findall(shipped(file).read_text())
+    ((name, version, reference),) = _DECLARATION.findall(package_path(file).read_text())
     definition = Definition.parse(reference)
     return Operator(name, version, lambda _: definition, is_layer=is_layer, elementwise=True)
 

@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from fusedet.errors import GpuError
+from fusedet.core.errors import GpuError
 from fusedet.ops import OPERATORS
 from fusedet.ops.attributes import deserialize, serialize
 from fusedet.ops.operator import Definition, Kind, Operator

@@ -7,10 +7,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from fusedet.contract import Architecture
-from fusedet.errors import DownloadError
+from fusedet.core.errors import DownloadError
 from fusedet.repository.files import cache_folder, sha256_of, write_atomically
 from fusedet.repository.transfers import fetch_from_hub, fetch_url
+from fusedet.spec.model import Architecture
 
 _log = logging.getLogger(__name__)
 _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.3.0"
@@ -18,7 +18,7 @@ DETR = "detr-resnet-50"
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedModel:
     size: int
     sha256: str
     hub: str | None = None  # its repository on Hugging Face; or else it is Ultralytics' ONNX file
@@ -26,16 +26,16 @@ class Published:
 
 
 PUBLISHED = {
-    "yolo11n": Published(
+    "yolo11n": PublishedModel(
         10_930_182, "634279b40c07c6391472c51ad45b81ebc48706a9a1fe72dd3396322acd0c053b"
     ),
-    DETR: Published(
+    DETR: PublishedModel(
         166_587_896,
         "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
         "facebook/detr-resnet-50",
         "detr",
     ),
-    "resnet18": Published(
+    "resnet18": PublishedModel(
         46_807_446,
         "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
         "timm/resnet18.a1_in1k",

@@ -14,7 +14,7 @@ from typing import BinaryIO
 import platformdirs
 from filelock import FileLock, Timeout
 
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 
 _log = logging.getLogger(__name__)
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.repository.downloads import download_imagenet_labels
 from fusedet.repository.files import read_text
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import get_args
 
-from fusedet.contract import BuildOptions, Precision, Recipe
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.repository.models import Model
 from fusedet.repository.plans import Manifest, StoredPlan, Target, list_plans
+from fusedet.spec.model import BuildOptions, Precision, Recipe
 
 
 @dataclass(frozen=True)
-class Wanted:
+class PlanQuery:
     """None takes whatever has been built."""
 
     recipe: Recipe | None = None
@@ -26,7 +26,7 @@ class Wanted:
 
 
 def choose_plan(
-    model: Model, wanted: Wanted, target: Target, plugins: Mapping[str, str]
+    model: Model, wanted: PlanQuery, target: Target, plugins: Mapping[str, str]
 ) -> tuple[StoredPlan | None, list[str]]:
     """The fastest plan that fits, or else what is wrong with each."""
     reasons = []
@@ -55,7 +55,7 @@ def _rank(manifest: Manifest) -> tuple[int, ...]:
 
 
 def _differences(
-    manifest: Manifest, model: Model, wanted: Wanted, target: Target, plugins: Mapping[str, str]
+    manifest: Manifest, model: Model, wanted: PlanQuery, target: Target, plugins: Mapping[str, str]
 ) -> list[str]:
     described, options = manifest.model, manifest.options
     size = described.layout.image_size

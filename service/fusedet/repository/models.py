@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fusedet.contract import UNUSED_LABEL, Description, GraphOptions
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.repository import settings, transformers_folders
 from fusedet.repository.downloads import DETR, PUBLISHED, download, download_config
 from fusedet.repository.files import cache_folder, sha256_of, write_atomically
 from fusedet.repository.labels import COCO_IDS, IMAGENET, read_labels
 from fusedet.repository.sources import source_bytes, source_sha256
-from fusedet.signature import Signature
+from fusedet.spec.model import UNUSED_LABEL, GraphOptions, ModelSpec
+from fusedet.spec.tensor_io import TensorIO
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ class Model:
         writable = os.access(own if own.exists() else self.folder, os.W_OK)
         return [own, cached] if writable else [cached, own]
 
-    def customise(self, description: Description) -> Description:
+    def customise(self, spec: ModelSpec) -> ModelSpec:
         """Applies the user's labels, defaults and preprocessing, which need no rebuild."""
-        if description.source_sha256 != self.source_sha256:
+        if spec.source_sha256 != self.source_sha256:
             raise ModelError(f"{self.source} has changed since fusedet started. Start it again.")
-        described = description.with_labels(self.labels)
+        described = spec.with_labels(self.labels)
         defaults = described.defaults.model_copy(update=self.defaults)
         for wanted in defaults.classes or ():
             if not described.ids_of(wanted):
@@ -64,7 +64,7 @@ class Model:
                 )
         layout = described.layout
         if self.preprocess:
-            if not (isinstance(layout, Signature) and layout.preprocessing):
+            if not (isinstance(layout, TensorIO) and layout.preprocessing):
                 raise ModelError(
                     f"{self.name} is no classifier. Remove [preprocess] from model.toml."
                 )

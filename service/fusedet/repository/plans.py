@@ -12,9 +12,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from fusedet.contract import BuildOptions, Description, GraphOptions
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.repository.files import write_atomically, writing_to
+from fusedet.spec.model import BuildOptions, GraphOptions, ModelSpec
 
 _log = logging.getLogger(__name__)
 PLAN_FILE, _MANIFEST = "engine.plan", "manifest.json"
@@ -39,7 +39,7 @@ class Manifest(BaseModel):
     options: BuildOptions
     image_size: tuple[int, int] | None  # as asked for; None is the export's own
     graph_options: GraphOptions = GraphOptions()
-    model: Description
+    model: ModelSpec
     plan_sha256: str
     agreement_with_cpu: float
 
@@ -64,7 +64,7 @@ class StoredPlan:
 
 
 def plan_name(
-    model: Description,
+    model: ModelSpec,
     target: Target,
     options: BuildOptions,
     image_size: tuple[int, int] | None,

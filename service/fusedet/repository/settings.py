@@ -7,10 +7,10 @@ import tomlkit
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tomlkit.exceptions import TOMLKitError
 
-from fusedet.contract import GraphOptions, Parameters
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.repository.files import read_text, write_atomically
-from fusedet.signature import Preprocessing
+from fusedet.spec.model import GraphOptions, NmsParams
+from fusedet.spec.tensor_io import Preprocessing
 
 FILE = "model.toml"
 FORMAT_VERSION = 1
@@ -31,11 +31,11 @@ class ModelSettings(GraphOptions):
     source: str = Field(min_length=1)
     labels: tuple[str, ...] | str | None = None
     imgsz: tuple[_Side, _Side] | _Side | None = None
-    defaults: Parameters = Parameters()
+    defaults: NmsParams = NmsParams()
     preprocess: Preprocessing = Preprocessing()
 
 
-_TABLES: dict[str, type[BaseModel]] = {"defaults": Parameters, "preprocess": Preprocessing}
+_TABLES: dict[str, type[BaseModel]] = {"defaults": NmsParams, "preprocess": Preprocessing}
 
 
 def read_settings(folder: Path) -> ModelSettings:

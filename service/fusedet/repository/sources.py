@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.repository.files import read_bytes, sha256_of
 
 if TYPE_CHECKING:
     import onnx
 
 _EXTERNAL = b"\x0a\x08location"  # how protobuf writes the key that names such a file
-_MOST_BYTES = 2**31 - 1  # in one protobuf message
+_MAX_BYTES = 2**31 - 1  # in one protobuf message
 
 
 def source_sha256(path: Path) -> str:
@@ -62,7 +62,7 @@ def _joined(path: Path) -> bytes | None:
     alone = model.SerializeToString()
     load_external_weights(model, path)
     with suppress(EncodeError, ValueError):
-        if len(joined := model.SerializeToString()) <= _MOST_BYTES:
+        if len(joined := model.SerializeToString()) <= _MAX_BYTES:
             return None if joined == alone else joined
     raise ModelError(f"{path} has over 2 GB of weights, which is the limit. Use a smaller model.")
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fusedet.errors import DownloadError
-from fusedet.logs import current_style
+from fusedet.core.errors import DownloadError
+from fusedet.core.logs import current_style
 
 _log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 8  # of silence; short, since a firewall may drop packets without a word

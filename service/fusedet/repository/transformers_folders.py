@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fusedet.contract import UNUSED_LABEL
-from fusedet.errors import ModelError, quoted
+from fusedet.core.errors import ModelError, quoted
 from fusedet.repository.files import read_text
 from fusedet.repository.weights import tensor_shapes
-from fusedet.signature import Preprocessing
+from fusedet.spec.model import UNUSED_LABEL
+from fusedet.spec.tensor_io import Preprocessing
 
 CONFIG = "config.json"
 _EXPORT = "Export the model to ONNX instead, to serve it as plain tensors."

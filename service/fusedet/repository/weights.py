@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from fusedet.errors import ModelError
+from fusedet.core.errors import ModelError
 from fusedet.repository.files import read_bytes, read_text, write_atomically
 
 _WTS_START = re.compile(rb"(\xef\xbb\xbf)?\s*\d+\s*[\r\n]")

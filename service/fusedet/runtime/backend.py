@@ -7,12 +7,12 @@ from typing import Literal, Protocol
 import numpy as np
 from pydantic import BaseModel
 
-from fusedet.contract import Description, Fallback, Layout, Precision
+from fusedet.spec.model import DetectorIO, Fallback, ModelSpec, Precision
 from fusedet.vision.jpeg import PlainJpeg
 
 UNDECODED = -1
 MAX_JPEG_BYTES = 16 << 20  # for a backend that takes JPEGs
-_LONGEST_JPEG_SIDE, _SHORTEST_JPEG_SIDE = 16384, 16
+_MAX_JPEG_SIDE, _MIN_JPEG_SIDE = 16384, 16
 # Makes an address range quick to read from, until the function that it returns is called.
 Pin = Callable[[int, int], Callable[[], object]]
 
@@ -35,18 +35,16 @@ class Worker(Protocol):
 
 class ServedModel(BaseModel):
     name: str
-    description: Description
+    spec: ModelSpec
     precision: Precision
     max_batch: int  # jobs
     fallbacks: list[Fallback] = []
 
     @classmethod
-    def of(
-        cls, name: str, description: Description, precision: Precision, most: int
-    ) -> "ServedModel":
-        layout = description.layout
-        max_batch = most if isinstance(layout, Layout) or layout.joins else 1
-        return cls(name=name, description=description, precision=precision, max_batch=max_batch)
+    def of(cls, name: str, spec: ModelSpec, precision: Precision, most: int) -> "ServedModel":
+        layout = spec.layout
+        max_batch = most if isinstance(layout, DetectorIO) or layout.joins else 1
+        return cls(name=name, spec=spec, precision=precision, max_batch=max_batch)
 
 
 class BackendInfo(BaseModel):
@@ -56,17 +54,17 @@ class BackendInfo(BaseModel):
     max_jpeg_pixels: int = 0  # 0 where workers take pixels only
     models: list[ServedModel]
 
-    def takes(self, jpeg: PlainJpeg, most_bytes: int = MAX_JPEG_BYTES) -> bool:
+    def takes(self, jpeg: PlainJpeg, max_bytes: int = MAX_JPEG_BYTES) -> bool:
         return (
             jpeg.width * jpeg.height <= self.max_jpeg_pixels
-            and _SHORTEST_JPEG_SIDE <= jpeg.width <= _LONGEST_JPEG_SIDE
-            and _SHORTEST_JPEG_SIDE <= jpeg.height <= _LONGEST_JPEG_SIDE
-            and len(jpeg.parts[0]) + len(jpeg.parts[1]) <= most_bytes
+            and _MIN_JPEG_SIDE <= jpeg.width <= _MAX_JPEG_SIDE
+            and _MIN_JPEG_SIDE <= jpeg.height <= _MAX_JPEG_SIDE
+            and len(jpeg.parts[0]) + len(jpeg.parts[1]) <= max_bytes
         )
 
     @property
-    def most_classes(self) -> int:
-        described = (model.description for model in self.models)
+    def max_classes(self) -> int:
+        described = (model.spec for model in self.models)
         return max((each.layout.classes for each in described if each.task == "detect"), default=0)
 
 

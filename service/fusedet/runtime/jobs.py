@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fusedet.contract import Layout, Parameters
-from fusedet.vision.geometry import Fit
+from fusedet.spec.model import DetectorIO, NmsParams
+from fusedet.vision.geometry import Placement
 
 _HEAD = struct.Struct("<IIQIHH7i")
 _PARAMETERS = struct.Struct("<ffii")
-NO_PICTURE = Fit(0, 0, 0, 0, 0, 0)
+NO_IMAGE = Placement(0, 0, 0, 0, 0, 0)
 
 
 @functools.cache
@@ -37,7 +37,7 @@ def job_type(classes: int) -> np.dtype:
     )
 
 
-def pack_parameters(parameters: Parameters, class_ids: Sequence[int] | None, classes: int) -> bytes:
+def pack_parameters(parameters: NmsParams, class_ids: Sequence[int] | None, classes: int) -> bytes:
     wanted = np.full(classes, class_ids is None)
     wanted[list(class_ids or ())] = True
     values = parameters.conf, parameters.iou, parameters.max_det, parameters.agnostic_nms
@@ -50,7 +50,7 @@ def pack_job(
     address: int,
     size: int,
     model: int,
-    fit: Fit,
+    fit: Placement,
     jpeg_orientation: int | None,
     parameters: bytes,
 ) -> bytes:
@@ -70,7 +70,7 @@ def memory_of(job: np.void) -> np.ndarray:
     return np.asarray((ctypes.c_uint8 * int(job["size"])).from_address(int(job["address"])))
 
 
-def parameter_feeds(jobs: np.ndarray, layout: Layout) -> dict[str, np.ndarray]:
+def parameter_feeds(jobs: np.ndarray, layout: DetectorIO) -> dict[str, np.ndarray]:
     return {
         "conf": jobs["conf"],
         "iou": jobs["iou"][:1] if layout.shares_iou else jobs["iou"],

@@ -1,55 +1,55 @@
-"""Runs pictures and tensors that are in this process on a worker, with no queue."""
+"""Runs images and tensors that are in this process on a worker, with no queue."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fusedet.contract import Layout, Parameters
 from fusedet.runtime.backend import UNDECODED, Outcome, Worker
-from fusedet.runtime.jobs import NO_PICTURE, job_type, pack_job, pack_parameters
+from fusedet.runtime.jobs import NO_IMAGE, job_type, pack_job, pack_parameters
 from fusedet.runtime.tensors import Tensors, pack_tensors, unpack_tensors
-from fusedet.signature import Shape, Signature
-from fusedet.vision.geometry import Fit, fit_picture
+from fusedet.spec.model import DetectorIO, NmsParams
+from fusedet.spec.tensor_io import Shape, TensorIO
+from fusedet.vision.geometry import Placement, place_image
 from fusedet.vision.jpeg import PlainJpeg
 from fusedet.vision.letterbox import resize_to_fit
 
-_DEFAULTS = Parameters()
+_DEFAULTS = NmsParams()
 
 
 class Prepared(NamedTuple):
-    fit: Fit
+    fit: Placement
     parts: Sequence[bytes | memoryview]  # together, a JPEG or resized pixels
     size: int
     jpeg_orientation: int | None
 
 
-def fit_to_layout(layout: Layout, width: int, height: int) -> Fit:
-    return fit_picture(width, height, layout.width, layout.height, layout.stretches)
+def fit_to_layout(layout: DetectorIO, width: int, height: int) -> Placement:
+    return place_image(width, height, layout.width, layout.height, layout.stretches)
 
 
-def prepare_picture(layout: Layout, picture: np.ndarray | PlainJpeg) -> Prepared:
-    if isinstance(picture, PlainJpeg):
-        fit = fit_to_layout(layout, picture.width, picture.height)
-        return Prepared(fit, picture.parts, sum(map(len, picture.parts)), picture.orientation)
-    fit = fit_to_layout(layout, picture.shape[1], picture.shape[0])
-    pixels = np.ascontiguousarray(resize_to_fit(picture, fit, layout.stretches)).reshape(-1)
+def prepare_image(layout: DetectorIO, image: np.ndarray | PlainJpeg) -> Prepared:
+    if isinstance(image, PlainJpeg):
+        fit = fit_to_layout(layout, image.width, image.height)
+        return Prepared(fit, image.parts, sum(map(len, image.parts)), image.orientation)
+    fit = fit_to_layout(layout, image.shape[1], image.shape[0])
+    pixels = np.ascontiguousarray(resize_to_fit(image, fit, layout.stretches)).reshape(-1)
     return Prepared(fit, [pixels.data], pixels.size, None)
 
 
-def pack_pictures(
-    layout: Layout,
-    pictures: Sequence[Prepared],
+def pack_images(
+    layout: DetectorIO,
+    images: Sequence[Prepared],
     packed: bytes | None = None,
     model: int = 0,
     memory: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The jobs, and the memory that the pictures were copied to for them."""
+    """The jobs, and the memory that the images were copied to for them."""
     packed = packed or pack_parameters(_DEFAULTS, None, layout.classes)
     if memory is None:
-        memory = np.empty(sum(each.size for each in pictures), np.uint8)
+        memory = np.empty(sum(each.size for each in images), np.uint8)
     view, address, at, records = memory.data, memory.ctypes.data, 0, []
-    for fit, parts, size, orientation in pictures:
+    for fit, parts, size, orientation in images:
         records.append(pack_job(0, 0, address + at, size, model, fit, orientation, packed))
         for part in parts:
             view[at : at + len(part)] = part
@@ -58,7 +58,7 @@ def pack_pictures(
 
 
 def run_jobs(worker: Worker, jobs: np.ndarray) -> list[np.ndarray | None]:
-    """One batch. Each picture's rows, in the network's pixels, or None if it was not decoded."""
+    """One batch. Each image's rows, in the network's pixels, or None if it was not decoded."""
     return split_rows(worker.run(jobs))
 
 
@@ -70,16 +70,16 @@ def split_rows(outcome: Outcome) -> list[np.ndarray | None]:
     ]
 
 
-def run_pictures(
+def run_images(
     worker: Worker,
-    layout: Layout,
-    pictures: Sequence[np.ndarray | PlainJpeg],
-    parameters: Parameters,
+    layout: DetectorIO,
+    images: Sequence[np.ndarray | PlainJpeg],
+    parameters: NmsParams,
     model: int = 0,
 ) -> list[np.ndarray | None]:
-    prepared = [prepare_picture(layout, picture) for picture in pictures]
+    prepared = [prepare_image(layout, image) for image in images]
     packed = pack_parameters(parameters, None, layout.classes)
-    jobs, _held = pack_pictures(layout, prepared, packed, model)
+    jobs, _held = pack_images(layout, prepared, packed, model)
     return run_jobs(worker, jobs)
 
 
@@ -88,8 +88,7 @@ def run_tensors(worker: Worker, requests: Sequence[Tensors], model: int = 0) -> 
     packed = pack_parameters(_DEFAULTS, None, 0)
     held = [np.frombuffer(b"".join(pack_tensors(each)), np.uint8) for each in requests]
     records = (
-        pack_job(0, 0, data.ctypes.data, data.size, model, NO_PICTURE, None, packed)
-        for data in held
+        pack_job(0, 0, data.ctypes.data, data.size, model, NO_IMAGE, None, packed) for data in held
     )
     outcome = worker.run(np.frombuffer(b"".join(records), job_type(0)))
     return [
@@ -97,7 +96,7 @@ def run_tensors(worker: Worker, requests: Sequence[Tensors], model: int = 0) -> 
     ]
 
 
-def sample_tensors(signature: Signature, shapes: Mapping[str, Shape], seed: int = 0) -> Tensors:
+def sample_tensors(signature: TensorIO, shapes: Mapping[str, Shape], seed: int = 0) -> Tensors:
     """Values that most models can take: fractions above zero, and indices of 0 or 1."""
     random = np.random.default_rng(seed)
     return {

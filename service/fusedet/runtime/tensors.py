@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import orjson
 
-from fusedet.errors import Refusal
+from fusedet.core.errors import Refusal
 from fusedet.runtime.backend import Outcome
 from fusedet.runtime.jobs import memory_of
 

@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
+from fusedet.core.package_data import package_path
 from fusedet.repository.files import sole_builder, write_atomically
-from fusedet.shipped import shipped
 from fusedet.toolchain.headers import find_headers, headers_major
 from fusedet.toolchain.libraries import LIBRARY_FILE, compiled_folder
 from fusedet.toolchain.nvcc import TURING_TO_BLACKWELL, Nvcc, find_nvcc, gencode
 
 _log = logging.getLogger(__name__)
 _THROUGH_NVRTC = {"letterbox.cu", "gather.cu", "check_scan.cu"}
-_MOST_JOBS = 8  # Each takes some hundred MB.
+_MAX_JOBS = 8  # Each takes some hundred MB.
 
 
 def compile_built_in(
@@ -43,16 +43,23 @@ def compile_built_in(
         if again or not library.exists():
             _log.info("Compiling the plugin library for %s with %s.", gpus, nvcc.path)
             start = time.monotonic()
-            command = [*nvcc.command(headers), "-I", str(shipped("kernels")), *dict.fromkeys(code)]
+            command = [
+                *nvcc.command(headers),
+                "-I",
+                str(package_path("kernels")),
+                *dict.fromkeys(code),
+            ]
             write_atomically(library, _compile_and_link(command))
             _log.info("Compiled the plugin library in %.0f s.", time.monotonic() - start)
     return library
 
 
 def _compile_and_link(command: list[str]) -> bytes:
-    sources = [each for each in shipped("kernels").glob("*.cu") if each.name not in _THROUGH_NVRTC]
-    sources += [*shipped("plugins/operators").glob("*.cpp"), *_adapters(for_tensorrt=True)]
-    jobs = min(len(os.sched_getaffinity(0)), _MOST_JOBS)
+    sources = [
+        each for each in package_path("kernels").glob("*.cu") if each.name not in _THROUGH_NVRTC
+    ]
+    sources += [*package_path("plugins/operators").glob("*.cpp"), *_adapters(for_tensorrt=True)]
+    jobs = min(len(os.sched_getaffinity(0)), _MAX_JOBS)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as threads:
         objects = {each: f"{scratch}/{each.name}.o" for each in sorted(sources)}
         steps = ([*command, "-c", str(source), "-o", out] for source, out in objects.items())
@@ -76,7 +83,7 @@ def _run_quietly(command: list[str]) -> None:
 
 def _adapters(for_tensorrt: bool) -> list[Path]:
     names = ["direct.cpp", "probe.cu", *["tensorrt.cpp"] * for_tensorrt]
-    return [shipped("plugins/adapters") / name for name in names]
+    return [package_path("plugins/adapters") / name for name in names]
 
 
 def operators_command(

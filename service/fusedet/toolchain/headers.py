@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path, PurePosixPath
 
-from fusedet.errors import DownloadError, FusedetError
+from fusedet.core.errors import DownloadError, FusedetError
 from fusedet.ops.library import shares_plugin_interface
 from fusedet.repository.files import cache_folder, read_text, write_atomically
 from fusedet.repository.transfers import fetch_url

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fusedet.errors import GpuError
+from fusedet.core.errors import GpuError
+from fusedet.core.package_data import package_path
 from fusedet.ops.library import Library, load_library
 from fusedet.repository.files import cache_folder
-from fusedet.shipped import shipped
 
 _log = logging.getLogger(__name__)
 LIBRARY_FILE = "libfusedet_plugins.so"
@@ -31,7 +31,7 @@ def compiled_folder() -> Path:
 @functools.cache
 def _sources_digest() -> str:
     digest = hashlib.sha256()
-    for path in sorted([*shipped("kernels").rglob("*"), *shipped("plugins").rglob("*")]):
+    for path in sorted([*package_path("kernels").rglob("*"), *package_path("plugins").rglob("*")]):
         if path.suffix in (".cu", ".cuh", ".cpp", ".h"):
             digest.update(path.name.encode() + path.read_bytes())
     return digest.hexdigest()[:12]

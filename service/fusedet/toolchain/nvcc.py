@@ -13,9 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from fusedet.errors import DownloadError, FusedetError
+from fusedet.core.errors import DownloadError, FusedetError
+from fusedet.core.package_data import package_path
 from fusedet.repository.files import cache_folder, sole_builder
-from fusedet.shipped import shipped
 
 _log = logging.getLogger(__name__)
 NEWEST_CUDA, _OLDEST_CUDA = 13, 12
@@ -64,7 +64,7 @@ class Nvcc:
         """What every step of compiling and linking a library starts with."""
         command = [str(self.path), "-std=c++17", "-O3", "-Xlinker", "--exclude-libs,ALL"]
         command += ["-Xcompiler", "-fPIC,-fvisibility=hidden,-Wno-deprecated-declarations"]
-        command += ["-I", str(shipped("plugins/include"))]
+        command += ["-I", str(package_path("plugins/include"))]
         # pip's nvcc 13.0 looks for this in lib64.
         if (runtime := self.path.parents[1] / "lib/libcudart_static.a").exists():
             command += ["-L", str(runtime.parent)]

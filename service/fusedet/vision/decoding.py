@@ -1,4 +1,4 @@
-"""Decodes pictures on the CPU, to upright 8-bit RGB. The bytes alone decide the format."""
+"""Decodes images on the CPU, to upright 8-bit RGB. The bytes alone decide the format."""
 
 import contextlib
 import functools
@@ -12,8 +12,8 @@ import numpy as np
 import pi_heif
 from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
-from fusedet.contract import MAX_MEGAPIXELS
-from fusedet.errors import Refusal
+from fusedet.core.errors import Refusal
+from fusedet.spec.model import MAX_MEGAPIXELS
 from fusedet.vision.jpeg import exif_orientation, read_plain_jpeg
 from fusedet.vision.levels import DIMMEST_16_BITS, grey_to_rgb, to_8_bits
 from fusedet.vision.limits import (
@@ -40,31 +40,31 @@ Image.MAX_IMAGE_PIXELS = None  # `open_picture` applies the caller's own limit.
 warnings.filterwarnings("ignore", module="PIL")
 
 
-class Opened(NamedTuple):
+class OpenedImage(NamedTuple):
     """A file that is within the limits, and not yet decoded."""
 
-    counted_pixels: int  # more than it has, if it takes the memory of a larger picture
+    counted_pixels: int  # more than it has, if it takes the memory of a larger image
     read: Callable[[], np.ndarray]
 
 
 def decode_file(data: bytes, max_pixels: int = _MAX_PIXELS) -> np.ndarray:
-    return decode(open_picture(data, max_pixels))
+    return decode(open_image(data, max_pixels))
 
 
-def open_picture(data: bytes, max_pixels: int = _MAX_PIXELS) -> Opened:
+def open_image(data: bytes, max_pixels: int = _MAX_PIXELS) -> OpenedImage:
     """Reads the header alone."""
     if jpeg := read_plain_jpeg(data):
         check_size(jpeg.width, jpeg.height, max_pixels, MAX_JPEG_SIDE)
         read = functools.partial(decode_plain_jpeg, data, jpeg.orientation)
-        return Opened(jpeg.width * jpeg.height, read)
+        return OpenedImage(jpeg.width * jpeg.height, read)
     with _as_refusal("its header cannot be read"):
         return (_open_tiff if data.startswith(_TIFFS) else _open_in_pillow)(data, max_pixels)
 
 
-def decode(picture: Opened) -> np.ndarray:
+def decode(image: OpenedImage) -> np.ndarray:
     """Alpha is dropped, and an animation gives its first frame."""
     with _as_refusal():
-        return picture.read()
+        return image.read()
 
 
 def decode_plain_jpeg(data: bytes, orientation: int) -> np.ndarray:
@@ -98,20 +98,22 @@ def _as_refusal(damage: str = "") -> Iterator[None]:
         raise unsupported(cause) if _LACKING.search(cause) else damaged(damage or cause) from error
 
 
-def _open_tiff(data: bytes, max_pixels: int) -> Opened:
+def _open_tiff(data: bytes, max_pixels: int) -> OpenedImage:
     from fusedet.vision.tiff import Tiff  # tifffile is slow to import.
 
     tiff = Tiff(data, max_pixels)
     if not tiff.needs_pillow:
-        return Opened(tiff.counted_pixels, lambda: turn_upright(tiff.decode(), tiff.orientation))
+        return OpenedImage(
+            tiff.counted_pixels, lambda: turn_upright(tiff.decode(), tiff.orientation)
+        )
     file = LimitedFile(data, MAX_METADATA_BYTES)
     try:
-        picture = Image.open(file, formats=["TIFF"])
+        image = Image.open(file, formats=["TIFF"])
     except UnidentifiedImageError as error:
         raise unsupported(tiff.kind) from error
-    check_size(*picture.size, max_pixels)
+    check_size(*image.size, max_pixels)
     file.left += len(data) + tiff.unpacked_bytes  # It reads more tags after the pixels.
-    return Opened(tiff.counted_pixels, functools.partial(_read_in_pillow, picture, data))
+    return OpenedImage(tiff.counted_pixels, functools.partial(_read_in_pillow, image, data))
 
 
 class _Jpeg(JpegImagePlugin.JpegImageFile):
@@ -120,21 +122,21 @@ class _Jpeg(JpegImagePlugin.JpegImageFile):
         return Image.Exif()
 
 
-def _open_in_pillow(data: bytes, max_pixels: int) -> Opened:
+def _open_in_pillow(data: bytes, max_pixels: int) -> OpenedImage:
     data, xmp = strip_metadata(data, max_pixels)
     file = LimitedFile(data, MAX_METADATA_BYTES)
     if data[8:12] == b"WEBP" or data[4:8] == b"ftyp":  # These are read in one piece.
         file.lift_limit()
     if data.startswith(_JPEG):
-        picture: Image.Image = _Jpeg(file)
-        check_size(*picture.size, max_pixels, MAX_JPEG_SIDE)
+        image: Image.Image = _Jpeg(file)
+        check_size(*image.size, max_pixels, MAX_JPEG_SIDE)
     else:
-        picture = _identify(file, data)
-        check_size(*picture.size, max_pixels)
+        image = _identify(file, data)
+        check_size(*image.size, max_pixels)
     file.lift_limit()
     if xmp:
-        picture.info["xmp"] = xmp
-    return Opened(picture.width * picture.height, functools.partial(_read_in_pillow, picture, data))
+        image.info["xmp"] = xmp
+    return OpenedImage(image.width * image.height, functools.partial(_read_in_pillow, image, data))
 
 
 def _identify(file: LimitedFile, data: bytes) -> Image.Image:
@@ -151,16 +153,16 @@ def _identify(file: LimitedFile, data: bytes) -> Image.Image:
         ) from error
 
 
-def _read_in_pillow(picture: Image.Image, data: bytes) -> np.ndarray:
-    with contextlib.closing(picture):
-        picture.load()
-        if picture.mode.startswith(("I", "F")):  # Pillow would clip these, and not scale them.
-            pixels = grey_to_rgb(to_8_bits(np.asarray(picture)))
+def _read_in_pillow(image: Image.Image, data: bytes) -> np.ndarray:
+    with contextlib.closing(image):
+        image.load()
+        if image.mode.startswith(("I", "F")):  # Pillow would clip these, and not scale them.
+            pixels = grey_to_rgb(to_8_bits(np.asarray(image)))
         else:
-            pixels = np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
-        if picture.format == "PNG" and data[24] == 16 and pixels.max() < DIMMEST_16_BITS >> 8:
+            pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        if image.format == "PNG" and data[24] == 16 and pixels.max() < DIMMEST_16_BITS >> 8:
             _check_dim_png(data)
-        return turn_upright(pixels, _orientation(picture))
+        return turn_upright(pixels, _orientation(image))
 
 
 def _check_dim_png(data: bytes) -> None:
@@ -170,16 +172,16 @@ def _check_dim_png(data: bytes) -> None:
         to_8_bits(levels)
 
 
-def _orientation(picture: Image.Image) -> int:
+def _orientation(image: Image.Image) -> int:
     """A TIFF from Pillow is upright already. EXIF comes before XMP."""
-    if picture.format == "TIFF":
+    if image.format == "TIFF":
         return 1
-    info = picture.info
+    info = image.info
     try:
         exif = info.get("exif") or bytes.fromhex(
             info.get("Raw profile type exif", "").split("\n", 3)[-1]
         )
-    except ValueError:  # Viewers show a picture with broken EXIF as it is stored.
+    except ValueError:  # Viewers show an image with broken EXIF as it is stored.
         exif = b""
     if orientation := exif_orientation(exif.removeprefix(b"Exif\0\0"), 0):
         return orientation

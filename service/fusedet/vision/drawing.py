@@ -1,4 +1,4 @@
-"""Draws boxes and labels on a picture, in proportion to its size."""
+"""Draws boxes and labels on an image, in proportion to its size."""
 
 import colorsys
 import functools
@@ -13,12 +13,12 @@ from typing import Literal
 import numpy as np
 from PIL import Image, ImageDraw
 
-from fusedet.errors import Refusal, quoted
+from fusedet.core.errors import Refusal, quoted
 from fusedet.vision.fonts import Font, Run, load_font, split_by_font, why_not_drawn
 from fusedet.vision.limits import MAX_JPEG_SIDE
 
 _log = logging.getLogger(__name__)
-_SMALLEST_TEXT, _LARGEST_KEPT_TEXT = 12, 32
+_MIN_TEXT, _MAX_KEPT_TEXT = 12, 32
 _LAST_CYRILLIC = "\u052f"
 
 
@@ -29,10 +29,10 @@ def class_colour(class_id: int) -> tuple[int, int, int]:
 
 
 def draw_detections(pixels: np.ndarray, rows: np.ndarray, names: Sequence[str]) -> Image.Image:
-    picture = Image.fromarray(pixels)
-    size = max(round(math.sqrt(picture.width * picture.height) / 45), _SMALLEST_TEXT)
-    pen, best_last = ImageDraw.Draw(picture), rows[::-1].tolist()
-    lettering = _kept_lettering if size <= _LARGEST_KEPT_TEXT else _lettering
+    image = Image.fromarray(pixels)
+    size = max(round(math.sqrt(image.width * image.height) / 45), _MIN_TEXT)
+    pen, best_last = ImageDraw.Draw(image), rows[::-1].tolist()
+    lettering = _kept_lettering if size <= _MAX_KEPT_TEXT else _lettering
     digits_font = _label("0.123456789", 0)[0][1]
     for x1, y1, x2, y2, _, kind in best_last:
         box = x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)
@@ -41,20 +41,20 @@ def draw_detections(pixels: np.ndarray, rows: np.ndarray, names: Sequence[str]) 
         name = lettering(_label(names[int(kind)], int(kind)), size)
         score = lettering(((f"{confidence:.2f}", digits_font),), size)
         width, height = name.width + score.width, name.height
-        left = max(min(x1, picture.width - width), 0)
-        top = y1 - height if y1 >= height else max(min(y1, picture.height - height), 0)
+        left = max(min(x1, image.width - width), 0)
+        top = y1 - height if y1 >= height else max(min(y1, image.height - height), 0)
         pen.rectangle((left, top, left + width, top + height), class_colour(int(kind)))
         pen.bitmap((left, top), name, "black")
         pen.bitmap((left + name.width, top), score, "black")
-    return picture
+    return image
 
 
-def encode_picture(picture: Image.Image, kind: Literal["jpeg", "png"]) -> bytes:
-    if kind == "jpeg" and max(picture.size) > MAX_JPEG_SIDE:
+def encode_image(image: Image.Image, kind: Literal["jpeg", "png"]) -> bytes:
+    if kind == "jpeg" and max(image.size) > MAX_JPEG_SIDE:
         raise Refusal("image_too_large", "A JPEG cannot be this long. Ask for format=png.")
     file = io.BytesIO()
     # Full chroma keeps small coloured labels sharp.
-    picture.save(file, kind, quality=90, subsampling=0, compress_level=1)
+    image.save(file, kind, quality=90, subsampling=0, compress_level=1)
     return file.getvalue()
 
 
@@ -74,7 +74,7 @@ def _lettering(runs: tuple[Run, ...], size: int) -> Image.Image:
     return mask
 
 
-# Setting the text would be most of the work on a small picture.
+# Setting the text would be most of the work on a small image.
 _kept_lettering = functools.lru_cache(2048)(_lettering)
 
 

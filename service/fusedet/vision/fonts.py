@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import ImageFont, features
 
-from fusedet.errors import FusedetError
+from fusedet.core.errors import FusedetError
 
 Font = ImageFont.FreeTypeFont
 Run = tuple[str, str]  # some text, and the file of its font

@@ -1,4 +1,4 @@
-"""Where a picture lies in a network's input, and the way back. Both round as Ultralytics does."""
+"""Where an image lies in a network's input, and the way back. Both round as Ultralytics does."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Fit(NamedTuple):
-    """An upright picture, resized to fit_width x fit_height and placed at left, top."""
+class Placement(NamedTuple):
+    """An upright image, resized to fit_width x fit_height and placed at left, top."""
 
     width: int
     height: int
@@ -17,30 +17,30 @@ class Fit(NamedTuple):
     top: int
 
 
-def fit_picture(
+def place_image(
     width: int, height: int, input_width: int, input_height: int, stretch: bool = False
-) -> Fit:
+) -> Placement:
     if stretch:
-        return Fit(width, height, input_width, input_height, 0, 0)
+        return Placement(width, height, input_width, input_height, 0, 0)
     gain = min(input_width / width, input_height / height)
     fit_width, fit_height = max(round(width * gain), 1), max(round(height * gain), 1)
     left, top = (input_width - fit_width) // 2, (input_height - fit_height) // 2
-    return Fit(width, height, fit_width, fit_height, left, top)
+    return Placement(width, height, fit_width, fit_height, left, top)
 
 
-def to_picture(rows: np.ndarray, fit: Fit) -> np.ndarray:
-    """Moves x1, y1, x2, y2, confidence, class from the network's pixels into the picture."""
+def to_image(rows: np.ndarray, fit: Placement) -> np.ndarray:
+    """Moves x1, y1, x2, y2, confidence, class from the network's pixels into the image."""
     return _move(rows, *np.array(_way_back(fit)).reshape(3, 6))
 
 
-def to_pictures(found: Sequence[np.ndarray], fits: Sequence[Fit]) -> np.ndarray:
+def to_images(found: Sequence[np.ndarray], fits: Sequence[Placement]) -> np.ndarray:
     """As `to_picture`, for many at once. The rows follow each other."""
     ways = np.array([_way_back(fit) for fit in fits]).reshape(-1, 3, 6)
     start, scale, end = ways.repeat([len(rows) for rows in found], axis=0).transpose(1, 0, 2)
     return _move(np.concatenate([np.empty((0, 6)), *found]), start, scale, end)
 
 
-def _way_back(fit: Fit) -> tuple[float, ...]:
+def _way_back(fit: Placement) -> tuple[float, ...]:
     width, height, fit_width, fit_height, left, top = fit
     across, down = width / fit_width, height / fit_height
     return (

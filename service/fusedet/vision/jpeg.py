@@ -87,5 +87,5 @@ def exif_orientation(tiff: bytes, default: int = 1) -> int:
                 (value,) = struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, entry + 8)
                 return int(value) if 1 <= value <= 8 else 1
     except struct.error:
-        pass  # Viewers show a picture with broken EXIF as it is stored.
+        pass  # Viewers show an image with broken EXIF as it is stored.
     return default

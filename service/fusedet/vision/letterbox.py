@@ -4,13 +4,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from fusedet.vision.geometry import Fit
+from fusedet.vision.geometry import Placement
 
 GREY = 114
 _TALLEST_ON_GPU = 16384
 
 
-def resize_to_fit(pixels: np.ndarray, fit: Fit, antialias: bool = False) -> np.ndarray:
+def resize_to_fit(pixels: np.ndarray, fit: Placement, antialias: bool = False) -> np.ndarray:
     """Ultralytics resizes with OpenCV. transformers has Pillow's filter, which antialiases."""
     if pixels.shape[:2] == (fit.fit_height, fit.fit_width):
         return pixels
@@ -25,7 +25,7 @@ def resize_to_fit(pixels: np.ndarray, fit: Fit, antialias: bool = False) -> np.n
     return cv2.resize(pixels, (fit.fit_width, fit.fit_height), interpolation=cv2.INTER_LINEAR)
 
 
-def letterbox(pixels: np.ndarray, fit: Fit, out: np.ndarray) -> None:
+def letterbox(pixels: np.ndarray, fit: Placement, out: np.ndarray) -> None:
     """Fills `out`, which is FP32 planes [3, H, W] or packed pixels [H, W], from upright RGB."""
     canvas = np.full((*out.shape[-2:], 3), GREY, np.uint8)
     rows, columns = (

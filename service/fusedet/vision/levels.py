@@ -1,9 +1,9 @@
-"""Scales a picture's levels to 8 bits, or refuses them if black and white are not known."""
+"""Scales an image's levels to 8 bits, or refuses them if black and white are not known."""
 
 import cv2
 import numpy as np
 
-from fusedet.errors import Refusal
+from fusedet.core.errors import Refusal
 
 _OVERSHOOT = 0.1  # Resampling leaves floats a little outside 0 to 1.
 # Cameras put 10 or 12 bits in a 16-bit file, unscaled. Read as 16 bits, they are nearly black.

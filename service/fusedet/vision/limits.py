@@ -3,14 +3,14 @@
 import io
 import math
 
-from fusedet.errors import Refusal
+from fusedet.core.errors import Refusal
 
-# Each row costs memory of its own, so a thin picture takes far more than its pixels suggest.
+# Each row costs memory of its own, so a thin image takes far more than its pixels suggest.
 MAX_SIDE = 100_000
 MAX_JPEG_SIDE = 65_500  # libjpeg's
 MAX_METADATA_BYTES = 64 << 20
 MAX_CHUNKS = 500_000  # or blocks, strips or tiles, each of which is a step in Python
-_LEAST_READ = 64
+_MIN_READ = 64
 
 
 def check_size(width: int, height: int, max_pixels: int, max_side: int = MAX_SIDE) -> None:
@@ -65,7 +65,7 @@ class LimitedFile(io.BytesIO):
 
     def read(self, size: int | None = -1, /) -> bytes:
         part = super().read(size)
-        self.left -= max(len(part), _LEAST_READ)
+        self.left -= max(len(part), _MIN_READ)
         if self.left < 0:
             raise too_much_metadata(self._most)
         return part

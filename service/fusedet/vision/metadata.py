@@ -20,7 +20,7 @@ from fusedet.vision.limits import (
 )
 
 _PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
-_MOST_DEFLATE_RATIO = 1032
+_MAX_DEFLATE_RATIO = 1032
 _GIF_EXTENSION, _GIF_FRAME, _GIF_CONTROL = 0x21, 0x2C, 0xF9
 _MAX_AVIF_SIDE = 32_768  # libavif's
 _HEIF_SIZE = re.compile(rb"\0\0\0\x14ispe\0{4}(.{8})", re.DOTALL)
@@ -57,7 +57,7 @@ def _strip_png(data: bytes, max_pixels: int) -> tuple[bytes, bytes]:
                 text = _png_text(kind, body, left + 1)
                 left -= len(text)
             except zlib.error:  # Viewers pass over it, but the attempt has had its cost.
-                text, left = b"", max(left - _MOST_DEFLATE_RATIO * len(body), 0)
+                text, left = b"", max(left - _MAX_DEFLATE_RATIO * len(body), 0)
             if left < 0:
                 raise too_much_metadata()
             if keyword == b"XML:com.adobe.xmp":

@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from fusedet.errors import Refusal
+from fusedet.core.errors import Refusal
 from fusedet.vision.levels import grey_to_rgb, to_8_bits
 from fusedet.vision.limits import (
     MAX_CHUNKS,
@@ -108,14 +108,14 @@ class Tiff:
         return grey_to_rgb(pixels) if pixels.ndim == 2 else pixels
 
     def _colours(self) -> int:
-        """GDAL calls a picture grey, with extra bands, unless its levels have 8 bits."""
+        """GDAL calls an image grey, with extra bands, unless its levels have 8 bits."""
         page = self._page
         if page.photometric == PHOTOMETRIC.RGB:
             return min(page.samplesperpixel, 3)
         return page.samplesperpixel - sum(each in _ALPHAS for each in page.extrasamples)
 
     def _check_unpacked_size(self, max_pixels: int) -> int:
-        """A tile is unpacked whole, however little of it lies inside the picture."""
+        """A tile is unpacked whole, however little of it lies inside the image."""
         page = self._page
         samples = math.prod(page.chunks) * math.prod(page.chunked) if page.is_tiled else page.size
         unpacked = samples * (page.dtype.itemsize if page.dtype else 1)

@@ -1,4 +1,4 @@
-"""Cuts a large picture into overlapping tiles, and merges what is found in them."""
+"""Cuts a large image into overlapping tiles, and merges what is found in them."""
 
 import math
 from collections.abc import Sequence
@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusedet.contract import MAX_TILES, Parameters
+from fusedet.spec.model import MAX_TILES, NmsParams
 
 _OVERLAP = 0.25  # of a tile, at least
 _SEAM_SHARE = 0.005  # of a tile: a box this near an inner edge may be cut off by it
 _SAME_OBJECT_IOU, _SAME_OBJECT_COVER = 0.6, 0.7
 _CUT_RANK = 0.25  # so that a whole view of an object wins over a surer view of its part
 _FAINT_MARGIN = 0.6  # A box this much less sure than one of its class around it is a piece.
-_MOST_CANDIDATES = 10_000
+_MAX_CANDIDATES = 10_000
 
 
 class Window(NamedTuple):
@@ -27,7 +27,7 @@ class Window(NamedTuple):
 
 
 def cut_windows(shape: Sequence[int], tile: Sequence[int], most: int = MAX_TILES) -> list[Window]:
-    """The whole picture, then up to `most` tiles. Sizes are height and width.
+    """The whole image, then up to `most` tiles. Sizes are height and width.
 
     Where more would be needed, the tiles grow, and are scaled down for the model.
     """
@@ -49,9 +49,9 @@ def _spans(length: int, size: float) -> list[tuple[int, int]]:
 
 
 def merge_windows(
-    windows: Sequence[Window], found: Sequence[np.ndarray], asked: Parameters
+    windows: Sequence[Window], found: Sequence[np.ndarray], asked: NmsParams
 ) -> np.ndarray:
-    """From each window's rows, in its own pixels, to the picture's, best first.
+    """From each window's rows, in its own pixels, to the image's, best first.
 
     Only boxes from different windows are compared: each window's own are already settled.
     """
@@ -63,7 +63,7 @@ def merge_windows(
     margins = _SEAM_SHARE * (frames[:, 2:] - frames[:, :2])[:, [0, 1, 0, 1]]
     is_cut = ((np.abs(rows[:, :4] - frames) <= margins) & (frames != windows[0])).any(axis=1)
     ranks = rows[:, 4] * np.where(is_cut, _CUT_RANK, 1)
-    order = np.argsort(-ranks, kind="stable")[:_MOST_CANDIDATES]
+    order = np.argsort(-ranks, kind="stable")[:_MAX_CANDIDATES]
     order = order[~_are_pieces(rows[order], views[order] == 0, is_cut[order])]
     rows, views, is_cut = rows[order], views[order], is_cut[order]
     groups = np.zeros(len(rows)) if asked.agnostic_nms else rows[:, 5]

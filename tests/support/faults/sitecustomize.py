@@ -42,13 +42,13 @@ if any("inference_process" in word for word in sys.orig_argv):
 
         _misbehave(GpuWorker, _read_a_wild_address)
     else:
-        from fusedet.runtime.cpu import CpuWorker
+        from fusedet.runtime.cpu.worker import CpuWorker
 
         _misbehave(CpuWorker, lambda _: 1 / 0)
 
 
-if os.getenv("CRASHING_BUILD") and "fusedet.processes:_answer" in sys.orig_argv:
-    from fusedet.building import engines
+if os.getenv("CRASHING_BUILD") and "fusedet.core.processes:_answer" in sys.orig_argv:
+    from fusedet.builder import engines
 
     _build_plan = engines.build_plan
 

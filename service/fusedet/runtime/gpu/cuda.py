@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fusedet.errors import INSTALL_GPU_PACKAGES, GpuError
+from fusedet.core.errors import INSTALL_GPU_PACKAGES, GpuError
 
 try:
     from cuda.bindings import driver

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from fusedet.contract import MAX_DETECTIONS, Layout, TensorSpec
-from fusedet.errors import GpuError
+from fusedet.core.errors import GpuError
 from fusedet.runtime.gpu.cuda import OUT_OF_MEMORY, DeviceMemory, Graph, PinnedMemory, Stream
 from fusedet.runtime.gpu.kernel_arguments import GATHER
 from fusedet.runtime.gpu.kernels import Kernel
 from fusedet.runtime.gpu.lane import Lane
 from fusedet.runtime.gpu.tensorrt_api import TensorRt
 from fusedet.runtime.jobs import parameter_feeds
-from fusedet.signature import Signature
+from fusedet.spec.model import MAX_DETECTIONS, DetectorIO, TensorSpec
+from fusedet.spec.tensor_io import TensorIO
 
 _log = logging.getLogger(__name__)
 _ALIGNMENT = 256
@@ -24,7 +24,12 @@ _ALIGNMENT = 256
 
 class Engine:
     def __init__(
-        self, api: TensorRt, plan: bytes, layout: Layout | Signature, max_batch: int, lanes: int = 1
+        self,
+        api: TensorRt,
+        plan: bytes,
+        layout: DetectorIO | TensorIO,
+        max_batch: int,
+        lanes: int = 1,
     ) -> None:
         """As many runs as it has `lanes` can be on the GPU at once."""
         self.api, self.layout, self.max_batch = api, layout, max_batch
@@ -40,7 +45,7 @@ def _bytes(spec: TensorSpec, batch: int) -> int:
 class _Parameters:
     """The requests' parameters, side by side, so that one copy moves them all."""
 
-    def __init__(self, layout: Layout, max_batch: int) -> None:
+    def __init__(self, layout: DetectorIO, max_batch: int) -> None:
         specs = {"max_det": TensorSpec(np.int32, ()), **layout.parameter_inputs()}
         offsets, size = {}, 0
         for name, spec in specs.items():
@@ -63,7 +68,7 @@ class EngineRunner:
 
     def __init__(self, engine: Engine, stream: Stream) -> None:
         self._engine, self._api, self._stream = engine, engine.api, stream
-        assert isinstance(engine.layout, Layout)
+        assert isinstance(engine.layout, DetectorIO)
         self.layout = layout = engine.layout
         batch, slotted = engine.max_batch, layout.selection == "slots"
         candidates = batch * layout.candidates

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 
-from fusedet.errors import GpuError
+from fusedet.core.errors import GpuError
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 from fusedet.toolchain.nvcc import NEWEST_CUDA
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver, nvrtc
 
-from fusedet.errors import GpuError
+from fusedet.core.errors import GpuError
+from fusedet.core.package_data import package_path
 from fusedet.runtime.gpu.cuda import Stream, call, current_gpu
-from fusedet.shipped import shipped
 
 THREADS = 256
 _FILES = {"stretch": "letterbox"}  # The other kernels are named as their files are.
 
 
 def compile_kernel(name: str, architecture: str) -> bytes:
-    source = shipped(f"kernels/{name}.cu").read_bytes()
+    source = package_path(f"kernels/{name}.cu").read_bytes()
     _, program = nvrtc.nvrtcCreateProgram(source, f"{name}.cu".encode(), 0, [], [])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, 1, [f"-arch={architecture}".encode()])

@@ -7,7 +7,7 @@ from ctypes import byref, c_int, c_uint, c_void_p
 import numpy as np
 from cuda import pathfinder
 
-from fusedet.errors import INSTALL_GPU_PACKAGES, GpuError
+from fusedet.core.errors import INSTALL_GPU_PACKAGES, GpuError
 from fusedet.runtime.gpu.cuda import OUT_OF_MEMORY, Event, Stream
 
 _HARDWARE, _INTERLEAVED_RGB = 3, 5

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fusedet.contract import Layout
 from fusedet.runtime.backend import MAX_JPEG_BYTES
 from fusedet.runtime.gpu.cuda import DeviceMemory, Event, PinnedMemory, Stream
 from fusedet.runtime.gpu.kernel_arguments import CHECK_SCAN, LETTERBOX, PICTURE, SCAN
 from fusedet.runtime.gpu.kernels import THREADS, Kernel
 from fusedet.runtime.gpu.nvjpeg import JpegDecoder
+from fusedet.spec.model import DetectorIO
 
-# Full-size pictures wait here for the letterbox. A batch that needs more goes through in parts.
+# Full-size images wait here for the letterbox. A batch that needs more goes through in parts.
 POOL_BYTES = 168 << 20
 MAX_JPEG_PIXELS = (POOL_BYTES - MAX_JPEG_BYTES) // 3
 _ALIGNMENT = 256
@@ -23,7 +23,7 @@ class Preprocessor:
         self._decoder = JpegDecoder(max_batch) if decodes else None
         self._host_table = PinnedMemory(max_batch * PICTURE.itemsize)
         self._device_table = DeviceMemory(max_batch * PICTURE.itemsize)
-        self._pictures = self._host_table.array.view(PICTURE)
+        self._images = self._host_table.array.view(PICTURE)
         self._scan_table = PinnedMemory(max_batch * SCAN.itemsize)
         self._scans = self._scan_table.array.view(SCAN)
         self._copies = np.zeros((3, max_batch), np.uint64)
@@ -33,7 +33,7 @@ class Preprocessor:
         self._check_scan = Kernel("check_scan", CHECK_SCAN)
         self._refused: list[int] = []
 
-    def enqueue(self, jobs: np.ndarray, layout: Layout, images: int) -> None:
+    def enqueue(self, jobs: np.ndarray, layout: DetectorIO, images: int) -> None:
         """The stream must be idle."""
         table, packed = self._device_table.address, layout.pixels == "packed"
         self._resize = self._stretch if layout.stretches else self._letterbox
@@ -60,10 +60,15 @@ class Preprocessor:
         return self._refused + self._scans["unsound"][:count].nonzero()[0].tolist()
 
     def _enqueue_part(
-        self, jobs: np.ndarray, part: slice, pixels: np.ndarray, uploads: np.ndarray, layout: Layout
+        self,
+        jobs: np.ndarray,
+        part: slice,
+        pixels: np.ndarray,
+        uploads: np.ndarray,
+        layout: DetectorIO,
     ) -> None:
         count, stream, jpegs = len(jobs), self._stream, jobs["is_jpeg"].nonzero()[0]
-        pictures, copies = self._pictures[:count], self._copies[:, :count]
+        pictures, copies = self._images[:count], self._copies[:, :count]
         pictures["pixels"], pictures["geometry"] = pixels, jobs["geometry"]
         pictures["slot"] = range(part.start, part.stop)
         copies[0], copies[1], copies[2] = uploads, jobs["address"], jobs["size"]

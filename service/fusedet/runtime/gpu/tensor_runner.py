@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fusedet.errors import Refusal
+from fusedet.core.errors import Refusal
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.tensors import Tensors, check_output_size
-from fusedet.signature import Shape, Signature
+from fusedet.spec.tensor_io import Shape, TensorIO
 
 
 class _Buffer:
@@ -29,7 +29,7 @@ class _Buffer:
 
 class TensorRunner:
     def __init__(self, engine: Engine, stream: Stream) -> None:
-        assert isinstance(engine.layout, Signature)
+        assert isinstance(engine.layout, TensorIO)
         api, signature = engine.api, engine.layout
         self._engine, self._signature, self._stream = engine, signature, stream
         self._lane = next(engine.lanes)

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fusedet.contract import Precision
-from fusedet.errors import INSTALL_GPU_PACKAGES, GpuError
+from fusedet.core.errors import INSTALL_GPU_PACKAGES, GpuError
+from fusedet.spec.model import Precision
 
 _log = logging.getLogger(__name__)
 _expected = ContextVar("errors_are_expected", default=False)

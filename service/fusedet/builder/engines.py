@@ -1,0 +1,173 @@
+"""From a model to a checked plan in the repository."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from fusedet import __version__
+from fusedet.builder.fallback import BuildConstraints
+from fusedet.builder.plan import assemble_plan, build_plan, workspace_bytes
+from fusedet.builder.verify import check_against_cpu
+from fusedet.core.errors import BuildFailed, FusedetError, GpuError, ModelError
+from fusedet.graph.families.architectures import CLASSIFIERS
+from fusedet.graph.for_tensorrt import for_tensorrt
+from fusedet.graph.loading import is_dynamically_quantised
+from fusedet.graph.recipes import OptimizedModel, optimize
+from fusedet.ops import BUILT_IN_VERSIONS
+from fusedet.ops.library import BUILD_HINT
+from fusedet.repository import plans
+from fusedet.repository.files import sole_builder
+from fusedet.repository.models import Model
+from fusedet.repository.weights import read_weights
+from fusedet.runtime.cpu.worker import CpuModel, CpuWorker
+from fusedet.runtime.gpu.engine import Engine
+from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
+from fusedet.runtime.gpu.target import current_target
+from fusedet.runtime.gpu.tensorrt_api import Progress, TensorRt, installed_tensorrt
+from fusedet.runtime.gpu.worker import GpuWorker
+from fusedet.spec.model import BuildOptions, DetectorIO, ModelSpec, Precision
+from fusedet.spec.tensor_io import TensorIO
+from fusedet.toolchain.libraries import load_libraries
+
+_log = logging.getLogger(__name__)
+
+
+def read_constraints(model: Model, libraries: Sequence[Path]) -> BuildConstraints:
+    """Needs no GPU."""
+    load_libraries(libraries)
+    optimized = optimize(model.source, "native", model.image_size, None, model.graph_options)
+    spec = optimized.spec
+    model.customise(spec)  # Bad settings are better found before anything is compiled.
+    return BuildConstraints(
+        recipe=None if optimized.has_recipes else spec.recipe,
+        precision=_usual_precision(spec),
+        needs_library=bool(spec.plugins.keys() & BUILT_IN_VERSIONS.keys()),
+    )
+
+
+def build_engine(
+    model: Model,
+    options: BuildOptions,
+    libraries: Sequence[Path],
+    keeps_labels: bool = False,
+    progress: Progress = _log.debug,
+) -> plans.StoredPlan:
+    """With the recipe of `options`. Returns at once if this very plan is already stored.
+
+    With `keeps_labels`, the model's labels become the plan's own, for every later use of it.
+    """
+    assert options.recipe
+    target, api = current_target(), installed_tensorrt()
+    plugins = load_plugin_libraries(api, libraries)
+    progress("Optimising the graph")
+    labels = model.labels if keeps_labels else None
+    optimized = optimize(
+        model.source, options.recipe, model.image_size, labels, model.graph_options
+    )
+    spec = optimized.spec
+    if isinstance(spec.layout, TensorIO):
+        layout = spec.layout.bounded(options.max_batch)
+        spec = spec.model_copy(update={"layout": layout})
+    precision = options.precision or _usual_precision(spec)
+    _check_recipe(model, options, spec, plugins)
+    model.customise(spec)  # Bad settings are better found before a long build.
+    options = options.model_copy(update={"recipe": spec.recipe, "precision": precision})
+    folder = model.plan_folders()[0] / plans.plan_name(
+        spec, target, options, model.image_size, model.graph_options
+    )
+    with sole_builder(folder):
+        if stored := plans.whole_plan(folder):
+            return stored
+        _log.info(
+            "Building a %s %s engine for %s. This can take ten minutes or more.",
+            options.recipe,
+            precision,
+            model.name,
+        )
+        start = time.monotonic()
+        with _as_build_failure():
+            progress(f"Building with TensorRT {api.version}")
+            plan = _make_plan(api, model, optimized, spec.layout, options, progress)
+            progress("Checking the engine against ONNX Runtime")
+            agreement = check_plan(plan, spec.layout, options, optimized)
+        manifest = plans.Manifest(
+            fusedet_version=__version__,
+            target=target,
+            options=options,
+            image_size=model.image_size,
+            graph_options=model.graph_options,
+            model=spec,
+            plan_sha256=hashlib.sha256(plan).hexdigest(),
+            agreement_with_cpu=agreement,
+        )
+        _log.info("Built and checked the engine in %.0f s", time.monotonic() - start)
+        return plans.store_plan(folder, plan, manifest)
+
+
+def _make_plan(
+    api: TensorRt,
+    model: Model,
+    optimized: OptimizedModel,
+    layout: DetectorIO | TensorIO,
+    options: BuildOptions,
+    progress: Progress,
+) -> bytes:
+    assert options.precision
+    profile, arch = layout.profile(options.max_batch), model.graph_options.arch
+    if arch and arch in CLASSIFIERS:
+        return assemble_plan(api, arch, read_weights(model.source), profile, options, progress)
+    if is_dynamically_quantised(optimized.model):
+        raise ModelError(
+            f"{model.source} is dynamically quantised, which TensorRT cannot run. Give the export "
+            "that it was made from, or use --backend cpu."
+        )
+    typed = for_tensorrt(optimized.model, options.precision, isinstance(layout, DetectorIO))
+    workspace = workspace_bytes(layout, options.max_batch)
+    return build_plan(api, typed, profile, options, progress, workspace)
+
+
+@contextmanager
+def _as_build_failure() -> Iterator[None]:
+    try:
+        yield
+    except BuildFailed:
+        raise
+    except FusedetError as error:
+        raise BuildFailed(str(error)) from error
+
+
+def check_plan(
+    plan: bytes, layout: DetectorIO | TensorIO, options: BuildOptions, reference: OptimizedModel
+) -> float:
+    """The share of its results that agree with the CPU's on `reference`. Raises if it is low."""
+    worker = GpuWorker([Engine(installed_tensorrt(), plan, layout, options.max_batch)])
+    on_cpu = CpuModel(reference.model.SerializeToString(), reference.spec.layout, threads=2)
+    return check_against_cpu(
+        worker, CpuWorker([on_cpu]), layout, options.max_batch, options.precision or "fp16"
+    )
+
+
+def _usual_precision(spec: ModelSpec) -> Precision:
+    return "fp32" if spec.task == "tensors" else "fp16"
+
+
+def _check_recipe(
+    model: Model, options: BuildOptions, spec: ModelSpec, plugins: Mapping[str, str]
+) -> None:
+    is_export = spec.task == "detect" and not model.graph_options.arch
+    if is_export and options.recipe != spec.recipe:
+        raise GpuError(
+            f"{model.source} is already optimised with the {spec.recipe} recipe. "
+            "Give the original export, or leave out --recipe."
+        )
+    if spec.recipe == "tuned" and options.precision == "fp32":
+        raise GpuError("The tuned recipe is FP16 only. Use --recipe standard for FP32.")
+    if missing := spec.plugins_lacking_from(plugins):
+        raise GpuError(
+            f"{model.name} needs the plugins {', '.join(missing)}, which no loaded library has. "
+            f"{BUILD_HINT}, or name it with --plugin-library."
+            f"{' Or use --recipe native.' * (spec.recipe != 'native')}"
+        )

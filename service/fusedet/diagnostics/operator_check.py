@@ -1,0 +1,197 @@
+"""Checks any operator's kernel against its reference, with no TensorRT in between."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from fusedet.core.errors import FusedetError, GpuError
+from fusedet.graph.editing import add_custom_node
+from fusedet.graph.exporting import attributes_of, evaluate, export_model, operator_name
+from fusedet.graph.recipes import optimize
+from fusedet.graph.sample import save_sample
+from fusedet.ops import OPERATORS
+from fusedet.ops.library import FeatureMap, Library, Operand
+from fusedet.ops.operator import DOMAIN, Operator
+from fusedet.repository.models import Model
+from fusedet.runtime.local import sample_tensors
+from fusedet.spec.model import DetectorIO, ModelSpec
+from fusedet.spec.tensor_io import FREE, Shape
+
+SHAPES = [(32,), (10,), (1, 10), (0,), (3, 0, 2), (7,), (2, 3, 5, 7), (1_000_003,)]
+_TOLERANCES = {"float16": 6e-3, "float32": 1e-5, "float64": 1e-12}
+
+
+@dataclass(frozen=True)
+class Case:
+    inputs: list[np.ndarray]
+    attributes: Mapping[str, Any]
+
+
+def examples_from(model: Model | None) -> dict[str, list[Case]]:
+    """By operator: the nodes of `model`, or else the sample's, with what they get in one run."""
+    with tempfile.TemporaryDirectory() as folder:
+        optimized = [optimize(save_sample(Path(folder)), "tuned")]
+    if model:
+        optimized.append(
+            optimize(model.source, "tuned", model.image_size, None, model.graph_options)
+        )
+    return {n: cases for each in optimized for n, cases in _cases_in(each.model, each.spec).items()}
+
+
+def _cases_in(model: onnx.ModelProto, spec: ModelSpec) -> dict[str, list[Case]]:
+    nodes = [node for node in model.graph.node if node.domain == DOMAIN]
+    probed, feeds = onnx.ModelProto(), _sample_feeds(spec)
+    probed.CopyFrom(model)
+    values = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
+    values |= feeds
+    names = sorted({name for node in nodes for name in node.input} - values.keys())
+    for name in set(names) - {each.name for each in model.graph.output}:
+        probed.graph.output.add(name=name)
+    values |= zip(names, evaluate(probed, feeds, names) if names else (), strict=True)
+    cases: dict[str, list[Case]] = {}
+    for node in nodes:
+        operator, given = OPERATORS[operator_name(node.op_type)], attributes_of(node)
+        attributes = {name: given[name] for name in operator.attributes}
+        cases.setdefault(operator.name, []).append(
+            Case([values[n] for n in node.input], attributes)
+        )
+    return cases
+
+
+def _sample_feeds(spec: ModelSpec) -> dict[str, np.ndarray]:
+    layout, random = spec.layout, np.random.default_rng(0)
+    if not isinstance(layout, DetectorIO):
+        shapes = {
+            each.name: tuple(most for _, most in each.sizes)
+            if each.sizes
+            else tuple(2 if size == FREE else size for size in each.shape)
+            for each in layout.inputs
+        }
+        return dict(sample_tensors(layout, shapes))
+    keep_all = {"conf": 0, "iou": 1, "max_det": layout.candidates, "agnostic": 0, "class_mask": 1}
+    brightest = 1 << 24 if layout.pixels == "packed" else 1
+    return {
+        name: np.asarray(
+            np.full(spec.shape_for(2), keep_all[name])
+            if name in keep_all
+            else random.random(spec.shape_for(2)) * brightest,
+            spec.dtype,
+        )
+        for name, spec in layout.inputs().items()
+    }
+
+
+def check_operator(library: Library, operator: Operator, examples: list[Case]) -> str:
+    """Returns what was tried, or raises at the first difference."""
+    if not examples and (operator.attributes or not operator.elementwise):
+        raise FusedetError("It needs an example. Give a model that uses it, with --model.")
+    tried: dict[str, int] = {}
+    for case in _sweep(operator, examples):
+        for kind in ("float16", "float32", "float64", "int32", "feature map"):
+            if _check_case(library, operator, case, kind):
+                tried[kind] = tried.get(kind, 0) + 1
+    if not tried:
+        raise GpuError("It accepts none of the examples' types. Correct its `accepts`.")
+    return ", ".join(f"{count} cases in {kind}" for kind, count in tried.items())
+
+
+def _sweep(operator: Operator, examples: list[Case]) -> Iterator[Case]:
+    """The examples; then, wherever the reference allows it, the first at other shapes."""
+    yield from examples
+    random = np.random.default_rng(0)
+    if operator.is_layer and not operator.elementwise:
+        return  # Its attributes fix its shapes.
+    count = len(operator.define({}).inputs) if not examples else 0
+    first = examples[0] if examples else Case([np.zeros(1, np.float32)] * count, {})
+
+    def varied(values: np.ndarray, shape: Shape) -> np.ndarray:
+        is_alike = (values.shape, values.dtype) == (first.inputs[0].shape, first.inputs[0].dtype)
+        return random.normal(0, 3, shape).astype(values.dtype) if is_alike else values
+
+    for shape in SHAPES:
+        case = replace(first, inputs=[varied(each, shape) for each in first.inputs])
+        try:
+            _reference(operator, case)
+        except FusedetError:
+            if operator.elementwise:
+                raise
+        else:
+            yield case
+
+
+def _check_case(library: Library, operator: Operator, case: Case, kind: str) -> bool:
+    """False if the operator does not take its first input as this `kind`."""
+    taken = len(case.inputs) - len(operator.stored_inputs)
+    stored = dict(zip(operator.stored_inputs, case.inputs[taken:], strict=True))
+    attributes, operands = {**case.attributes, **stored}, list[Operand]()
+
+    def add_operand(values: np.ndarray) -> bool:
+        others = ("float32", "int32", "feature map") if operands else ()
+        for operand in (_stored_as(values, each) for each in (kind, *others)):
+            if operand is None:
+                continue
+            first = operands[0] if operands else operand
+            if library.accepts(operator.name, attributes, len(operands), operand, first):
+                operands.append(operand)
+                return True
+        return False
+
+    if not all(map(add_operand, case.inputs[:taken])):
+        return False
+    # The reference gets the rounded values too, so that only the arithmetic differs.
+    rounded = [*(_values_of(each) for each in operands), *case.inputs[taken:]]
+    expected = _reference(operator, replace(case, inputs=rounded))
+    if not all(add_operand(np.full_like(each, 77)) for each in expected):
+        raise GpuError(f"It takes {kind}, but no output type that suits its reference.")
+    library.run(operator.name, attributes, operands[:taken], operands[taken:])
+    for number, (operand, wanted) in enumerate(zip(operands[taken:], expected, strict=True)):
+        _compare(operand, wanted, f"With {kind} {list(rounded[0].shape)}, output {number}")
+    return True
+
+
+def _stored_as(values: np.ndarray, kind: str) -> Operand | None:
+    if (values.dtype.kind == "f") == (kind == "int32"):
+        return None
+    if kind == "feature map":
+        return FeatureMap.of(values) if values.ndim == 4 else None
+    return np.array(values, kind, order="C")
+
+
+def _values_of(operand: Operand) -> np.ndarray:
+    if isinstance(operand, FeatureMap):
+        return operand.values.astype(np.float32)
+    return operand.astype(np.float32) if operand.dtype == np.float16 else operand
+
+
+def _compare(operand: Operand, wanted: np.ndarray, which: str) -> None:
+    dtype = operand.stored.dtype if isinstance(operand, FeatureMap) else operand.dtype
+    actual, tolerance = _values_of(operand), _TOLERANCES.get(dtype.name, 0)
+    with np.errstate(over="ignore"):
+        wanted = wanted.astype(dtype).astype(actual.dtype)
+    finite = np.abs(wanted[np.isfinite(wanted)])
+    floor = tolerance * np.quantile(finite, 0.9) if finite.size else 0
+    wrong = ~np.isclose(actual, wanted, tolerance, floor, equal_nan=True)
+    if wrong.any():
+        at = np.unravel_index(wrong.argmax(), wrong.shape)
+        raise GpuError(
+            f"{which} has {actual[at]:.6g} at {list(map(int, at))}, and the reference "
+            f"{wanted[at]:.6g}; {wrong.sum()} of {wrong.size} values differ."
+        )
+
+
+def _reference(operator: Operator, case: Case) -> list[np.ndarray]:
+    definition = operator.define(case.attributes)
+    feeds = dict(zip(definition.inputs, case.inputs, strict=True))
+    inputs = [gs.Variable(name, each.dtype, each.shape) for name, each in feeds.items()]
+    graph = gs.Graph([], inputs, [gs.Variable(name) for name in definition.outputs], opset=17)
+    add_custom_node(graph, operator, inputs, list(graph.outputs), **case.attributes)
+    try:
+        return evaluate(export_model(graph), feeds)
+    except Exception as error:  # ONNX Runtime's errors have no common type.
+        raise FusedetError(f"Its reference does not run: {error}") from error

@@ -1,0 +1,113 @@
+"""The checks of `fusedet selftest`. Each returns what it found, or raises."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from fusedet.builder.engines import build_engine, check_plan
+from fusedet.builder.fallback import find_or_build
+from fusedet.builder.gpu_builder import GpuBuilder
+from fusedet.builder.verify import draw_image
+from fusedet.core.errors import GpuError
+from fusedet.graph.recipes import optimize
+from fusedet.graph.sample import save_sample, save_tensor_sample
+from fusedet.ops.elementwise import RECIPROCAL, SIGMOID_MUL
+from fusedet.repository.files import sha256_of
+from fusedet.repository.matching import PlanQuery
+from fusedet.repository.models import Model
+from fusedet.runtime.gpu.cuda import DeviceMemory, Stream, current_gpu
+from fusedet.runtime.gpu.nvjpeg import open_hardware
+from fusedet.runtime.gpu.preprocessing import Preprocessor
+from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
+from fusedet.runtime.local import pack_images, prepare_image
+from fusedet.spec.model import BuildOptions, DetectorIO, GraphOptions, Recipe
+from fusedet.vision.decoding import decode_plain_jpeg
+from fusedet.vision.jpeg import read_plain_jpeg
+
+_AS_IT_IS = GraphOptions()
+_MAX_MEAN_DIFFERENCE = 2.0  # levels of 255
+
+
+def checks(
+    models: Sequence[Model], libraries: Sequence[Path]
+) -> Iterator[tuple[str, Callable[[], str]]]:
+    """Raises if there is no GPU, TensorRT or usable library, since nothing else can then run."""
+    gpu = current_gpu()
+    yield "GPU", lambda: f"{gpu.name} ({gpu.architecture}), driver for CUDA {gpu.driver_version}"
+    api = installed_tensorrt()
+    yield "TensorRT", lambda: api.version
+    builder = GpuBuilder(libraries)
+    problem, plugins = builder.library_problem, builder.plugins
+    yield (
+        "Plugins",
+        lambda: f"none, so engines are slower. {problem}" if problem else ", ".join(plugins),
+    )
+    yield "JPEG decoder", _check_decoder
+    recipes: list[Recipe] = (
+        ["native", "standard", "tuned"] if SIGMOID_MUL.name in plugins else ["native"]
+    )
+    for recipe in recipes:
+        yield f"Sample, {recipe}", partial(_check_sample, save_sample, recipe, _AS_IT_IS, libraries)
+    using = GraphOptions(use_plugins=("Reciprocal",) if RECIPROCAL.name in plugins else ())
+    yield "Sample, tensors", partial(_check_sample, save_tensor_sample, "native", using, libraries)
+    for model in models:
+        yield model.name, partial(_check_model, model, builder)
+
+
+def _check_decoder() -> str:
+    try:
+        open_hardware()
+    except GpuError as error:
+        return f"the CPU. {error}"
+    stream = Stream()
+    preprocessor = Preprocessor(stream, max_batch=2, decodes=True)
+    file = cv2.imencode(".jpg", draw_image(0, 480, 640))[1].tobytes()
+    jpeg, layout = (
+        read_plain_jpeg(file),
+        DetectorIO(height=320, width=320, classes=1, candidates=1, pixels="packed"),
+    )
+    assert jpeg
+    images = np.zeros((2, layout.height, layout.width, 4), np.uint8)
+    memory = DeviceMemory(images.nbytes)
+    pictures = [prepare_image(layout, jpeg), prepare_image(layout, decode_plain_jpeg(file, 1))]
+    jobs, _held = pack_images(layout, pictures)
+    preprocessor.enqueue(jobs, layout, memory.address)
+    stream.download(images.ctypes.data, memory.address, images.nbytes)
+    stream.synchronize()
+    difference = cv2.absdiff(*images)[..., :3].mean()
+    if preprocessor.undecoded(2) or difference > _MAX_MEAN_DIFFERENCE:
+        raise GpuError(
+            f"nvJPEG's pixels differ from libjpeg's by {difference:.0f} levels. Use --decoder cpu."
+        )
+    return f"nvJPEG's hardware, {difference:.2f} levels from libjpeg on average"
+
+
+def _check_sample(
+    save: Callable[[Path], Path], recipe: Recipe, reading: GraphOptions, libraries: Sequence[Path]
+) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        path = save(Path(folder))
+        model = Model("the sample", path, sha256_of(path), path.parent, graph_options=reading)
+        options = BuildOptions(recipe=recipe, max_batch=3, optimization_level=0)
+        manifest = build_engine(model, options, libraries).manifest
+    layers = [*manifest.model.plugins, *["NonMaxSuppression"] * manifest.model.layout.shares_iou]
+    return _agreeing(manifest.agreement_with_cpu, ", ".join(layers) or "no plugin")
+
+
+def _agreeing(share: float, detail: object) -> str:
+    return f"{share:.0%} of results agree with the CPU ({detail})"
+
+
+def _check_model(model: Model, builder: GpuBuilder) -> str:
+    """With the plan that `serve` would use."""
+    plan, fallbacks = find_or_build(model, PlanQuery(), builder, may_build=True)
+    for each in fallbacks:
+        if each.cause != "no_plugin_library":
+            raise GpuError(f"Its {each.recipe} {each.precision} engine fails. {each.reason}")
+    plain = optimize(model.source, "native", model.image_size, options=model.graph_options)
+    agreement = check_plan(plan.content, plan.manifest.model.layout, plan.manifest.options, plain)
+    return _agreeing(agreement, plan.folder)

@@ -1,0 +1,101 @@
+"""Moves a graph between FP32 and FP16."""
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from fusedet.graph.editing import (
+    add_node,
+    ancestors,
+    constant,
+    fresh_name,
+    nodes_of,
+    redirect,
+    tidy,
+    values_of,
+)
+from fusedet.graph.families.yolo_head import is_feature_convolution
+from fusedet.ops import OPERATORS
+
+FLOAT, HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
+_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+_SAFE = {"Add", "Mul", "BatchNormalization", "MaxPool", "AveragePool", "GlobalAveragePool"}
+_SAFE |= {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"}
+_SAFE |= {"Concat", "Split", "Slice", "Pad", "Reshape", "Flatten", "Transpose", "Resize"}
+
+
+def widen(graph: gs.Graph) -> None:
+    """Makes a `half=True` export FP32 throughout."""
+    stored = [value for node in graph.nodes for value in node.attrs.values()]
+    for tensor in [*graph.tensors().values(), *stored]:
+        if isinstance(tensor, gs.Constant) and tensor.dtype == np.float16:
+            tensor.values = tensor.values.astype(np.float32)
+        elif isinstance(tensor, gs.Variable) and tensor.dtype == np.float16:
+            tensor.dtype = np.dtype(np.float32)
+    for node in nodes_of(graph, "Cast"):
+        if node.attrs["to"] == HALF:
+            node.attrs["to"] = FLOAT
+        if node.attrs["to"] == FLOAT and node.inputs[0].dtype == np.float32:
+            redirect(graph, node.outputs[0], node.inputs[0])
+    tidy(graph)
+
+
+def narrow_detector(graph: gs.Graph) -> None:
+    """Makes all up to the last convolution or layer norm FP16. Boxes and scores stay FP32."""
+    last = [
+        node
+        for node in graph.nodes
+        if is_feature_convolution(node)
+        or node.op == "LayerNormalization"
+        or (node.op in OPERATORS and OPERATORS[node.op].is_layer)
+    ]
+    before = ancestors(node.outputs[0] for node in last)
+    _narrow(graph, {id(node) for node in before if node.op not in OPERATORS or _is_half(node)})
+
+
+def narrow_layers(graph: gs.Graph) -> None:
+    """Makes products FP16, and what follows them while that is safe. The ends keep their types."""
+    if any(isinstance(value, gs.Graph) for node in graph.nodes for value in node.attrs.values()):
+        return  # A loop's or a branch's body reads tensors that no Cast could be put before.
+    for output in graph.outputs:
+        for maker in list(output.inputs):
+            inner = gs.Variable(fresh_name("result"), output.dtype)
+            maker.outputs = [inner if each is output else each for each in maker.outputs]
+            graph.nodes.append(gs.Node("Identity", fresh_name("end"), {}, [inner], [output]))
+    tidy(graph)
+    body: set[int] = set()
+    for node in graph.nodes:
+        follows = any(id(maker) in body for each in node.inputs for maker in each.inputs)
+        leads = node.op in _PRODUCTS or _is_half(node)
+        if node.outputs[0].dtype == np.float32 and (leads or (follows and node.op in _SAFE)):
+            body.add(id(node))
+    _narrow(graph, body)
+
+
+def _is_half(node: gs.Node) -> bool:
+    return node.op in OPERATORS and OPERATORS[node.op].takes_half
+
+
+def _narrow(graph: gs.Graph, body: set[int]) -> None:
+    casts: dict[str, gs.Tensor] = {}
+    for node in list(graph.nodes):
+        inside = id(node) in body
+        if inside and node.op == "Cast" and node.attrs["to"] == FLOAT:
+            node.attrs["to"] = HALF
+        # Resize takes its scales in FP32 whatever the type of its data.
+        for index, tensor in enumerate(node.inputs[:1] if node.op == "Resize" else node.inputs):
+            if tensor.dtype is not None and tensor.dtype != np.float32:
+                continue
+            values = values_of(tensor)
+            is_half = any(id(maker) in body for maker in tensor.inputs)
+            if values is not None:
+                if inside:
+                    node.inputs[index] = constant(values, np.float16)
+            elif tensor.name and is_half != inside:
+                if node.op in OPERATORS and OPERATORS[node.op].widens:
+                    continue
+                if tensor.name not in casts:
+                    cast = add_node(graph, "Cast", [tensor], to=HALF if inside else FLOAT)
+                    casts[tensor.name] = cast
+                node.inputs[index] = casts[tensor.name]
+    tidy(graph)

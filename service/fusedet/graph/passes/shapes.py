@@ -1,0 +1,103 @@
+"""Fixes the image's size, folds all that is constant, and frees the batch size."""
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+import onnxruntime
+
+from fusedet.graph.editing import BATCH, constant, nodes_of, redirect, tidy, values_of
+from fusedet.graph.exporting import CANNOT_RUN, evaluate, export_model
+
+
+def freeze(graph: gs.Graph, input_shape: tuple[int, ...]) -> None:
+    """One run gives each variable's shape, and the value of each that no pixel affects."""
+    (images,) = graph.inputs
+    images.shape = list(input_shape)
+    tidy(graph)
+    live = {images.name}
+    for node in graph.nodes:
+        has_subgraph = any(isinstance(value, gs.Graph) for value in node.attrs.values())
+        reads_pixels = any(tensor.name in live for tensor in node.inputs)
+        if has_subgraph or (reads_pixels and node.op not in ("Shape", "Size")):
+            live.update(tensor.name for tensor in node.outputs if tensor.name)
+
+    tensors = [
+        tensor
+        for node in graph.nodes
+        for tensor in node.outputs
+        if tensor.name and node.op not in ("SplitToSequence", "SequenceConstruct")
+    ]
+    model = export_model(graph)
+    del model.graph.output[:]
+    for tensor in tensors:
+        probe = tensor.name
+        if tensor.name in live:
+            probe += "/shape"
+            model.graph.node.append(onnx.helper.make_node("Shape", [tensor.name], [probe]))
+        model.graph.output.add(name=probe)
+    results = evaluate(model, {images.name: np.zeros(input_shape, np.float32)})
+
+    for tensor, result in zip(tensors, results, strict=True):
+        if tensor.name in live:
+            tensor.shape = result.tolist()
+        else:
+            tensor.inputs.clear()
+            tensor.to_constant(result)
+    tidy(graph)
+    for node in nodes_of(graph, "Identity"):
+        redirect(graph, node.outputs[0], node.inputs[0])
+    tidy(graph)
+
+
+def fold_constants(graph: gs.Graph) -> None:
+    """For a graph whose sizes stay free."""
+    onnxruntime.set_default_logger_severity(3)  # It warns of its own optimiser's doings.
+    graph.fold_constants(
+        error_ok=True,
+        should_exclude_node=lambda node: bool(node.domain) or node.op.startswith("Random"),
+    )
+    tidy(graph)
+
+
+def free_batch(graph: gs.Graph) -> bool:
+    """Frees a frozen graph's batch size. False if the graph then gives other answers."""
+    frozen, (images,) = export_model(graph), graph.inputs
+    shape = tuple(images.shape)
+    _remove_batch_size(graph)
+    # An image must get the same answer as the last one in a batch of another size.
+    size = 3 if shape[0] == 2 else 2
+    pictures = np.random.default_rng(0).random((size, *shape[1:]), np.float32)
+    expected = evaluate(frozen, {images.name: np.broadcast_to(pictures[-1:], shape)})
+    try:
+        actual = evaluate(export_model(graph), {images.name: pictures})
+    except CANNOT_RUN:
+        return False
+    return all(
+        len(got) == size
+        and np.allclose(got[-1], wanted[0], 1e-2, 1e-2 * min(np.abs(wanted).max(), 1))
+        for got, wanted in zip(actual, expected, strict=True)
+    )
+
+
+def _remove_batch_size(graph: gs.Graph) -> None:
+    batch = graph.inputs[0].shape[0]
+    for node in nodes_of(graph, "Reshape"):
+        before, after = node.inputs[0].shape, node.outputs[0].shape
+        node.inputs[1] = constant([0 if before[0] == after[0] else -1, *after[1:]])
+        node.attrs.pop("allowzero", None)
+    for node in nodes_of(graph, "Resize"):
+        if len(node.inputs) == 4:
+            scales = np.divide(node.outputs[0].shape, node.inputs[0].shape)
+            node.inputs = [node.inputs[0], gs.Variable.empty(), constant(scales, np.float32)]
+            node.attrs.pop("axes", None)
+    for node in nodes_of(graph, "Add", "Sub", "Mul", "Div"):
+        for index, tensor in enumerate(node.inputs):
+            values = values_of(tensor)
+            if values is None or values.ndim != len(node.outputs[0].shape) or not values.ndim:
+                continue
+            if len(values) > 1 and (values == values[:1]).all():
+                node.inputs[index] = constant(values[:1], values.dtype.type)
+    for tensor in graph.tensors().values():
+        if isinstance(tensor, gs.Variable) and tensor.shape and tensor.shape[0] == batch:
+            tensor.shape = [BATCH, *tensor.shape[1:]]
+    tidy(graph)

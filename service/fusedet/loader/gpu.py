@@ -1,0 +1,61 @@
+"""Loads the models' engines on the first visible GPU, building those that are missing."""
+
+import logging
+
+from fusedet.builder.fallback import find_or_build
+from fusedet.builder.gpu_builder import GpuBuilder
+from fusedet.core.errors import GpuError
+from fusedet.loader.models import load_models
+from fusedet.loader.options import LoadOptions
+from fusedet.repository.models import Model
+from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
+from fusedet.runtime.gpu.cuda import ask_for_more_queues, current_gpu, pin
+from fusedet.runtime.gpu.engine import Engine
+from fusedet.runtime.gpu.nvjpeg import open_hardware
+from fusedet.runtime.gpu.preprocessing import MAX_JPEG_PIXELS
+from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
+from fusedet.runtime.gpu.worker import GpuWorker
+
+_log = logging.getLogger(__name__)
+_WORKERS = 4
+_LANES = 2  # for each engine: two batches infer while the other workers decode
+
+
+def load_backend(options: LoadOptions) -> Backend:
+    ask_for_more_queues()
+    gpu, api = current_gpu(), installed_tensorrt()
+    builder = GpuBuilder(options.plugin_libraries)
+    hardware = _has_jpeg_hardware(options.decoder)
+    workers = options.workers or _WORKERS
+
+    def load(model: Model) -> tuple[ServedModel, Engine]:
+        plan, fallbacks = find_or_build(model, options.wanted, builder, options.build)
+        _log.info("Loading %s", plan.folder)
+        built, spec = plan.manifest.options, model.customise(plan.manifest.model)
+        max_batch = options.wanted.max_batch or built.max_batch
+        served = ServedModel.of(model.name, spec, built.precision or "fp16", max_batch)
+        served.fallbacks = fallbacks
+        return served, Engine(api, plan.content, spec.layout, max_batch, min(workers, _LANES))
+
+    served, engines = load_models(options.models, load, options.as_server)
+    info = BackendInfo(
+        backend="tensorrt",
+        device=gpu.name,
+        runtime_version=api.version,
+        max_jpeg_pixels=MAX_JPEG_PIXELS if hardware else 0,
+        models=served,
+    )
+    return Backend(info, [GpuWorker(engines, hardware) for _ in range(workers)], pin)
+
+
+def _has_jpeg_hardware(decoder: str) -> bool:
+    if decoder == "cpu":
+        return False
+    try:
+        open_hardware()
+    except GpuError as error:
+        if decoder == "hardware":
+            raise
+        _log.warning("JPEGs are decoded on the CPU. %s", error)
+        return False
+    return True

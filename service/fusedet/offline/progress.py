@@ -1,0 +1,48 @@
+"""Runs many files through a detector, with a progress bar, and goes on past bad ones."""
+
+import sys
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from fusedet.core.errors import Refusal
+from fusedet.offline.failures import Failures
+from fusedet.offline.handlers import Finished
+from fusedet.offline.runner import Runner
+from fusedet.offline.sources import Item, Source, items_of
+
+
+def detect_in(
+    sources: Sequence[Source],
+    crew: Runner[Finished],
+    failures: Failures,
+    checkpoint: Callable[[], None] = lambda: None,
+) -> Generator[tuple[Item, Finished], None, None]:
+    """`checkpoint` is called wherever an exception would leave no result half written."""
+    console, total = Console(stderr=True), len(sources)
+    progress = Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not console.is_terminal,
+    )
+
+    def add_work(count: int) -> None:
+        nonlocal total
+        progress.update(bar, total=(total := total + count))
+        checkpoint()
+
+    with progress, closing(crew.run(items_of(sources, failures.report, add_work))) as chunks:
+        bar = progress.add_task("BaseDetector", total=total)
+        for chunk in chunks:
+            for item, outcome in chunk:
+                if isinstance(outcome, Refusal):
+                    failures.report(item.source.path, str(outcome))
+                else:
+                    yield item, outcome
+            progress.advance(bar, len(chunk))
+            checkpoint()

@@ -1,0 +1,253 @@
+"""Detects through a running server."""
+
+import asyncio
+import itertools
+import os
+import random
+import re
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timezone
+from email.utils import parsedate_to_datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import cv2
+import httpx
+import numpy as np
+import orjson
+
+from fusedet.core.errors import FusedetError, Refusal
+from fusedet.sdk.base import (
+    BaseDetector,
+    DetectChunk,
+    Errand,
+    Options,
+    Outcome,
+    Pace,
+    or_refusal,
+    with_plain_classes,
+)
+from fusedet.sdk.images import IMAGE_FAULTS, Image, load_image
+from fusedet.tasks.detections import Detections, from_rows
+from fusedet.tasks.params import as_padded_id
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+_WORTH_SPLITTING = IMAGE_FAULTS | {"too_many_images", "deadline_exceeded", "upload_timeout"}
+_MAX_BODY_BYTES = 8 << 20
+
+
+class Client(BaseDetector):
+    """`model` is a served model's name; without it, the server's first detector.
+
+    When the server is busy or restarting, a call waits as `Retry-After` says and tries again, as
+    long as that is within `timeout` seconds of its start.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        model: str | None = None,
+        api_key: str | None = None,
+        timeout: float = 60,
+    ) -> None:
+        self._address = url if "://" in url else f"http://{url}"
+        self._url = re.sub(r"(?<=://)[^/]*@", "", self._address)  # for messages, with no password
+        api_key = api_key and api_key.strip()  # as the server reads its own
+        if api_key and not api_key.isprintable():
+            raise FusedetError("The API key has a line break or a control character. Give one key.")
+        self._model, self._api_key, self._timeout = model, api_key, timeout
+        self._path = f"/v1/models/{quote(model, safe='')}/detect" if model else "/v1/detect"
+        headers = {"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
+        self._settings: dict[str, Any] = {
+            "base_url": self._address,
+            "headers": headers,
+            "timeout": timeout,
+        }
+        try:
+            self._connections, self._pid = self._connect(), os.getpid()
+        except httpx.InvalidURL as error:
+            raise FusedetError(f"{self._url} is not a server's address ({error}).") from error
+        self._async_http: tuple[asyncio.AbstractEventLoop, httpx.AsyncClient] | None = None
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        listed = self._served()["models"]
+        detectors = (each for each in listed if each["task"] == "detect")
+        if found := next((each for each in detectors if self._model in (None, each["name"])), None):
+            return tuple(found["classes"])
+        names = ", ".join(each["name"] for each in listed)
+        raise Refusal("unknown_model", f"There is no such detector. The models are {names}.")
+
+    async def detect_async(self, image: Image, **options: "Unpack[Options]") -> Detections:
+        """As `detect`, without blocking the event loop."""
+        request = self._request([await asyncio.to_thread(_as_file, image)], options)
+        loop, start = asyncio.get_running_loop(), time.monotonic()
+        # Connections belong to a loop, and a forked process has a new one.
+        if not self._async_http or self._async_http[0] is not loop:
+            self._async_http = loop, httpx.AsyncClient(**self._settings)
+        http = self._async_http[1]
+        for attempt in itertools.count():
+            try:
+                reply: httpx.Response | httpx.HTTPError = await http.send(request)
+            except httpx.HTTPError as error:
+                reply = error
+            if (seconds := self._wait_before_retry(reply, start, attempt)) is None:
+                break
+            await asyncio.sleep(seconds)
+        return _detections(self._content(reply)["images"][0])
+
+    def close(self) -> None:
+        self._http.close()
+
+    async def __aenter__(self) -> "Self":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._async_http and self._async_http[0] is asyncio.get_running_loop():
+            await self._async_http[1].aclose()
+        self.close()
+
+    @property
+    def _http(self) -> httpx.Client:
+        """A forked process gets its own: on a shared connection it would read others' replies."""
+        if self._pid != os.getpid():
+            self._connections, self._pid = self._connect(), os.getpid()
+        return self._connections
+
+    def _connect(self) -> httpx.Client:
+        return httpx.Client(**self._settings)
+
+    def _served(self) -> Any:
+        return self._send(self._http.build_request("GET", "/v1/models"))
+
+    def _pace(self) -> Pace:
+        """Within the default queue of either backend."""
+        return Pace(48, 12, True) if self._served()["backend"] == "tensorrt" else Pace(4, 4, False)
+
+    def _errand(self) -> Errand:
+        return Errand(
+            partial(_set_up_twin, self._address, self._model, self._api_key, self._timeout)
+        )
+
+    def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
+        files = [or_refusal(_as_file, image) for image in images]
+        found = iter(
+            self._detect_files([each for each in files if isinstance(each, bytes)], options)
+        )
+        return [each if isinstance(each, Refusal) else next(found) for each in files]
+
+    def _detect_files(self, files: Sequence[bytes], options: Mapping[str, Any]) -> list[Outcome]:
+        """One bad image fails its whole request, so halving finds it."""
+        if not files:
+            return []
+        if len(files) == 1 or (sum(map(len, files)) <= _MAX_BODY_BYTES and not options.get("tile")):
+            try:
+                return list(map(_detections, self._send(self._request(files, options))["images"]))
+            except Refusal as error:
+                if len(files) == 1 and error.code in IMAGE_FAULTS:
+                    return [error]
+                if len(files) == 1 or error.code not in _WORTH_SPLITTING:
+                    raise
+        half = len(files) // 2
+        return self._detect_files(files[:half], options) + self._detect_files(files[half:], options)
+
+    def _request(self, files: Sequence[bytes], options: Mapping[str, Any]) -> httpx.Request:
+        query = {k: value for k, value in with_plain_classes(options).items() if value is not None}
+        if (classes := query.get("classes")) is not None:
+            query["classes"] = [c if isinstance(c, str) else as_padded_id(c) for c in classes] or ""
+        if len(files) == 1 and files[0].startswith(b"\xff\xd8"):
+            return self._http.build_request("POST", self._path, params=query, content=files[0])
+        # In one piece: httpx would write each part of its own multipart body separately.
+        boundary = secrets.token_hex(16).encode()
+        head = b'--%s\r\nContent-Disposition: form-data; name="file"\r\n\r\n' % boundary
+        parts = [part for file in files for part in (head, file, b"\r\n")]
+        body = b"".join([*parts, b"--%s--\r\n" % boundary])
+        headers = {b"Content-Type": b"multipart/form-data; boundary=" + boundary}
+        return self._http.build_request(
+            "POST", self._path, params=query, content=body, headers=headers
+        )
+
+    def _send(self, request: httpx.Request) -> Any:
+        start = time.monotonic()
+        for attempt in itertools.count():
+            try:
+                reply: httpx.Response | httpx.HTTPError = self._http.send(request)
+            except httpx.HTTPError as error:
+                reply = error
+            if (seconds := self._wait_before_retry(reply, start, attempt)) is None:
+                break
+            time.sleep(seconds)
+        return self._content(reply)
+
+    def _wait_before_retry(
+        self, reply: httpx.Response | httpx.HTTPError, start: float, attempt: int
+    ) -> float | None:
+        """None if the reply is final."""
+        if isinstance(reply, httpx.HTTPError):
+            # A kept-alive connection may have been closed, and detecting twice does no harm.
+            is_dropped = isinstance(
+                reply, httpx.RemoteProtocolError | httpx.ReadError | httpx.WriteError
+            )
+            return 0.1 if is_dropped and attempt < 2 else None
+        if reply.status_code not in (429, 503) or "Retry-After" not in reply.headers:
+            return None
+        # Spread, so that clients that were refused together do not return together.
+        seconds = _seconds_in(reply.headers["Retry-After"]) + random.uniform(0, 0.2)
+        return seconds if time.monotonic() + seconds - start < self._timeout else None
+
+    def _content(self, reply: httpx.Response | httpx.HTTPError) -> Any:
+        if isinstance(reply, httpx.HTTPError):
+            raise FusedetError(
+                f"There is no answer from {self._url} ({reply or type(reply).__name__}). "
+                "Check the address, and that `fusedet serve` is running."
+            ) from reply
+        try:
+            content = orjson.loads(reply.content)
+            if reply.is_success and content.keys() & {"images", "models"}:
+                return content
+            refusal = Refusal(content["error"]["code"], content["error"]["message"])
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise FusedetError(
+                f"{self._url} answered {reply.status_code}, but not as fusedet does. "
+                "Check the address."
+            ) from None
+        raise refusal
+
+
+def _set_up_twin(
+    url: str, model: str | None, api_key: str | None, timeout: float, _ask: object
+) -> DetectChunk:
+    return Client(url, model=model, api_key=api_key, timeout=timeout)._detect_chunk
+
+
+def _seconds_in(retry_after: str) -> float:
+    """It is a number of seconds, or a date."""
+    if retry_after.strip().isdecimal():
+        return float(retry_after)
+    try:
+        return max(
+            (parsedate_to_datetime(retry_after) - datetime.now(timezone.utc)).total_seconds(), 0
+        )
+    except (TypeError, ValueError):
+        return 1
+
+
+def _as_file(image: Image) -> bytes:
+    """Pixels go without loss, so that they give what `Detector` gives."""
+    loaded = load_image(image)
+    if isinstance(loaded, bytes):
+        return loaded
+    return cv2.imencode(".png", cv2.cvtColor(loaded, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def _detections(entry: Mapping[str, Any]) -> Detections:
+    results = entry["results"]
+    rows = [(*each["box"].values(), each["confidence"], each["class"]) for each in results]
+    names = [each["name"] for each in results]
+    return from_rows(np.array(rows, float).reshape(-1, 6), names, tuple(entry["shape"]))

@@ -1,0 +1,89 @@
+"""The Prometheus metrics. docs/operating.md describes each."""
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fusedet import __version__
+from fusedet.loader.devices import VisibleGpu
+from fusedet.runtime.backend import BackendInfo
+from fusedet.server.http.errors import STATUSES
+from fusedet.server.metrics.gpu import GpuCollector
+from fusedet.server.metrics.shared import Tally
+from fusedet.server.settings import ServerSettings
+
+_SECONDS = (0.0005, 0.001, 0.002, 0.004, 0.008, 0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1, 3, 10, 30)
+_BATCHES = (1, 2, 4, 8, 16, 24, 32, 64)
+_STAGES = ("upload", "decode", "queue", "preprocess", "inference", "postprocess")
+
+
+class Metrics(Collector):
+    def __init__(
+        self,
+        table: int,
+        slot: int,
+        settings: ServerSettings,
+        models: list[str],
+        gpus: list[VisibleGpu],
+    ) -> None:
+        self.models = models
+        self.info: BackendInfo | None = None
+        self.restarts: Mapping[str, int] = {}
+        self.ready, self._max_queue = False, settings.max_queue
+        self._tally = tally = Tally(table, slot, settings.http_processes)
+        statuses, slots = sorted({200, *STATUSES.values()}), range(settings.http_processes)
+        # The empty name stands for any that is not served.
+        self.requests = tally.counter(
+            "requests", "Requests for a model.", model=[*models, ""], status=statuses
+        )
+        self.images = tally.counter("images", "Images answered.", decoder=("nvjpeg", "cpu"))
+        self.refusals = tally.counter("refusals", "Requests refused.", code=list(STATUSES))
+        self.latency = tally.histogram(
+            "request_seconds", "Time to answer with results.", _SECONDS, model=models
+        )
+        self.stages = tally.histogram(
+            "stage_seconds", "An image's time in each stage.", _SECONDS, stage=_STAGES
+        )
+        self.batch_size = tally.histogram("batch_size", "Images in a batch.", _BATCHES)[()]
+        self.queue_depth = tally.gauge("queue_depth", "Images accepted and not yet answered.")[()]
+        self.connections = tally.gauge("connections", "Open connections.", process=slots)[slot]
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        self._registry.register(GpuCollector(gpus))
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._tally.collect()
+        yield GaugeMetricFamily("fusedet_ready", "1 while /readyz answers 200.", int(self.ready))
+        yield GaugeMetricFamily(
+            "fusedet_queue_capacity", "The value of --max-queue.", self._max_queue
+        )
+        restarts = CounterMetricFamily(
+            "fusedet_restarts", "Processes started again.", labels=["process"]
+        )
+        for role, count in self.restarts.items():
+            restarts.add_metric([role], count)
+        yield restarts
+        if info := self.info:
+            labels = ["version", "backend", "runtime_version", "device"]
+            build = GaugeMetricFamily("fusedet_build_info", "What is serving.", labels=labels)
+            build.add_metric([__version__, info.backend, info.runtime_version, info.device], 1)
+            labels = ["model", "source_sha256", "recipe", "precision"]
+            models = GaugeMetricFamily("fusedet_model_info", "What is served.", labels=labels)
+            labels = ["model", "recipe", "precision", "cause"]
+            fallbacks = GaugeMetricFamily(
+                "fusedet_model_fallback", "A faster engine that was given up.", labels=labels
+            )
+            for model in info.models:
+                for each in model.fallbacks:
+                    fallbacks.add_metric([model.name, each.recipe, each.precision, each.cause], 1)
+            # Without repeats, since a model may be served in two ways.
+            for row in dict.fromkeys(
+                (m.name, m.spec.source_sha256, m.spec.recipe, m.precision) for m in info.models
+            ):
+                models.add_metric(row, 1)
+            yield from (build, models, fallbacks)
