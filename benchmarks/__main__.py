@@ -13,11 +13,11 @@ from benchmarks.command import measure_command
 from benchmarks.image_sets import SETS, write_set
 from benchmarks.scenarios import Target, measure_overload, measure_service
 from benchmarks.steps import STEPS
+from fusedet.core.cores import usable_cores
 from fusedet.core.processes import call_in_child
-from fusedet.loader.devices import usable_cores
 from fusedet.offline.formats import FORMATS
 from fusedet.repository.models import open_model
-from fusedet.spec.model import BuildOptions
+from fusedet.spec.options import BuildOptions
 
 _PATH = click.Path(exists=True, path_type=Path)
 

@@ -12,10 +12,13 @@ import numpy as np
 
 from benchmarks.stock import StockRunner
 from fusedet.runtime.gpu.cuda import Stream, current_gpu
-from fusedet.runtime.gpu.engine import Engine, EngineRunner
-from fusedet.runtime.jobs import job_type, pack_job, pack_parameters
-from fusedet.spec.model import DetectorIO, NmsParams
-from fusedet.vision.geometry import Placement, place_image
+from fusedet.runtime.gpu.detector_runner import DetectorRunner
+from fusedet.runtime.gpu.engine import Engine
+from fusedet.runtime.jobs import job_type, pack_job
+from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.params import NmsParams, pack_params
+from fusedet.tasks.base import ModelInput
+from fusedet.vision.geometry import place_image
 from fusedet.vision.letterbox import letterbox
 
 BATCHES, STREAMS = (16, 32), (1, 2, 4)
@@ -47,9 +50,11 @@ def time_stock(plan: Path, layout: DetectorIO, photos: Path, seconds: float = 0.
 def time_ours(engine: Engine, photos: Path, seconds: float = 0.3) -> list[Timing]:
     """With NMS, and with the kept rows gathered to the host."""
     layout, images = engine.layout, _inputs(engine.layout, photos)
-    parameters = pack_parameters(NmsParams(), None, layout.classes)
-    job = pack_job(0, 0, 0, 1, 0, Placement(1, 1, 1, 1, 0, 0), None, parameters)
-    runners = [(stream := Stream(), EngineRunner(engine, stream)) for _ in range(max(STREAMS))]
+    parameters = pack_params(NmsParams(), None, layout.classes)
+    job = pack_job(0, 0, 0, 0, ModelInput([], 1), parameters)
+    runners = [
+        (stream := Stream(), DetectorRunner(engine, layout, stream)) for _ in range(max(STREAMS))
+    ]
     for stream, runner in runners:
         stream.upload(
             runner.images.address, images.ctypes.data, min(runner.images.size, images.nbytes)

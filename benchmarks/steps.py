@@ -6,9 +6,10 @@ from benchmarks import engines
 from benchmarks.stock import build_stock
 from fusedet.builder.plan import build_plan
 from fusedet.graph.exporting import export_model
+from fusedet.graph.families.yolo import import_network
 from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.loading import load_model
-from fusedet.graph.network import Network, import_network
+from fusedet.graph.network import Network
 from fusedet.graph.passes.tuned.convolutions import fuse_convolutions
 from fusedet.graph.recipes import ATTENTION, CONVOLUTIONS, HEAD, NMS, RECIPES, STEM, Pass
 from fusedet.repository.files import write_atomically
@@ -17,7 +18,8 @@ from fusedet.runtime.gpu.cuda import ask_for_more_queues, current_gpu
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
-from fusedet.spec.model import BuildOptions, DetectorIO
+from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.options import BuildOptions
 
 _TUNED = RECIPES["tuned"]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
-from fusedet.spec.model import BuildOptions
+from fusedet.spec.options import BuildOptions
 
 
 def build_stock(source: Path, options: BuildOptions) -> bytes:

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.stock import StockRunner
 from fusedet.runtime.gpu.cuda import PinnedMemory, current_gpu
-from fusedet.vision.geometry import place_image, to_image
+from fusedet.vision.geometry import place_image, to_images
 
 _SIZE, _CONF, _IOU = 640, 0.25, 0.7
 
@@ -38,5 +38,5 @@ class Detector:
         starts, sizes = rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]
         boxes = np.hstack([starts, sizes]).tolist()
         kept = list(cv2.dnn.NMSBoxesBatched(boxes, scores.tolist(), kinds.tolist(), _CONF, _IOU))
-        table = np.column_stack([starts, starts + sizes, scores, kinds])
-        return to_image(table[kept], fit).tolist()
+        corners = to_images(np.hstack([starts, starts + sizes]), [fit], [len(rows)])
+        return np.column_stack([corners, scores, kinds])[kept].tolist()

@@ -8,12 +8,12 @@ import pytest
 from fusedet.builder import fallback
 from fusedet.builder.fallback import BuildConstraints, build_fastest, find_or_build
 from fusedet.core.errors import BuildFailed, ChildEnded, GpuError, ModelError, WrongResults
-from fusedet.graph.recipes import optimize
+from fusedet.graph.optimize import optimize
 from fusedet.ops import BUILT_IN_VERSIONS
 from fusedet.repository import plans
 from fusedet.repository.matching import PlanQuery
 from fusedet.repository.models import open_model
-from fusedet.spec.model import BuildOptions
+from fusedet.spec.options import BuildOptions
 from tests.repository.test_plans import FORMAT_1, MANIFEST
 from tests.support.networks import classifier, detector, saved
 

@@ -3,12 +3,12 @@ import pytest
 
 from fusedet.builder.plan import assemble_plan, build_plan
 from fusedet.graph.exporting import export_plain
+from fusedet.graph.families.yolo import import_network
 from fusedet.graph.for_tensorrt import for_tensorrt, tensor_precisions
-from fusedet.graph.network import import_network
-from fusedet.graph.recipes import optimize
+from fusedet.graph.optimize import optimize
 from fusedet.repository.weights import read_weights
 from fusedet.runtime.gpu.tensorrt_api import TensorRt
-from fusedet.spec.model import BuildOptions
+from fusedet.spec.options import BuildOptions
 from tests.support.data import resnet18, weights
 
 

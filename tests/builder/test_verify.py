@@ -2,8 +2,9 @@ import pytest
 
 from fusedet.builder.verify import check_against_cpu
 from fusedet.core.errors import GpuError
-from fusedet.graph.recipes import optimize
-from fusedet.runtime.cpu.worker import CpuModel, CpuWorker
+from fusedet.graph.optimize import optimize
+from fusedet.runtime.cpu.session import CpuModel
+from fusedet.runtime.cpu.worker import CpuWorker
 from tests.support.networks import detector, saved
 
 
@@ -20,7 +21,7 @@ class Distorted(CpuWorker):
 def test_wrong_boxes_scores_or_classes_are_caught(change, tmp_path):
     optimized = optimize(saved(detector(), tmp_path), "standard")
     layout = optimized.spec.layout
-    models = [CpuModel(optimized.model.SerializeToString(), layout, 1)]
+    models = {0: CpuModel(optimized.model.SerializeToString(), layout, 1)}
     worker = Distorted(models)
     assert check_against_cpu(worker, CpuWorker(models), layout, 4) == 1
     worker.change = change
@@ -38,6 +39,6 @@ def test_one_wrong_image_at_one_batch_size_is_caught(batch, tmp_path):
 
     optimized = optimize(saved(detector(), tmp_path), "standard")
     layout = optimized.spec.layout
-    models = [CpuModel(optimized.model.SerializeToString(), layout, 1)]
+    models = {0: CpuModel(optimized.model.SerializeToString(), layout, 1)}
     with pytest.raises(GpuError, match=f"at batch {batch}\\."):
         check_against_cpu(WrongAtTheEnd(models), CpuWorker(models), layout, 16)

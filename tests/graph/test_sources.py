@@ -5,9 +5,10 @@ import pytest
 
 from fusedet.core.errors import ModelError
 from fusedet.diagnostics.inspection import inspect_model
-from fusedet.graph.recipes import optimize
+from fusedet.graph.optimize import optimize
 from fusedet.repository.files import sha256_of
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
+from fusedet.tasks import task_of
 from tests.support.backends import model_folder
 from tests.support.data import export_with_nms
 from tests.support.networks import detector, saved
@@ -72,11 +73,13 @@ def test_an_exports_thresholds_are_named_until_they_are_in_force(tmp_path):
     opened = open_model(str(tmp_path / "m"))
     spec = optimize(opened.source, "native").spec
     assert spec.exported_thresholds == {"conf": 0.4, "iou": 0.5, "max_det": 300}
-    assert spec.unused_thresholds().endswith("model.toml: `conf = 0.4`, `iou = 0.5`.")
+    assert dict(task_of(spec).report())["Thresholds"].endswith(
+        "model.toml: `conf = 0.4`, `iou = 0.5`."
+    )
     report = dict(inspect_model(opened, "native", []))
     assert report["Thresholds"].endswith("model.toml: `conf = 0.4`.")
     opened.defaults["conf"] = 0.4
-    assert opened.customise(spec).unused_thresholds() is None
+    assert "Thresholds" not in dict(task_of(opened.customise(spec)).report())
 
 
 def test_a_dynamically_quantised_detector_is_named(tiny, tmp_path):

@@ -23,8 +23,8 @@ def detect(detector, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(fusedet, "Detector", lambda *_, **__: detector)
     monkeypatch.setattr(detector, "close", lambda: None)
-    pace = detector._pace()._replace(chunk=2)
-    monkeypatch.setattr(detector, "_pace", lambda: pace)
+    pace = detector._batching()._replace(chunk=2)
+    monkeypatch.setattr(detector, "_batching", lambda: pace)
     monkeypatch.setattr("fusedet.cli.main.configure_logs", lambda _: None)
     monkeypatch.setattr("gc.freeze", lambda: None)
 

@@ -48,7 +48,7 @@ def mixed(detect):
 @pytest.fixture
 def after(monkeypatch):
     """Arranges for something to happen once, when the output has had so many results."""
-    detect_in = running.detect_in
+    detect_in = progress.detect_in
 
     def arrange(count, happen):
         def watched(*arguments):
@@ -348,9 +348,11 @@ def test_a_table_in_a_file_named_otherwise_gets_a_warning(detect, arguments, adv
 def test_the_font_is_set_before_helpers_start(detect, monkeypatch):
     photos("a.jpg")
     Path("font.ttf").write_bytes(ImageFont.load_default().font_bytes)
-    seen, helpers_for = [], runner.helpers_for
+    seen, start_workers = [], runner.start_workers
     monkeypatch.setenv("FUSEDET_FONT", "")
     monkeypatch.setattr(
-        runner, "helpers_for", lambda *_: seen.append(os.environ["FUSEDET_FONT"]) or helpers_for(0)
+        runner,
+        "start_workers",
+        lambda *_: seen.append(os.environ["FUSEDET_FONT"]) or start_workers(0),
     )
     assert detect("a.jpg", "--font", "font.ttf").exit_code == 0 and seen == ["font.ttf"]

@@ -14,7 +14,7 @@ from fusedet.repository import plans
 from fusedet.repository.files import sole_builder
 from fusedet.repository.matching import PlanQuery, choose_plan
 from fusedet.repository.models import open_model
-from fusedet.spec.model import BuildOptions
+from fusedet.spec.options import BuildOptions
 
 # Files as users have stored them. They never change: a new format gets a folder of its own.
 FORMAT_1 = Path(__file__).with_name("format_1")

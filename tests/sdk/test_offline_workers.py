@@ -7,52 +7,54 @@ import numpy as np
 import pytest
 
 import fusedet
+from fusedet.core.errors import GpuError
 from fusedet.offline.failures import Failures
 from fusedet.offline.formats import FORMATS
 from fusedet.offline.handlers import KeepDetections
 from fusedet.offline.progress import detect_in
-from fusedet.offline.runner import Runner, helpers_for
+from fusedet.offline.runner import Runner, start_workers
 from fusedet.offline.sources import Item, find_sources
 from tests.support import data
 from tests.support.images import blank, encode, opened
 from tests.support.server import eventually
 
 
-def running(helpers):
-    return [helper for helper in helpers if helper.process.poll() is None]
+def running(workers):
+    return [worker for worker in workers if worker.process.poll() is None]
 
 
-def pace(detecting, monkeypatch, **changes):
-    changed = detecting._pace()._replace(**changes)
-    monkeypatch.setattr(detecting, "_pace", lambda: changed)
+def batching(detector, monkeypatch, **changes):
+    changed = detector._batching()._replace(**changes)
+    monkeypatch.setattr(detector, "_batching", lambda: changed)
 
 
 @pytest.fixture
-def helpers(monkeypatch):
+def workers(monkeypatch):
     monkeypatch.setattr("fusedet.offline.runner.usable_cores", lambda: 4)
-    with helpers_for(5000) as helpers:
-        assert len(running(helpers)) == 4
-        yield helpers
-    assert not running(helpers)
+    with start_workers(5000) as workers:
+        assert len(running(workers)) == 4
+        yield workers
+    assert not running(workers)
 
 
 @pytest.fixture
-def helped(either, helpers, monkeypatch):
-    """Makes a crew in which only helpers can answer."""
+def with_workers(either, workers, monkeypatch, request):
+    """Makes a runner in which only workers can answer."""
 
-    def crew_for(task, **options):
-        pace(either, monkeypatch, chunk=3, at_once=2, on_gpu=True)
-        crew = Runner(task, either, options, helpers)
-        assert len(running(helpers)) == (4 if task.draws else 2)
-        eventually(lambda: all(helper.is_ready() for helper in running(helpers)))
+    def runner_for(task, **options):
+        batching(either, monkeypatch, chunk_size=3, concurrent_chunks=2, on_gpu=True)
+        runner = Runner(task, either, options, workers)
+        request.addfinalizer(runner.close)
+        assert len(running(workers)) == (4 if task.draws else 2)
+        eventually(lambda: all(worker.is_ready() for worker in running(workers)))
         monkeypatch.setattr(either, "_detect_chunk", None)
-        return crew
+        return runner
 
-    return crew_for
+    return runner_for
 
 
-def outcomes(crew, files):
-    return [outcome for chunk in crew.run(map(Item, files)) for _, outcome in chunk]
+def outcomes(runner, files):
+    return [outcome for chunk in runner.run(map(Item, files)) for _, outcome in chunk]
 
 
 @pytest.fixture
@@ -67,9 +69,9 @@ def files(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"classes": "bus", "tile": True}])
-def test_helpers_give_what_one_process_gives(either, helped, files, options):
+def test_workers_give_what_one_process_gives(either, with_workers, files, options):
     expected = outcomes(Runner(KeepDetections(), either, options, []), files)
-    found = outcomes(helped(KeepDetections(), **options), files * 2)
+    found = outcomes(with_workers(KeepDetections(), **options), files * 2)
     assert sum(isinstance(each, fusedet.Refusal) for each in expected) == 3
     assert "bus" in expected[0].names and "bus" in expected[3].names
     for ours, theirs in zip(found, expected * 2, strict=True):
@@ -96,13 +98,17 @@ def written(kind, output):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-def test_helpers_write_what_one_process_writes(either, helped, files, tmp_path, kind):
+def test_workers_write_what_one_process_writes(either, with_workers, files, tmp_path, kind):
     found = []
-    for name in "alone", "helped":
+    for name in "alone", "with_workers":
         task, failures = FORMATS[kind](either.class_names, tmp_path / name), Failures()
         options = {"conf": 0.55}  # far from any score, which FP16 moves a little
-        crew = helped(task, **options) if name == "helped" else Runner(task, either, options, [])
-        task.write(detect_in(files * 2, crew, failures))
+        runner = (
+            with_workers(task, **options)
+            if name == "with_workers"
+            else Runner(task, either, options, [])
+        )
+        task.write(detect_in(files * 2, runner, failures))
         found.append(written(kind, tmp_path / name))
         assert failures.count == 6
     expected, ours = found
@@ -118,39 +124,54 @@ def test_helpers_write_what_one_process_writes(either, helped, files, tmp_path, 
             slack = np.where((numbers > 1) | (numbers == 0), 1, 0.02)  # for pixels, and for shares
             assert (abs(numbers - expected[name][0]) <= slack).all()
     if kind == "coco":
-        assert json.loads((tmp_path / "helped").read_text())[0]["image_id"] == "inner/0"
+        assert json.loads((tmp_path / "with_workers").read_text())[0]["image_id"] == "inner/0"
 
 
-def test_a_file_that_a_helper_cannot_write_ends_the_run(either, helped, files, tmp_path):
+def test_a_file_that_a_worker_cannot_write_ends_the_run(either, with_workers, files, tmp_path):
     (tmp_path / "inner").mkdir()
     (tmp_path / "inner" / "3.txt").symlink_to("/dev/full")
     task = FORMATS["yolo"](either.class_names, tmp_path)
     with pytest.raises(fusedet.FusedetError, match=r"No space left on device\. Free some space"):
-        task.write(detect_in(files, helped(task), Failures()))
+        task.write(detect_in(files, with_workers(task), Failures()))
 
 
-def test_a_refusal_or_a_lost_helper_ends_the_run(helped, helpers, files):
-    crew = helped(KeepDetections(), classes="buss")
+def test_a_refusal_or_a_lost_worker_ends_the_run(with_workers, workers, files):
+    runner = with_workers(KeepDetections(), classes="buss")
     with pytest.raises(fusedet.Refusal, match="no class 'buss'"):
-        outcomes(crew, files)
-    for helper in helpers:
-        helper.process.kill()
+        outcomes(runner, files)
+    for worker in workers:
+        worker.process.kill()
     with pytest.raises(fusedet.FusedetError, match="reads the files was killed"):
-        outcomes(crew, files)
+        outcomes(runner, files)
 
 
-def test_a_helper_lost_while_the_model_loads_ends_the_run(either, helpers, files, monkeypatch):
-    for helper in helpers:
-        helper.process.kill()
-        helper.process.wait()
-    pace(either, monkeypatch, on_gpu=True)
+def test_a_worker_lost_while_the_model_loads_ends_the_run(either, workers, files, monkeypatch):
+    for worker in workers:
+        worker.process.kill()
+        worker.process.wait()
+    batching(either, monkeypatch, on_gpu=True)
     with pytest.raises(fusedet.FusedetError, match="reads the files was killed"):
-        outcomes(Runner(KeepDetections(), either, {}, helpers), files)
+        outcomes(Runner(KeepDetections(), either, {}, workers), files)
 
 
-def test_few_files_and_the_cpu_backend_get_no_helpers(either, helpers, files, monkeypatch):
-    with helpers_for(4999) as none:
+def test_few_files_and_the_cpu_backend_get_no_workers(either, workers, files, monkeypatch):
+    with start_workers(4999) as none:
         assert none == []
-    pace(either, monkeypatch, on_gpu=False)
-    crew = Runner(KeepDetections(), either, {}, helpers)
-    assert not running(helpers) and "bus" in outcomes(crew, files[:1])[0].names
+    batching(either, monkeypatch, on_gpu=False)
+    runner = Runner(KeepDetections(), either, {}, workers)
+    assert not running(workers) and "bus" in outcomes(runner, files[:1])[0].names
+
+
+def test_a_failed_batch_ends_the_run_with_its_own_error(pair, workers, files, monkeypatch):
+    def fail(_jobs):
+        raise GpuError("The GPU has failed.")
+
+    detector = pair["detector"]
+    batching(detector, monkeypatch, concurrent_chunks=1, on_gpu=True)
+    monkeypatch.setattr(detector._executor, "run", fail)
+    with (
+        pytest.raises(GpuError, match="The GPU has failed"),
+        Runner(KeepDetections(), detector, {}, workers) as runner,
+    ):
+        eventually(workers[0].is_ready)
+        outcomes(runner, files)

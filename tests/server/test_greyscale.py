@@ -6,9 +6,10 @@ import onnx
 import onnxruntime
 import pytest
 
-from fusedet.graph.recipes import optimize
+from fusedet.graph.optimize import optimize
 from fusedet.graph.writer import Writer
-from fusedet.spec.model import GraphOptions
+from fusedet.spec.options import GraphOptions
+from fusedet.tasks import task_of
 from tests.support import references
 from tests.support.backends import RUNTIMES, model_folder, plugin_library
 from tests.support.images import encode
@@ -77,7 +78,7 @@ def test_a_classifier_is_one_when_asked(tmp_path):
     flat = w.op("Reshape", w.op("Sub", "images", 0.5), [1, 64 * 64])
     scores = w.op("Gemm", flat, np.random.default_rng(0).normal(0, 0.1, (64 * 64, 10)))
     path = saved(model := w.model({"images": [1, 1, 64, 64]}, {scores: None}), tmp_path)
-    assert optimize(path, "native").spec.task == "tensors"
+    assert task_of(optimize(path, "native").spec).name == "tensors"
     optimized = optimize(path, "native", options=GraphOptions(task="classify"))
     planes = PICTURE.transpose(2, 0, 1)[None].astype(np.float32) / 255
     np.testing.assert_allclose(

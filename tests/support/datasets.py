@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from fusedet.evaluation.dataset import Dataset, Object
-from fusedet.tasks.detections import from_rows
+from fusedet.tasks.detections import Detections
 
 
 def write(folder, files):
@@ -46,4 +46,6 @@ def as_detections(rows):
     """From class ids, boxes as the labels give them, and confidences."""
     table = [(x, y, x + w, y + h, confidence, kind) for kind, (x, y, w, h), confidence in rows]
     table = np.array(sorted(table, key=lambda row: -row[4]), float).reshape(-1, 6)
-    return from_rows(table, [""] * len(table), (1000, 1000))
+    return Detections(
+        table[:, :4], table[:, 4], table[:, 5].astype(int), [""] * len(table), (1000, 1000)
+    )

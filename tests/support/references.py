@@ -62,3 +62,8 @@ def decode_head(levels, strides, bins):
         boxes.append((np.stack([x, y, x, y]) + sides * [[-1], [-1], [1], [1]]) * stride)
         scores.append(sigmoid(logits.reshape(batch, classes, -1)))
     return (np.concatenate(each, 2).transpose(0, 2, 1) for each in (boxes, scores))
+
+
+def as_table(boxes):
+    """A row of x1, y1, x2, y2, confidence and class for each box, for easy comparison."""
+    return np.column_stack([boxes.corners, boxes.confidences, boxes.class_ids])

@@ -127,11 +127,14 @@ class Server:
         return [sample for family in families for sample in family.samples]
 
     def metric(self, name, **labels):
-        return sum(
+        """The sum over the labels that are not given."""
+        values = [
             s.value
             for s in self.samples()
             if s.name == f"fusedet_{name}" and labels.items() <= s.labels.items()
-        )
+        ]
+        assert values, f"there is no fusedet_{name} with {labels}"
+        return sum(values)
 
     def children(self, role=""):
         found = []

@@ -46,8 +46,8 @@ def installed(tmp_path, monkeypatch):
 
 
 def drawn(name):
-    rows, white = np.array([[10, 100, 600, 400, 0.9, 0]]), np.full((480, 640, 3), 255, "u1")
-    return np.asarray(drawing.draw_detections(white, rows, [name]))
+    found, white = [(0, name, 0.9, (10, 100, 600, 400))], np.full((480, 640, 3), 255, "u1")
+    return np.asarray(drawing.draw_detections(white, found))
 
 
 def blocks_in(picture):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fusedet.runtime.cpu.gather import gather
-from fusedet.vision.geometry import place_image, to_image
+from fusedet.vision.geometry import place_image, to_images
 
 sides, inputs = st.integers(1, 20_000), st.integers(1, 60).map(lambda strides: 32 * strides)
 
@@ -25,10 +25,8 @@ def test_boxes_come_back_to_the_image_and_are_clipped(
     corners = np.multiply(shares, (fit.fit_width, fit.fit_height) * 2) + np.array(
         (fit.left, fit.top) * 2
     )
-    expected = [*np.clip(shares, 0, 1) * np.array((width, height) * 2), 0.5, 7]
-    np.testing.assert_allclose(
-        to_image(np.array([[*corners, 0.5, 7]]), fit)[0], expected, atol=1e-6
-    )
+    expected = np.clip(shares, 0, 1) * np.array((width, height) * 2)
+    np.testing.assert_allclose(to_images(corners[None], [fit], [1])[0], expected, atol=1e-6)
 
 
 @given(

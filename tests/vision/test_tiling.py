@@ -2,8 +2,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusedet.spec.model import NmsParams
+from fusedet.spec.params import NmsParams
+from fusedet.vision.boxes import Boxes
 from fusedet.vision.tiling import Window, cut_windows, merge_windows
+from tests.support.references import as_table
 
 SIDES = st.integers(1, 30_000)
 WINDOWS = [Window(0, 0, 1000, 600), Window(0, 0, 600, 600), Window(400, 0, 1000, 600)]
@@ -31,7 +33,8 @@ def test_tiles_have_the_models_size_while_the_limit_allows():
 
 def merged(*found, **parameters):
     rows = [np.array(each, float).reshape(-1, 6) for each in found]
-    return merge_windows(WINDOWS, rows, NmsParams(**parameters)).tolist()
+    boxes = [Boxes(each[:, :4], each[:, 4], each[:, 5].astype(int)) for each in rows]
+    return as_table(merge_windows(WINDOWS, boxes, NmsParams(**parameters))).tolist()
 
 
 def test_an_object_in_the_overlap_is_kept_once():

@@ -15,21 +15,23 @@ from fusedet.core.errors import BuildFailed, FusedetError, GpuError, ModelError
 from fusedet.graph.families.architectures import CLASSIFIERS
 from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.loading import is_dynamically_quantised
-from fusedet.graph.recipes import OptimizedModel, optimize
+from fusedet.graph.optimize import OptimizedModel, optimize
 from fusedet.ops import BUILT_IN_VERSIONS
 from fusedet.ops.library import BUILD_HINT
 from fusedet.repository import plans
 from fusedet.repository.files import sole_builder
 from fusedet.repository.models import Model
 from fusedet.repository.weights import read_weights
-from fusedet.runtime.cpu.worker import CpuModel, CpuWorker
+from fusedet.runtime.cpu.session import CpuModel
+from fusedet.runtime.cpu.worker import CpuWorker
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.target import current_target
 from fusedet.runtime.gpu.tensorrt_api import Progress, TensorRt, installed_tensorrt
 from fusedet.runtime.gpu.worker import GpuWorker
-from fusedet.spec.model import BuildOptions, DetectorIO, ModelSpec, Precision
-from fusedet.spec.tensor_io import TensorIO
+from fusedet.spec.model import ModelIO, ModelSpec
+from fusedet.spec.options import BuildOptions
+from fusedet.tasks import task_of
 from fusedet.toolchain.libraries import load_libraries
 
 _log = logging.getLogger(__name__)
@@ -43,7 +45,7 @@ def read_constraints(model: Model, libraries: Sequence[Path]) -> BuildConstraint
     model.customise(spec)  # Bad settings are better found before anything is compiled.
     return BuildConstraints(
         recipe=None if optimized.has_recipes else spec.recipe,
-        precision=_usual_precision(spec),
+        precision=task_of(spec).default_precision,
         needs_library=bool(spec.plugins.keys() & BUILT_IN_VERSIONS.keys()),
     )
 
@@ -67,11 +69,9 @@ def build_engine(
     optimized = optimize(
         model.source, options.recipe, model.image_size, labels, model.graph_options
     )
-    spec = optimized.spec
-    if isinstance(spec.layout, TensorIO):
-        layout = spec.layout.bounded(options.max_batch)
-        spec = spec.model_copy(update={"layout": layout})
-    precision = options.precision or _usual_precision(spec)
+    layout = optimized.spec.layout.bounded(options.max_batch)
+    spec = optimized.spec.model_copy(update={"layout": layout})
+    precision = options.precision or task_of(spec).default_precision
     _check_recipe(model, options, spec, plugins)
     model.customise(spec)  # Bad settings are better found before a long build.
     options = options.model_copy(update={"recipe": spec.recipe, "precision": precision})
@@ -111,7 +111,7 @@ def _make_plan(
     api: TensorRt,
     model: Model,
     optimized: OptimizedModel,
-    layout: DetectorIO | TensorIO,
+    layout: ModelIO,
     options: BuildOptions,
     progress: Progress,
 ) -> bytes:
@@ -124,7 +124,7 @@ def _make_plan(
             f"{model.source} is dynamically quantised, which TensorRT cannot run. Give the export "
             "that it was made from, or use --backend cpu."
         )
-    typed = for_tensorrt(optimized.model, options.precision, isinstance(layout, DetectorIO))
+    typed = for_tensorrt(optimized.model, options.precision, type(layout))
     workspace = workspace_bytes(layout, options.max_batch)
     return build_plan(api, typed, profile, options, progress, workspace)
 
@@ -140,25 +140,20 @@ def _as_build_failure() -> Iterator[None]:
 
 
 def check_plan(
-    plan: bytes, layout: DetectorIO | TensorIO, options: BuildOptions, reference: OptimizedModel
+    plan: bytes, layout: ModelIO, options: BuildOptions, reference: OptimizedModel
 ) -> float:
     """The share of its results that agree with the CPU's on `reference`. Raises if it is low."""
-    worker = GpuWorker([Engine(installed_tensorrt(), plan, layout, options.max_batch)])
+    worker = GpuWorker({0: Engine(installed_tensorrt(), plan, layout, options.max_batch)})
     on_cpu = CpuModel(reference.model.SerializeToString(), reference.spec.layout, threads=2)
     return check_against_cpu(
-        worker, CpuWorker([on_cpu]), layout, options.max_batch, options.precision or "fp16"
+        worker, CpuWorker({0: on_cpu}), layout, options.max_batch, options.precision or "fp16"
     )
-
-
-def _usual_precision(spec: ModelSpec) -> Precision:
-    return "fp32" if spec.task == "tensors" else "fp16"
 
 
 def _check_recipe(
     model: Model, options: BuildOptions, spec: ModelSpec, plugins: Mapping[str, str]
 ) -> None:
-    is_export = spec.task == "detect" and not model.graph_options.arch
-    if is_export and options.recipe != spec.recipe:
+    if model.has_recipes(spec) and options.recipe != spec.recipe:
         raise GpuError(
             f"{model.source} is already optimised with the {spec.recipe} recipe. "
             "Give the original export, or leave out --recipe."

@@ -19,7 +19,7 @@ from fusedet.repository.failures import Failure, Failures
 from fusedet.repository.matching import PlanQuery, choose_plan
 from fusedet.repository.models import Model
 from fusedet.repository.plans import StoredPlan, Target
-from fusedet.spec.model import BuildOptions, Fallback, FallbackCause, Precision, Recipe
+from fusedet.spec.options import BuildOptions, Fallback, FallbackCause, Precision, Recipe
 
 _log = logging.getLogger(__name__)
 _MAX_REASON = 1000
@@ -163,7 +163,7 @@ class _Search:
         halves = [each for each in _STEPS if each.precision == "fp16"]
         better = halves[: halves.index(own)] if own in halves else halves
         steps = [each for each in better if self._failures.find(each.of(self._options))]
-        is_export = stored.manifest.model.task == "detect" and not self._model.graph_options.arch
+        is_export = self._model.has_recipes(stored.manifest.model)
         if own == _NATIVE and _TUNED not in steps and is_export and not self._traits.recipe:
             steps.insert(0, _TUNED)
         return steps

@@ -20,7 +20,7 @@ from fusedet.runtime.gpu.cuda import compute_capability, current_gpu
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries, registered
 from fusedet.runtime.gpu.target import current_target
 from fusedet.runtime.gpu.tensorrt_api import Progress, installed_tensorrt
-from fusedet.spec.model import BuildOptions
+from fusedet.spec.options import BuildOptions
 from fusedet.toolchain.compiling import compile_built_in
 
 _log = logging.getLogger(__name__)

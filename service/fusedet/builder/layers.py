@@ -6,7 +6,7 @@ import numpy as np
 
 from fusedet.graph.families.architectures import CLASSIFIERS, INPUT, OUTPUT
 from fusedet.repository.weights import Weights
-from fusedet.spec.model import Architecture, Precision
+from fusedet.spec.options import Architecture, Precision
 from fusedet.spec.tensor_io import Shape
 
 

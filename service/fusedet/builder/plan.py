@@ -11,20 +11,18 @@ from fusedet.graph.for_tensorrt import tensor_precisions
 from fusedet.ops import OPERATORS
 from fusedet.repository.weights import Weights
 from fusedet.runtime.gpu.tensorrt_api import Progress, TensorRt
-from fusedet.spec.model import Architecture, BuildOptions, DetectorIO, Precision
-from fusedet.spec.tensor_io import Profile, TensorIO
+from fusedet.spec.model import ModelIO
+from fusedet.spec.options import Architecture, BuildOptions, Precision
+from fusedet.spec.tensor_io import Profile
 
 _WORKSPACE_BYTES = 1 << 30
 _BYTES_FOR_A_PIXEL = 80  # which is that much for 32 images of 640 x 640
 _NMS_BYTES_FOR_A_SCORE = 32  # TensorRT 8.6 needs 24.
 
 
-def workspace_bytes(layout: DetectorIO | TensorIO, max_batch: int) -> int:
+def workspace_bytes(layout: ModelIO, max_batch: int) -> int:
     """The most scratch memory that a layer may have. With no cap, engines would take more."""
-    if isinstance(layout, TensorIO):
-        return _WORKSPACE_BYTES
-    pixels = max_batch * layout.height * layout.width
-    scores = max_batch * layout.candidates * layout.classes if layout.shares_iou else 0
+    pixels, scores = max_batch * layout.input_pixels, max_batch * layout.nms_scores
     return max(_WORKSPACE_BYTES, pixels * _BYTES_FOR_A_PIXEL) + scores * _NMS_BYTES_FOR_A_SCORE
 
 

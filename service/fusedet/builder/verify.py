@@ -1,13 +1,21 @@
 """Compares an engine's results with ONNX Runtime's."""
 
+import pickle
+from collections.abc import Callable
+from typing import Any
+
 import cv2
 import numpy as np
 
 from fusedet.core.errors import GpuError, Refusal, WrongResults
 from fusedet.runtime.backend import Worker
-from fusedet.runtime.local import run_images, run_tensors, sample_tensors
-from fusedet.spec.model import MAX_DETECTIONS, DetectorIO, NmsParams, Precision
+from fusedet.runtime.local import run_images, run_tensors
+from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.model import ModelIO
+from fusedet.spec.options import Precision
+from fusedet.spec.params import MAX_DETECTIONS, NmsParams
 from fusedet.spec.tensor_io import Shape, TensorIO
+from fusedet.vision.boxes import Boxes
 
 # IoU, the boxes compared, and the share that must agree. The first suppresses nothing. With the
 # second, rounding decides which of two nearly equal boxes survives.
@@ -41,13 +49,17 @@ def checked_batches(max_batch: int) -> list[int]:
 def check_against_cpu(
     worker: Worker,
     reference: Worker,
-    layout: DetectorIO | TensorIO,
+    layout: ModelIO,
     max_batch: int,
     precision: Precision = "fp16",
 ) -> float:
     """Returns the least share of boxes or values that agree, or raises if it is too low."""
-    if isinstance(layout, TensorIO):
-        return _check_tensors(worker, reference, layout, max_batch, precision)
+    return _CHECKS[type(layout)](worker, reference, layout, max_batch, precision)
+
+
+def _check_detections(
+    worker: Worker, reference: Worker, layout: DetectorIO, max_batch: int, _precision: Precision
+) -> float:
     images = [draw_image(seed, layout.height, layout.width) for seed in range(_IMAGES)]
     agreements = []
     for iou, compared, least in _TRIALS:
@@ -57,7 +69,7 @@ def check_against_cpu(
             actual = _in_batches(worker, layout, images, parameters, batch)
             # Each image counts with its worst answer, or a large batch would hide a wrong one.
             shares = [
-                min(_agreement(rows, wanted, compared) for rows in answers)
+                min(_agreement(boxes, wanted, compared) for boxes in answers)
                 for answers, wanted in zip(actual, expected, strict=True)
             ]
             if (agreement := float(np.mean(shares))) < least:
@@ -72,39 +84,37 @@ def check_against_cpu(
 
 def _in_batches(
     worker: Worker, layout: DetectorIO, images: list[np.ndarray], parameters: NmsParams, batch: int
-) -> list[list[np.ndarray]]:
+) -> list[list[Boxes]]:
     """Each image's different answers, from batches that hold the images in turn."""
-    answers: list[dict[bytes, np.ndarray]] = [{} for _ in images]
+    answers: list[dict[bytes, Boxes]] = [{} for _ in images]
     for first in range(0, len(images), batch):
         chosen = [index % len(images) for index in range(first, first + batch)]
         results = run_images(worker, layout, [images[index] for index in chosen], parameters)
-        for index, rows in zip(chosen, results, strict=True):
-            assert rows is not None
-            answers[index][rows.tobytes()] = rows
+        for index, boxes in zip(chosen, results, strict=True):
+            answers[index][pickle.dumps(boxes)] = boxes
     return [list(each.values()) for each in answers]
 
 
-def _agreement(actual: np.ndarray, expected: np.ndarray | None, compared: int) -> float:
-    assert expected is not None
+def _agreement(actual: Boxes, expected: Boxes, compared: int) -> float:
     both = _share_found(actual[:compared], expected), _share_found(expected[:compared], actual)
     return sum(both) / 2
 
 
 def _check_tensors(
-    worker: Worker, reference: Worker, signature: TensorIO, max_batch: int, precision: Precision
+    worker: Worker, reference: Worker, io: TensorIO, max_batch: int, precision: Precision
 ) -> float:
-    profile, shares = signature.profile(max_batch), []
+    profile, shares = io.profile(max_batch), []
     least, usual, largest = ({n: ends[end] for n, ends in profile.items()} for end in range(3))
     odd = {
         name: (min(shape[0] | 1, largest[name][0]), *shape[1:]) if shape else shape
         for name, shape in usual.items()
     }
     for shapes in _without_repeats([least, usual, odd, largest]):
-        inputs = [sample_tensors(signature, shapes)]
+        inputs = io.sample(shapes)
         expected = None
         try:
-            (expected,) = run_tensors(reference, inputs)
-            (actual,) = run_tensors(worker, inputs)
+            expected = run_tensors(reference, io, inputs)
+            actual = run_tensors(worker, io, inputs)
         except Refusal as error:
             if expected is None and shapes not in (least, usual):
                 continue  # The model does not take every size between its limits.
@@ -136,18 +146,24 @@ def _share_close(actual: np.ndarray, expected: np.ndarray, precision: Precision)
     return float(np.isclose(actual, expected, tolerance, tolerance * size, equal_nan=True).mean())
 
 
-def _share_found(rows: np.ndarray, among: np.ndarray) -> float:
-    if not len(rows):
+def _share_found(boxes: Boxes, among: Boxes) -> float:
+    if not len(boxes):
         return float(not len(among))
-    ours, theirs = rows[:, None].astype(np.float64), among[None].astype(np.float64)
-    size = np.abs(ours[..., 2:4] - ours[..., :2]).max(axis=2)
-    near = (
-        np.abs(ours[..., :4] - theirs[..., :4]).max(axis=2) <= _CORNER_PIXELS + _CORNER_SHARE * size
+    ours = boxes.corners[:, None]
+    size = np.abs(ours[..., 2:] - ours[..., :2]).max(axis=2)
+    near = np.abs(ours - among.corners).max(axis=2) <= _CORNER_PIXELS + _CORNER_SHARE * size
+    alike = (
+        np.abs(_logit(boxes.confidences[:, None]) - _logit(among.confidences)) <= _LOGIT_TOLERANCE
     )
-    alike = np.abs(_logit(ours[..., 4]) - _logit(theirs[..., 4])) <= _LOGIT_TOLERANCE
-    return float((near & alike & (ours[..., 5] == theirs[..., 5])).any(axis=1).mean())
+    return float((near & alike & (boxes.class_ids[:, None] == among.class_ids)).any(axis=1).mean())
 
 
 def _logit(scores: np.ndarray) -> np.ndarray:
     scores = scores.clip(1e-7, 0.999)
     return np.log(scores / (1 - scores))
+
+
+_CHECKS: dict[type, Callable[[Worker, Worker, Any, int, Precision], float]] = {
+    DetectorIO: _check_detections,
+    TensorIO: _check_tensors,
+}

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fusedet.cli import options
-from fusedet.cli.detector_options import refuse_local_options
+from fusedet.cli.detector_options import api_key_option, model_option, refuse_loading_options
+from fusedet.spec.options import GraphOptions
 
 if TYPE_CHECKING:
     from fusedet.diagnostics.bench.measure import Level
@@ -31,13 +32,9 @@ def _parse_levels(
 
 @click.command()
 @click.argument("paths", metavar="FILE|FOLDER...", nargs=-1, required=True)
-@click.option(
-    "--model",
-    metavar="FILE|FOLDER|NAME",
-    help="With --url, a served model's name.  [default: yolo11n, or the server's first]",
-)
+@model_option
 @click.option("--url", help="A running server. Without it, one is started on this machine.")
-@options.setting("--api-key", help="For --url.")
+@api_key_option
 @click.option(
     "--concurrency",
     metavar="N,N...",
@@ -48,12 +45,7 @@ def _parse_levels(
     "--seconds", type=options.Amount(), default=5, show_default=True, help="For each level."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@options.setting("--backend", type=options.BACKENDS, default="auto")
-@options.setting("--recipe", type=options.RECIPES)
-@options.setting("--precision", type=options.PRECISIONS)
-@options.plugin_library
-@options.image_size
-@options.labels
+@options.all_of(options.LOADING_OPTIONS)
 def bench(
     paths: tuple[str, ...],
     model: str | None,
@@ -72,11 +64,13 @@ def bench(
     from fusedet.diagnostics.bench.target import Target, own_server
 
     if url:
-        refuse_local_options(local)
+        refuse_loading_options(local)
     files, levels = choose_files(paths), []
     flags = [f"--plugin-library={path}" for path in local.pop("plugin_libraries")]
     flags += options.as_input_flags(local.pop("imgsz"), local.pop("labels"))
-    flags += [f"--{name}={value}" for name, value in local.items() if value]
+    flags += options.as_flags(GraphOptions(**{n: local.pop(n) for n in GraphOptions.model_fields}))
+    # The server reads the variables itself.
+    flags += [f"{flag}={local[flag[2:].replace('-', '_')]}" for flag in options.given_flags(local)]
     flags.append(f"--model={model or 'yolo11n'}")
     with Target(url, model=model, api_key=api_key) if url else own_server(flags) as target:
         server, served = target.describe()

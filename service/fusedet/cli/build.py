@@ -13,7 +13,7 @@ from fusedet.cli import options
 from fusedet.repository.files import require_writable
 from fusedet.repository.labels import read_labels
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
-from fusedet.spec.model import BuildOptions, GraphOptions
+from fusedet.spec.options import BuildOptions, GraphOptions
 
 _DEFAULTS = BuildOptions()
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fusedet.cli import options
-from fusedet.cli.detector_options import detecting_options
+from fusedet.cli.detector_options import detector_options
 from fusedet.offline.failures import Failures, shown
 from fusedet.offline.stopping import Stop, stopping_on_signals
 
@@ -43,7 +43,7 @@ _MAX_KINDS_NAMED = 5
 @click.option("--overwrite", is_flag=True, help="Replace what --output already holds.")
 @click.option("--resume", is_flag=True, help="Keep what --output holds, and do only the rest.")
 @options.font
-@detecting_options
+@detector_options
 def detect(
     paths: tuple[str, ...],
     kind: str | None,
@@ -51,7 +51,7 @@ def detect(
     overwrite: bool,
     resume: bool,
     font: Path | None,
-    open_detecting: Callable[[], "BaseDetector"],
+    open_detector: Callable[[], "BaseDetector"],
     parameters: dict[str, Any],
 ) -> None:
     """Detect in images, folders and videos.
@@ -64,7 +64,7 @@ def detect(
     with stopping_on_signals() as stop:
         run = _Run(kind, output, stop)
         try:
-            run.detect(paths, overwrite, resume, open_detecting, parameters)
+            run.detect(paths, overwrite, resume, open_detector, parameters)
         except KeyboardInterrupt:
             advice = " To go on, run it again with --resume." if run.can_resume() else ""
             if advice and overwrite and kind in _FOLDER_FORMATS:
@@ -84,13 +84,13 @@ class _Run:
         paths: tuple[str, ...],
         overwrite: bool,
         resume: bool,
-        open_detecting: Callable[[], "BaseDetector"],
+        open_detector: Callable[[], "BaseDetector"],
         parameters: dict[str, Any],
     ) -> None:
         from fusedet.offline.formats import FORMATS
         from fusedet.offline.outputs import check_output, mark_if_searched
         from fusedet.offline.progress import detect_in
-        from fusedet.offline.runner import Runner, helpers_for
+        from fusedet.offline.runner import Runner, start_workers
         from fusedet.offline.sources import Search, find_sources
 
         output, format_type, search = self._output, FORMATS[self._kind], Search()
@@ -101,19 +101,23 @@ class _Run:
         if not sources:
             _say_what_was_passed_over(search)
             return
-        with helpers_for(len(sources), format_type.draws) as helpers, open_detecting() as detecting:
-            task = format_type(detecting.class_names, output)
-            task.plan(sources)
+        with start_workers(len(sources), format_type.draws) as workers, open_detector() as detector:
+            writer = format_type(detector.class_names, output)
+            writer.plan(sources)
             if resume:
-                total, sources = len(sources), task.resume(sources)
+                total, sources = len(sources), writer.resume(sources)
                 click.echo(f"Resuming with {len(sources):,} of {total:,} files.", err=True)
             if output and format_type.draws:
                 mark_if_searched(output, search)
             gc.freeze()  # or collections would walk the model and the list of files again and again
             start, self._stop.deferred = time.monotonic(), True
-            crew = Runner(task, detecting, parameters, helpers)
-            with closing(detect_in(sources, crew, self.failures, self._stop.checkpoint)) as results:
-                task.write(self._counted(results))
+            with (
+                Runner(writer, detector, parameters, workers) as runner,
+                closing(
+                    detect_in(sources, runner, self.failures, self._stop.checkpoint)
+                ) as results,
+            ):
+                writer.write(self._counted(results))
             seconds = time.monotonic() - start
         _say_what_was_passed_over(search)
         unread = f"; {self.failures.count} could not be read" if self.failures.count else ""

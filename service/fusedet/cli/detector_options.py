@@ -1,72 +1,58 @@
-"""The options that `detect` and `eval` share: what detects, and with which parameters."""
+"""The options that `detect`, `eval` and `bench` share: which model answers, and how."""
 
 import functools
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from fusedet.cli import options
-from fusedet.spec.model import MAX_DETECTIONS
+from fusedet.tasks.detect import DetectParams
 
 if TYPE_CHECKING:
     from fusedet.sdk.base import BaseDetector
 
-_FRACTION = click.FloatRange(0, 1)
-_PARAMETERS = ("conf", "iou", "max_det", "classes", "agnostic_nms", "tile")
-_IN_PROCESS = ("backend", "recipe", "precision", "plugin_libraries", "imgsz", "labels")
-_OPTIONS = (
-    click.option(
-        "--model",
-        metavar="FILE|FOLDER|NAME",
-        help="With --url, a served model's name.  [default: yolo11n, or the server's first]",
-    ),
-    click.option("--url", help="A running server. Without it, the model runs in this process."),
-    options.setting("--api-key", help="For --url."),
-    options.setting("--backend", type=options.BACKENDS, default="auto"),
-    options.setting("--recipe", type=options.RECIPES),
-    options.setting("--precision", type=options.PRECISIONS),
-    options.plugin_library,
-    options.image_size,
-    options.labels,
-    click.option("--conf", type=_FRACTION, help="Keep boxes that score above this."),
-    click.option("--iou", type=_FRACTION, help="Drop a box that overlaps a better one by more."),
-    click.option("--max-det", type=click.IntRange(1, MAX_DETECTIONS), help="For an image."),
-    click.option("--classes", help="Names or ids to keep, with commas between."),
-    click.option("--agnostic-nms", is_flag=True, default=None, help="Suppress across classes."),
-    click.option(
-        "--tile", is_flag=True, default=None, help="Also look in tiles, for small objects."
-    ),
+model_option = click.option(
+    "--model",
+    metavar="FILE|FOLDER|NAME",
+    help="With --url, a served model's name.  [default: yolo11n, or the server's first]",
 )
+api_key_option = options.setting("--api-key", help="For --url.")
+_OPTIONS = [
+    model_option,
+    click.option("--url", help="A running server. Without it, the model runs in this process."),
+    api_key_option,
+    *options.LOADING_OPTIONS,
+    *options.options_for(DetectParams, as_settings=False),
+]
 
 
-def refuse_local_options(names: Iterable[str]) -> None:
-    source_of = click.get_current_context().get_parameter_source
-    if any(source_of(name) is ParameterSource.COMMANDLINE for name in names):
+def refuse_loading_options(names: Collection[str]) -> None:
+    if flags := options.given_flags(names):
         raise click.UsageError(
-            "With --url, the server chooses the backend, recipe, precision, plugins, size and "
-            "labels. Leave those options out."
+            f"With --url, the server chooses how the model is loaded. Leave out {', '.join(flags)}."
         )
 
 
-def detecting_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives the command `open_detecting`, to call, and the request's `parameters`."""
+def detector_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives the command `open_detector`, to call, and the request's `parameters`."""
+    own = inspect.signature(command).parameters
 
     @functools.wraps(command)
     def gathered(model: str | None, url: str | None, api_key: str | None, **others: Any) -> Any:
-        parameters = {name: others.pop(name) for name in _PARAMETERS}
-        loading = {name: others.pop(name) for name in _IN_PROCESS}
+        parameters = {name: others.pop(name) for name in DetectParams.model_fields}
+        loading = {name: others.pop(name) for name in others.keys() - own.keys()}
         if url:
-            refuse_local_options(loading)
+            refuse_loading_options(loading)
 
-        def open_detecting() -> "BaseDetector":
+        def open_detector() -> "BaseDetector":
             import fusedet
 
             if url:
                 return fusedet.Client(url, model=model, api_key=api_key, timeout=300)
             return fusedet.Detector(model or "yolo11n", **loading)
 
-        return command(open_detecting=open_detecting, parameters=parameters, **others)
+        return command(open_detector=open_detector, parameters=parameters, **others)
 
-    return options.with_options(gathered, _OPTIONS)
+    return options.all_of(_OPTIONS)(gathered)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fusedet.cli.detector_options import detecting_options
+from fusedet.cli.detector_options import detector_options
 from fusedet.core.errors import FusedetError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @click.option(
     "--min-map", type=click.FloatRange(0, 1), help="Exit with status 1 if mAP50-95 is lower."
 )
-@detecting_options
+@detector_options
 def evaluate(
     path: Path,
     truth: Path | None,
@@ -40,7 +40,7 @@ def evaluate(
     as_json: bool,
     plots: Path | None,
     min_map: float | None,
-    open_detecting: Callable[[], "BaseDetector"],
+    open_detector: Callable[[], "BaseDetector"],
     parameters: dict[str, Any],
 ) -> None:
     """Print mAP, precision and recall, overall and for each class.
@@ -60,10 +60,10 @@ def evaluate(
         _check_plots(plots, [] if dataset.format == "COCO" else dataset.image_paths)
     for line in report.describe(dataset):
         click.echo(shown(line), err=True)
-    with open_detecting() as detecting:
-        names = detecting.class_names
+    with open_detector() as detector:
+        names = detector.class_names
         use_model_ids(dataset, names, parameters["classes"])
-        scores = score_dataset(dataset, detecting, parameters, failures)
+        scores = score_dataset(dataset, detector, parameters, failures)
     click.echo(
         report.as_json(scores, names, dataset) if as_json else report.as_table(scores, names)
     )

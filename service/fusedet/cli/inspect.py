@@ -8,7 +8,7 @@ from fusedet.cli import options
 from fusedet.core.errors import FusedetError
 from fusedet.core.logs import LogStyle, configure_logs
 from fusedet.repository.models import open_models
-from fusedet.spec.model import GraphOptions, Recipe
+from fusedet.spec.options import GraphOptions, Recipe
 
 
 @click.command()

@@ -13,7 +13,7 @@ from fusedet.cli import options
 from fusedet.cli.selftest import run_checks
 from fusedet.core.errors import FusedetError, GpuError
 from fusedet.repository.models import open_model
-from fusedet.spec.model import GraphOptions
+from fusedet.spec.options import GraphOptions
 
 
 @click.group(invoke_without_command=True)

@@ -8,7 +8,8 @@ import click
 from fusedet.cli import options
 from fusedet.repository.files import write_atomically
 from fusedet.repository.labels import read_labels
-from fusedet.spec.model import GraphOptions, Recipe
+from fusedet.spec.options import GraphOptions, Recipe
+from fusedet.tasks import task_of
 
 
 @click.command()
@@ -31,15 +32,15 @@ def optimize(
     """Rewrite a model's graph. Needs no GPU."""
     from onnx import ModelProto
 
-    from fusedet.graph import recipes
     from fusedet.graph.exporting import operator_name
     from fusedet.graph.loading import load_model
+    from fusedet.graph.optimize import optimize as optimize_model
     from fusedet.toolchain.libraries import load_libraries
 
     options.refuse_to_overwrite(source, output)
     load_libraries(plugin_libraries)
     names = read_labels(labels) if labels else None
-    optimized = recipes.optimize(source, recipe, imgsz, names, graph_options)
+    optimized = optimize_model(source, recipe, imgsz, names, graph_options)
     write_atomically(output, optimized.model.SerializeToString())
     before, after = (
         Counter(operator_name(node.op_type) for node in model.graph.node)
@@ -48,4 +49,4 @@ def optimize(
     rows = [(name, before[name], after[name]) for name in sorted(before | after)]
     for row in [("Operator", "Before", "After"), *rows, ("Total", before.total(), after.total())]:
         click.echo("{:24} {:>6} {:>6}".format(*row))
-    click.echo(f"Wrote {output}: {optimized.spec.summary}.")
+    click.echo(f"Wrote {output}: {task_of(optimized.spec).summary}.")

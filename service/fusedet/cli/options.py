@@ -4,22 +4,26 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
+from click.core import ParameterSource
+from pydantic import AllowInfNan, BaseModel
 
 from fusedet.core.errors import FusedetError
-from fusedet.spec.model import (
+from fusedet.spec.options import (
     MAX_BATCH,
     Architecture,
     BackendChoice,
+    DecoderChoice,
     GraphOptions,
     Precision,
     Recipe,
-    Task,
+    TaskName,
 )
+from fusedet.spec.params import parameter_schemas
 from fusedet.spec.tensor_io import parse_sizes
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -38,15 +42,43 @@ def setting(flags: str, *names: str, **details: Any) -> Callable[[Command], Comm
 
 
 class Amount(click.FloatRange):
+    """A finite number, by default above zero."""
+
     name = "number"
 
-    def __init__(self, zero_allowed: bool = False) -> None:
-        super().__init__(0, min_open=not zero_allowed)
+    def __init__(self, min: float = 0, max: float | None = None, min_open: bool = True) -> None:
+        super().__init__(min, max, min_open)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not math.isfinite(number := super().convert(value, param, ctx)):
             self.fail(f"{value} is not a finite number.", param, ctx)
         return number
+
+
+def options_for(model: type[BaseModel], as_settings: bool) -> list[Any]:
+    """An option for each field that has a description, with the field's type and limits.
+
+    Settings have the fields' defaults and variables. Other options are None unless they are given.
+    """
+    options = []
+    for name, schema in parameter_schemas(model).items():
+        if "description" not in schema:
+            continue
+        details: dict[str, Any] = {"help": schema["description"]}
+        details["default"] = schema.get("default") if as_settings else None
+        low, high = schema.get("minimum", schema.get("exclusiveMinimum")), schema.get("maximum")
+        match schema["type"]:
+            case "boolean":
+                details["is_flag"] = True
+            case "integer":
+                details["type"] = click.IntRange(low, high)
+            case "number" if AllowInfNan() in model.model_fields[name].metadata:
+                details["type"] = click.FloatRange(low, high)
+            case "number":
+                details["type"] = Amount(low or 0, high, min_open="exclusiveMinimum" in schema)
+        flag = f"--{name.replace('_', '-')}"
+        options.append((setting if as_settings else click.option)(flag, **details))
+    return options
 
 
 class Port(click.IntRange):
@@ -63,7 +95,7 @@ class Port(click.IntRange):
 
 
 class CommaList(click.types.StringParamType):
-    """In a variable, commas part the values, since paths may have spaces."""
+    """In a variable, commas separate the values, since paths may have spaces."""
 
     envvar_list_splitter = ","
 
@@ -131,48 +163,92 @@ def _parse_shapes(
     return shapes
 
 
-_GRAPH_OPTIONS = (
-    setting(
-        "--arch",
-        type=click.Choice(get_args(Architecture)),
-        help="The network, for a file of weights alone.",
-    ),
-    setting(
-        "--task", type=click.Choice(get_args(Task)), help="By default, from the model's structure."
-    ),
-    setting(
-        "--shape",
-        "shapes",
-        multiple=True,
-        metavar="NAME=1-8,3,32-512,32-512",
-        callback=_parse_shapes,
-        help="The sizes that a tensor model's input may have. Repeatable.",
-    ),
-    setting(
-        "--use-plugin",
-        "use_plugins",
-        multiple=True,
-        metavar="OP",
-        help="Run ONNX's OP, such as Reciprocal, with the plugin OP_TRT. Repeatable.",
-    ),
-)
+def _graph_options(option: Callable[..., Any]) -> list[Any]:
+    return [
+        option(
+            "--arch",
+            type=click.Choice(get_args(Architecture)),
+            help="The network, for a file of weights alone.",
+        ),
+        option(
+            "--task",
+            type=click.Choice(get_args(TaskName)),
+            help="By default, from the model's structure.",
+        ),
+        option(
+            "--shape",
+            "shapes",
+            multiple=True,
+            metavar="NAME=1-8,3,32-512,32-512",
+            callback=_parse_shapes,
+            help="The sizes that a tensor model's input may have. Repeatable.",
+        ),
+        option(
+            "--use-plugin",
+            "use_plugins",
+            multiple=True,
+            metavar="OP",
+            help="Run ONNX's OP, such as Reciprocal, with the plugin OP_TRT. Repeatable.",
+        ),
+    ]
 
 
 def graph_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives the command these options as one argument, `graph_options`."""
+    """Gives the command the fields of GraphOptions as one argument, `graph_options`."""
 
     @functools.wraps(command)
     def gathered(**arguments: Any) -> Any:
         chosen = {name: arguments.pop(name) for name in GraphOptions.model_fields}
         return command(graph_options=GraphOptions(**chosen), **arguments)
 
-    return with_options(gathered, _GRAPH_OPTIONS)
+    return all_of(_graph_options(setting))(gathered)
 
 
-def with_options(command: Callable[..., Any], options: Sequence[Any]) -> Callable[..., Any]:
-    for option in reversed(options):
-        command = option(command)
-    return command
+def worker_options(option: Callable[..., Any]) -> list[Any]:
+    return [
+        option(
+            "--workers",
+            type=click.IntRange(1),
+            help="Batches in progress at once: by default 4 on each GPU, up to 4 on the CPU.",
+        ),
+        option("--max-batch", type=BATCHES, help="By default the engine's, or 2 on the CPU."),
+        option(
+            "--decoder",
+            type=click.Choice(get_args(DecoderChoice)),
+            default="auto",
+            help="For JPEGs, on a GPU.",
+        ),
+    ]
+
+
+# For the commands that load a model themselves unless they have --url. The last ones read no
+# variables, which may be set for a server of another model.
+LOADING_OPTIONS = [
+    setting("--backend", type=BACKENDS, default="auto"),
+    setting("--recipe", type=RECIPES),
+    setting("--precision", type=PRECISIONS),
+    plugin_library,
+    image_size,
+    labels,
+    *_graph_options(click.option),
+    *worker_options(click.option),
+]
+
+
+def given_flags(names: Collection[str]) -> list[str]:
+    """The flags of those parameters that the command line itself has set."""
+    context = click.get_current_context()
+    return [
+        each.opts[0]
+        for each in context.command.params
+        if each.name in names
+        and context.get_parameter_source(each.name or "") is ParameterSource.COMMANDLINE
+    ]
+
+
+def all_of(options: Sequence[Any]) -> Callable[[Command], Command]:
+    """One decorator for several options."""
+    return lambda command: functools.reduce(lambda c, add: add(c), reversed(options), command)
 
 
 def as_flags(chosen: GraphOptions) -> list[str]:

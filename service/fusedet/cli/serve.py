@@ -4,32 +4,25 @@ import logging
 import signal
 import sys
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import click
 
 from fusedet.cli import options
 from fusedet.cli.keys import read_keys
-from fusedet.cli.options import Amount, setting
+from fusedet.cli.options import setting
+from fusedet.core.cores import usable_cores
 from fusedet.core.errors import FusedetError
 from fusedet.core.logs import LogStyle, configure_logs
-from fusedet.loader.devices import choose_gpus, usable_cores
+from fusedet.loader.devices import choose_gpus
 from fusedet.loader.options import LoadOptions
 from fusedet.repository.labels import read_labels
 from fusedet.repository.matching import PlanQuery
 from fusedet.repository.models import open_models
 from fusedet.server.settings import ServerSettings
 from fusedet.server.supervisor import supervisor
-from fusedet.spec.model import (
-    MAX_DETECTIONS,
-    MAX_MEGAPIXELS,
-    MAX_TILES,
-    GraphOptions,
-    Precision,
-    Recipe,
-)
+from fusedet.spec.options import DecoderChoice, GraphOptions, Precision, Recipe
 
-_COUNT = click.IntRange(1)
 _MAX_HTTP_PROCESSES_FOR_A_GPU = 10
 
 
@@ -45,14 +38,8 @@ _MAX_HTTP_PROCESSES_FOR_A_GPU = 10
     "The first detector answers /v1/detect.",
 )
 @setting("--backend", type=options.BACKENDS, default="auto")
-@setting("--host", default="127.0.0.1", help="0.0.0.0 listens on every interface.")
 @setting("--port", type=options.Port(), default=8000)
-@setting(
-    "--workers",
-    type=_COUNT,
-    help="Batches in progress at once: by default 4 on each GPU, up to 4 on the CPU.",
-)
-@setting("--max-batch", type=options.BATCHES, help="By default the engine's, or 2 on the CPU.")
+@options.all_of(options.worker_options(setting))
 @setting(
     "--recipe", type=options.RECIPES, help="By default the fastest that is stored, or can be built."
 )
@@ -65,47 +52,8 @@ _MAX_HTTP_PROCESSES_FOR_A_GPU = 10
 @options.labels
 @options.plugin_library
 @options.graph_options
-@setting(
-    "--decoder",
-    type=click.Choice(["auto", "hardware", "cpu"]),
-    default="auto",
-    help="For JPEGs, on a GPU.",
-)
-@setting("--http-processes", type=_COUNT, help="By default from the usable cores and GPUs.")
-@setting(
-    "--max-queue",
-    type=_COUNT,
-    help="Images held at once: by default 1024 for each GPU, 32 on the CPU.",
-)
-@setting("--max-body-mb", type=Amount(), default=50)
-@setting("--max-megapixels", type=Amount(), default=MAX_MEGAPIXELS, help="For an image.")
-@setting("--max-images", type=_COUNT, default=64, help="For a request.")
-@setting("--max-tiles", type=click.IntRange(1, 1024), default=MAX_TILES, help="For an image.")
-@setting(
-    "--deepstack-max-predictions",
-    type=click.IntRange(1, MAX_DETECTIONS),
-    default=20,
-    help="Frigate breaks above 20.",
-)
 @options.font
-@setting("--shared-memory-mb", type=_COUNT, default=32, help="For each HTTP process.")
-@setting("--request-timeout", type=Amount(), default=30, help="Seconds from upload to answer.")
-@setting("--upload-timeout", type=Amount(), default=30, help="Seconds for a body to arrive.")
-@setting(
-    "--idle-timeout", type=Amount(), default=75, help="Seconds between a connection's requests."
-)
-@setting(
-    "--max-connection-age",
-    type=Amount(zero_allowed=True),
-    default=300,
-    help="Seconds; 0 for no limit.",
-)
-@setting(
-    "--hang-timeout",
-    type=click.FloatRange(1),
-    default=20,
-    help="Seconds until a stuck process is replaced.",
-)
+@options.all_of(options.options_for(ServerSettings, as_settings=True))
 @setting("--api-key", "api_keys", type=options.CommaList(), multiple=True, help="Repeatable.")
 @setting(
     "--api-key-file",
@@ -135,7 +83,7 @@ def serve(
     labels: Path | None,
     plugin_libraries: tuple[Path, ...],
     graph_options: GraphOptions,
-    decoder: Literal["auto", "hardware", "cpu"],
+    decoder: DecoderChoice,
     http_processes: int | None,
     max_queue: int | None,
     api_keys: tuple[str, ...],

@@ -1,18 +1,29 @@
 """Errors whose messages are written for users: each names its cause and the fix."""
 
 import reprlib
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 INSTALL_GPU_PACKAGES = (
     'Run pip install "fusedet[gpu]", or with a driver older than 580, "fusedet[gpu-cu12]".'
 )
+IMAGE_FAULTS = {"unreadable_file", "no_image", "not_an_image", "damaged_image"}
+IMAGE_FAULTS |= {"image_too_large", "body_too_large"}
+_Result = TypeVar("_Result")
 
 
 class FusedetError(Exception):
-    """Shown without a traceback."""
+    """An error that is shown to the user without a traceback."""
 
 
 class ModelError(FusedetError):
     """A model file or folder cannot be used."""
+
+
+class OtherFamily(ModelError):
+    """The model is not of the model family that was tried, though the next may take it."""
+
+    what: str | None = None  # what it seems to be instead
 
 
 class DownloadError(ModelError):
@@ -50,3 +61,21 @@ def quoted(text: object) -> str:
     """A user's text, short and escaped, for a message."""
     shown = repr(text) if isinstance(text, str) else reprlib.repr(text)  # which limits the depth
     return shown if len(shown) <= 80 else f"{shown[:77]}..."
+
+
+def or_refusal(work: Callable[..., _Result], *arguments: Any) -> _Result | Refusal:
+    """Returns, instead of raising, a Refusal that concerns one image and not the whole run."""
+    try:
+        return work(*arguments)
+    except Refusal as error:
+        if error.code not in IMAGE_FAULTS:
+            raise
+        # A copy, since the traceback would keep the image in memory.
+        return Refusal(error.code, str(error))
+
+
+def raise_if_refused(outcome: _Result | Refusal) -> _Result:
+    if isinstance(outcome, Refusal):
+        # A copy, or the traceback would refer to a frame that refers to the error.
+        raise Refusal(outcome.code, str(outcome))
+    return outcome

@@ -15,13 +15,13 @@ from fusedet.graph.changes import Changes
 from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.importing import EFFICIENT_NMS, normalize, opset_of
 from fusedet.graph.loading import is_dynamically_quantised, is_plan, load_model
+from fusedet.graph.optimize import OptimizedModel, optimize, stored_spec
 from fusedet.graph.passes.custom_nodes import (
     WRITE_AN_OPERATOR,
     all_nodes,
     is_standard,
     unimplemented,
 )
-from fusedet.graph.recipes import OptimizedModel, optimize, stored_spec
 from fusedet.ops.library import BUILD_HINT
 from fusedet.ops.operator import DOMAIN
 from fusedet.repository.files import read_bytes
@@ -30,7 +30,8 @@ from fusedet.repository.plans import PLAN_FILE, StoredPlan, list_plans, open_pla
 from fusedet.repository.weights import holds_weights_alone, read_weights
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries, registered
 from fusedet.runtime.gpu.tensorrt_api import TensorRt, installed_tensorrt
-from fusedet.spec.model import DetectorIO, ModelSpec, Recipe
+from fusedet.spec.options import Recipe
+from fusedet.tasks import task_of
 from fusedet.toolchain.libraries import load_libraries
 
 Line = tuple[str, str]
@@ -57,7 +58,7 @@ def inspect_model(model: Model, recipe: Recipe, libraries: Sequence[Path]) -> It
         yield from _inspect_onnx(load_model(model.source))
     optimized = optimize(model.source, recipe, model.image_size, options=model.graph_options)
     spec = model.customise(optimized.spec)
-    yield from _describe(spec)
+    yield from task_of(spec).report()
     for title, counts in optimized.changes.items():
         most = sorted(counts.items(), key=lambda item: -abs(item[1]))
         shown = ", ".join(f"{count:+} {op}" for op, count in most[:4])
@@ -83,24 +84,6 @@ def _inspect_onnx(model: onnx.ModelProto) -> Iterator[Line]:
         yield "Unimplemented", f"{op} ({count} of the nodes). {WRITE_AN_OPERATOR}."
     if missing:
         raise ModelError(f"It cannot be served until it has {', '.join(sorted(missing))}.")
-
-
-def _describe(spec: ModelSpec) -> Iterator[Line]:
-    layout = spec.layout
-    if isinstance(layout, DetectorIO):
-        yield "Served as", f"a detector: {spec.summary}"
-        if note := spec.unused_thresholds():
-            yield "Thresholds", note
-        return
-    yield "Served as", spec.summary
-    if how := layout.preprocessing:
-        yield "Preprocessing", ", ".join(f"{key} = {value}" for key, value in how)
-    yield from (("Input", str(each)) for each in layout.inputs)
-    yield from (("Output", str(each)) for each in layout.outputs)
-    try:
-        layout.bounded(max_batch=1)
-    except ModelError as error:
-        yield "For a GPU", str(error)
 
 
 def _tensorrt_gaps(
@@ -142,7 +125,7 @@ def inspect_plan(path: Path, libraries: Sequence[Path]) -> Iterator[Line]:
         yield "File", f"a TensorRT plan of {path.stat().st_size:,} bytes, with no fusedet manifest"
         raise ModelError("fusedet serves only the plans that it built. Give it the ONNX file.")
     yield "File", f"a TensorRT plan of {len(stored.content):,} bytes: {_built(stored)}"
-    yield from _describe(stored.manifest.model)
+    yield from task_of(stored.manifest.model).report()
     yield "Check", f"{stored.manifest.agreement_with_cpu:.0%} of its results agreed with the CPU's"
     restored: list[tuple[str, dict[str, Any]]] = []
     try:

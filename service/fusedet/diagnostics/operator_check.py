@@ -13,15 +13,14 @@ import onnx_graphsurgeon as gs
 from fusedet.core.errors import FusedetError, GpuError
 from fusedet.graph.editing import add_custom_node
 from fusedet.graph.exporting import attributes_of, evaluate, export_model, operator_name
-from fusedet.graph.recipes import optimize
+from fusedet.graph.optimize import optimize
 from fusedet.graph.sample import save_sample
 from fusedet.ops import OPERATORS
 from fusedet.ops.library import FeatureMap, Library, Operand
 from fusedet.ops.operator import DOMAIN, Operator
 from fusedet.repository.models import Model
-from fusedet.runtime.local import sample_tensors
-from fusedet.spec.model import DetectorIO, ModelSpec
-from fusedet.spec.tensor_io import FREE, Shape
+from fusedet.spec.model import ModelSpec
+from fusedet.spec.tensor_io import Shape
 
 SHAPES = [(32,), (10,), (1, 10), (0,), (3, 0, 2), (7,), (2, 3, 5, 7), (1_000_003,)]
 _TOLERANCES = {"float16": 6e-3, "float32": 1e-5, "float64": 1e-12}
@@ -46,7 +45,7 @@ def examples_from(model: Model | None) -> dict[str, list[Case]]:
 
 def _cases_in(model: onnx.ModelProto, spec: ModelSpec) -> dict[str, list[Case]]:
     nodes = [node for node in model.graph.node if node.domain == DOMAIN]
-    probed, feeds = onnx.ModelProto(), _sample_feeds(spec)
+    probed, feeds = onnx.ModelProto(), spec.layout.sample_feeds()
     probed.CopyFrom(model)
     values = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
     values |= feeds
@@ -62,29 +61,6 @@ def _cases_in(model: onnx.ModelProto, spec: ModelSpec) -> dict[str, list[Case]]:
             Case([values[n] for n in node.input], attributes)
         )
     return cases
-
-
-def _sample_feeds(spec: ModelSpec) -> dict[str, np.ndarray]:
-    layout, random = spec.layout, np.random.default_rng(0)
-    if not isinstance(layout, DetectorIO):
-        shapes = {
-            each.name: tuple(most for _, most in each.sizes)
-            if each.sizes
-            else tuple(2 if size == FREE else size for size in each.shape)
-            for each in layout.inputs
-        }
-        return dict(sample_tensors(layout, shapes))
-    keep_all = {"conf": 0, "iou": 1, "max_det": layout.candidates, "agnostic": 0, "class_mask": 1}
-    brightest = 1 << 24 if layout.pixels == "packed" else 1
-    return {
-        name: np.asarray(
-            np.full(spec.shape_for(2), keep_all[name])
-            if name in keep_all
-            else random.random(spec.shape_for(2)) * brightest,
-            spec.dtype,
-        )
-        for name, spec in layout.inputs().items()
-    }
 
 
 def check_operator(library: Library, operator: Operator, examples: list[Case]) -> str:

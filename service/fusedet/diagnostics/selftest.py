@@ -13,7 +13,7 @@ from fusedet.builder.fallback import find_or_build
 from fusedet.builder.gpu_builder import GpuBuilder
 from fusedet.builder.verify import draw_image
 from fusedet.core.errors import GpuError
-from fusedet.graph.recipes import optimize
+from fusedet.graph.optimize import optimize
 from fusedet.graph.sample import save_sample, save_tensor_sample
 from fusedet.ops.elementwise import RECIPROCAL, SIGMOID_MUL
 from fusedet.repository.files import sha256_of
@@ -23,8 +23,11 @@ from fusedet.runtime.gpu.cuda import DeviceMemory, Stream, current_gpu
 from fusedet.runtime.gpu.nvjpeg import open_hardware
 from fusedet.runtime.gpu.preprocessing import Preprocessor
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
-from fusedet.runtime.local import pack_images, prepare_image
-from fusedet.spec.model import BuildOptions, DetectorIO, GraphOptions, Recipe
+from fusedet.runtime.local import pack_batch
+from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.options import BuildOptions, GraphOptions, Recipe
+from fusedet.spec.params import NmsParams, pack_params
+from fusedet.tasks.detect import prepare_image
 from fusedet.vision.decoding import decode_plain_jpeg
 from fusedet.vision.jpeg import read_plain_jpeg
 
@@ -74,7 +77,7 @@ def _check_decoder() -> str:
     images = np.zeros((2, layout.height, layout.width, 4), np.uint8)
     memory = DeviceMemory(images.nbytes)
     pictures = [prepare_image(layout, jpeg), prepare_image(layout, decode_plain_jpeg(file, 1))]
-    jobs, _held = pack_images(layout, pictures)
+    jobs, _memory = pack_batch(pictures, pack_params(NmsParams(), None, 1), 1)
     preprocessor.enqueue(jobs, layout, memory.address)
     stream.download(images.ctypes.data, memory.address, images.nbytes)
     stream.synchronize()

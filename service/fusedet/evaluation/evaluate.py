@@ -12,10 +12,10 @@ from fusedet.evaluation.sizes import Scaler
 from fusedet.offline.failures import Failures
 from fusedet.offline.handlers import KeepDetections
 from fusedet.offline.progress import detect_in
-from fusedet.offline.runner import Runner, helpers_for
+from fusedet.offline.runner import Runner, start_workers
 from fusedet.offline.sources import Source
 from fusedet.sdk.base import BaseDetector
-from fusedet.spec.model import MAX_DETECTIONS, NmsParams
+from fusedet.spec.params import MAX_DETECTIONS, NmsParams
 
 _log = logging.getLogger(__name__)
 _CONF = 0.001  # Precision is measured down to the faintest boxes.
@@ -23,21 +23,23 @@ _USUAL = NmsParams()
 
 
 def score_dataset(
-    dataset: Dataset, detecting: BaseDetector, parameters: Mapping[str, Any], failures: Failures
+    dataset: Dataset, detector: BaseDetector, parameters: Mapping[str, Any], failures: Failures
 ) -> Scores:
     """`dataset` has the model's class ids."""
     conf = _CONF if parameters["conf"] is None else parameters["conf"]
     scorer = Scorer(conf, confusion_conf=conf if conf > _CONF else _USUAL.conf)
     scaler = Scaler(dataset.format == "YOLO", failures.report)
     images, most, crowded = _images(dataset, failures), parameters["max_det"] or _USUAL.max_det, 0
-    with helpers_for(len(images)) as helpers:
-        crew = Runner(KeepDetections(), detecting, {**parameters, "conf": conf}, helpers)
-        with closing(detect_in(images, crew, failures)) as results:
-            for item, found in results:
-                labels = dataset.labels[item.source]
-                if (objects := scaler.in_pixels(item.source.path, labels, found.shape)) is not None:
-                    scorer.add(found, objects)
-                    crowded += len(objects) > most == len(found)
+    with (
+        start_workers(len(images)) as workers,
+        Runner(KeepDetections(), detector, {**parameters, "conf": conf}, workers) as runner,
+        closing(detect_in(images, runner, failures)) as results,
+    ):
+        for item, found in results:
+            labels = dataset.labels[item.source]
+            if (objects := scaler.in_pixels(item.source.path, labels, found.shape)) is not None:
+                scorer.add(found, objects)
+                crowded += len(objects) > most == len(found)
     scaler.warn()
     if crowded:
         _log.warning(

@@ -8,11 +8,16 @@ from fusedet.graph.editing import nodes_of, tidy
 from fusedet.graph.exporting import export_plain, operator_name
 from fusedet.graph.passes.precision import FLOAT, HALF, narrow_detector, narrow_layers
 from fusedet.ops import OPERATORS
-from fusedet.spec.model import Precision
+from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.model import ModelIO
+from fusedet.spec.options import Precision
+from fusedet.spec.tensor_io import TensorIO
+
+_TO_FP16 = {DetectorIO: narrow_detector, TensorIO: narrow_layers}
 
 
 def for_tensorrt(
-    model: onnx.ModelProto, precision: Precision, detects: bool = True
+    model: onnx.ModelProto, precision: Precision, io_type: type[ModelIO] = DetectorIO
 ) -> onnx.ModelProto:
     """Typed, with no local functions: the parser would silently run one in its plugin's place."""
     bare = onnx.shape_inference.infer_shapes(model)
@@ -25,7 +30,7 @@ def for_tensorrt(
             node.attrs[name] = node.inputs.pop().values.astype(np.float32).ravel().tolist()
     tidy(graph)
     if precision == "fp16":
-        (narrow_detector if detects else narrow_layers)(graph)
+        _TO_FP16[io_type](graph)
     return export_plain(graph)
 
 

@@ -1,4 +1,4 @@
-"""The shared memory in which one HTTP process hands images to the inference processes."""
+"""The shared memory through which a process hands its jobs' inputs to the workers."""
 
 import asyncio
 import ctypes
@@ -13,8 +13,8 @@ _BLOCK = 16 << 10
 _CLOSE_ON_EXEC = 1
 
 
-def create_shared_memory(size: int) -> int:
-    """It has no name, so it needs no /dev/shm and ends with its last user."""
+def create_shared_memory(size: int, fix: str = "Give fusedet more memory.") -> int:
+    """Returns a descriptor. The memory has no name, so it needs no /dev/shm and cannot leak."""
     # Through libc, since conda's Pythons lack os.memfd_create.
     descriptor = ctypes.CDLL(None).memfd_create(b"fusedet", _CLOSE_ON_EXEC)
     if descriptor < 0:
@@ -24,8 +24,7 @@ def create_shared_memory(size: int) -> int:
     except OSError as error:
         os.close(descriptor)
         raise FusedetError(
-            f"Cannot reserve {size >> 20} MB of shared memory ({error.strerror}). "
-            "Lower --shared-memory-mb or --http-processes, or give fusedet more memory."
+            f"Cannot reserve {size >> 20} MB of shared memory ({error.strerror}). {fix}"
         ) from error
     return descriptor
 
@@ -36,7 +35,7 @@ class Region(NamedTuple):
 
 
 class Arena:
-    """Only its HTTP process allocates, so there is no lock to be left held."""
+    """Only the process that owns it allocates, so no lock can be left held by a crash."""
 
     def __init__(self, descriptor: int) -> None:
         self.memory = mmap.mmap(descriptor, 0)

@@ -1,86 +1,71 @@
-"""An HTTP process's end of its link to one inference process."""
+"""The sending end of a connection to a process that has workers."""
 
 import asyncio
 import struct
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol, cast
 
-from fusedet.core.errors import Refusal
 from fusedet.ipc.arena import Arena, Region
 from fusedet.ipc.wire import LENGTH, REPLY, Handshake
 from fusedet.runtime.backend import UNDECODED
-from fusedet.runtime.jobs import pack_cancellation, pack_job
-from fusedet.vision.geometry import Placement
+from fusedet.runtime.jobs import Job, JobOutput, job_type, pack_cancellation, pack_job
 
 
-class Job(NamedTuple):
-    model: int
-    fit: Placement
-    parts: Sequence[bytes | memoryview]  # together, a JPEG, resized pixels or packed tensors
-    jpeg_orientation: int | None
-    parameters: bytes
-    upload: bytes  # the image, if there is one
-
-
-class Answer(NamedTuple):
-    rows: memoryview | None  # None if the GPU could not decode the JPEG
-    batch_seconds: float
-    inference_seconds: float
-
-
-@dataclass(slots=True)
-class _Ticket:
+class _Pending(NamedTuple):
     region: Region
-    upload: bytes
-    answer: asyncio.Future[Answer]
+    file: bytes
+    output: asyncio.Future[JobOutput | None]
 
 
-class LinkEvents(Protocol):
-    def link_up(self, link: "Channel") -> None: ...
-    def link_down(self, link: "Channel", uploads: list[bytes]) -> None: ...
+class ChannelListener(Protocol):
+    def channel_opened(self, channel: "Channel") -> None: ...
+
+    def channel_closed(self, channel: "Channel", files: list[bytes]) -> None:
+        """`files` are the images whose jobs were not answered."""
+
     def batch_ran(self, size: int) -> None: ...
 
 
 class Channel(asyncio.Protocol):
-    """Only its reply or the other process's end frees a region: until then it may be read."""
+    """Sends job records and reads replies. The jobs' bytes lie in the arena.
 
-    greeting: Handshake
+    A worker may still be reading a cancelled job, so only a reply or the other process's end
+    frees a job's region.
+    """
 
-    def __init__(self, arena: Arena, events: LinkEvents) -> None:
-        self._arena, self._events = arena, events
+    handshake: Handshake
+
+    def __init__(self, arena: Arena, listener: ChannelListener) -> None:
+        self._arena, self._listener = arena, listener
         self._loop = asyncio.get_running_loop()
-        self._last_ticket, self._greeted = 0, False
+        self._last_id, self._is_open = 0, False
+        self._unsent: list[bytes] = []
         self._unread: list[bytes] = []
         self._missing = 0  # bytes of the frame that has begun
-        self.tickets: dict[int, _Ticket] = {}
+        self.pending: dict[int, _Pending] = {}
 
-    async def run(self, job: Job, region: Region) -> Answer:
-        """Takes over the region, which holds the job's bytes."""
-        self._last_ticket = number = (self._last_ticket + 1) & 0xFFFFFFFF
-        link, address = self.greeting.link, self.greeting.arena_address + region.offset
-        record = pack_job(
-            number,
-            link,
-            address,
-            region.size,
-            job.model,
-            job.fit,
-            job.jpeg_orientation,
-            job.parameters,
-        )
-        self.tickets[number] = ticket = _Ticket(region, job.upload, self._loop.create_future())
-        self._write(record)
-        try:
-            return await ticket.answer
-        except asyncio.CancelledError:
-            if number in self.tickets:
-                self._write(pack_cancellation(number, link, len(record)))
-            raise
+    def add(self, job: Job, region: Region) -> tuple[int, asyncio.Future[JobOutput | None]]:
+        """Queues a job for `flush`, and takes over the region that holds its bytes.
 
-    def _write(self, record: bytes) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(record)
+        Returns the job's id and its future output, which is None if the other process ends.
+        """
+        self._last_id = job_id = (self._last_id + 1) & 0xFFFFFFFF
+        channel, address = self.handshake.channel, self.handshake.arena_address + region.offset
+        model_id = self._model_ids[job.model]
+        self._unsent.append(pack_job(job_id, channel, address, model_id, job.input, job.params))
+        self.pending[job_id] = _Pending(region, job.file, output := self._loop.create_future())
+        return job_id, output
+
+    def cancel(self, job_id: int) -> None:
+        """Queues a cancellation for `flush`, unless the job has been answered."""
+        if job_id in self.pending:
+            self._unsent.append(
+                pack_cancellation(job_id, self.handshake.channel, self._record_size)
+            )
+
+    def flush(self) -> None:
+        if self._unsent and not self._transport.is_closing():
+            self._transport.write(b"".join(self._unsent))
+        self._unsent.clear()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -99,39 +84,38 @@ class Channel(asyncio.Protocol):
             if end > len(data):
                 self._missing = end - len(data)
                 break
-            if self._greeted:
+            if self._is_open:
                 self._read_reply(data, start)
             else:
-                self.greeting, self._greeted = Handshake.model_validate_json(data[start:end]), True
-                self._events.link_up(self)
+                self._open(Handshake.model_validate_json(data[start:end]))
             at = end
         self._unread = [data[at:]] if at < len(data) else []
+
+    def connection_lost(self, _error: Exception | None) -> None:
+        lost, self.pending = list(self.pending.values()), {}
+        if self._is_open:
+            self._listener.channel_closed(self, [each.file for each in lost if each.file])
+        for each in lost:
+            self._settle(each, None)
+
+    def _open(self, handshake: Handshake) -> None:
+        self.handshake, self._is_open = handshake, True
+        self._model_ids = {model.key: model.id for model in handshake.info.models}
+        self._record_size = job_type(handshake.info.mask_classes).itemsize
+        self._listener.channel_opened(self)
 
     def _read_reply(self, data: bytes, at: int) -> None:
         jobs, row_bytes, batch, is_first, seconds, inference_seconds = REPLY.unpack_from(data, at)
         numbers = struct.unpack_from(f"<{jobs}I{jobs}i", data, at + REPLY.size)
         at += REPLY.size + 8 * jobs
         if is_first:
-            self._events.batch_ran(batch)
-        for number, count in zip(numbers[:jobs], numbers[jobs:], strict=True):
-            ticket = self.tickets.pop(number)
-            self._arena.free(ticket.region)
+            self._listener.batch_ran(batch)
+        for job_id, count in zip(numbers[:jobs], numbers[jobs:], strict=True):
             rows = memoryview(data)[at : (at := at + max(count, 0) * row_bytes)]
-            if not ticket.answer.done():
-                ticket.answer.set_result(
-                    Answer(None if count == UNDECODED else rows, seconds, inference_seconds)
-                )
+            output = JobOutput(None if count == UNDECODED else rows, seconds, inference_seconds)
+            self._settle(self.pending.pop(job_id), output)
 
-    def connection_lost(self, _error: Exception | None) -> None:
-        tickets, self.tickets = list(self.tickets.values()), {}
-        if self._greeted:
-            self._events.link_down(self, [each.upload for each in tickets if each.upload])
-        for ticket in tickets:
-            self._arena.free(ticket.region)
-            if not ticket.answer.done():
-                ticket.answer.set_exception(
-                    Refusal(
-                        "backend_restarted",
-                        "The inference process ended while it held this request. Try again.",
-                    )
-                )
+    def _settle(self, pending: _Pending, output: JobOutput | None) -> None:
+        self._arena.free(pending.region)
+        if not pending.output.done():
+            pending.output.set_result(output)

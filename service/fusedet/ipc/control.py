@@ -18,7 +18,7 @@ def control_pair() -> tuple[socket.socket, socket.socket]:
 
 
 class ControlSocket:
-    """Never blocks: what the other side has no room for waits for the next `flush`."""
+    """Never blocks. A message that does not fit the socket waits for the next `flush`."""
 
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(False)
@@ -26,7 +26,7 @@ class ControlSocket:
         self.unsent: deque[tuple[bytes, Sequence[int]]] = deque()
 
     def send(self, kind: str, descriptors: Sequence[int] = (), **fields: Any) -> None:
-        """Takes over the descriptors."""
+        """Closes the descriptors once they are sent."""
         self.unsent.append((orjson.dumps({"kind": kind, **fields}), descriptors))
         self.flush()
 
@@ -43,13 +43,13 @@ class ControlSocket:
             self._forget_oldest()
 
     def receive(self) -> Iterator[tuple[Message, list[int]]]:
-        """All that is waiting. Raises EOFError once the other side has gone."""
+        """Yields the messages that are waiting. Raises EOFError once the other side has gone."""
         while True:
             try:
                 data, descriptors, _, _ = socket.recv_fds(self.socket, _MAX_BYTES, _MAX_DESCRIPTORS)
             except BlockingIOError:
                 return
-            except ConnectionResetError:  # Its last words may still be waiting.
+            except ConnectionResetError:  # Its last messages may still be waiting.
                 continue
             if not data:
                 raise EOFError

@@ -1,4 +1,4 @@
-"""Bounds the pixels that all HTTP processes together hold while decoding large images."""
+"""Limits the pixels that all HTTP processes together hold while they decode large images."""
 
 import asyncio
 import itertools
@@ -7,58 +7,58 @@ from collections.abc import Callable
 from fusedet.ipc.control import ControlSocket
 
 
-class PixelBank:
-    """In the supervisor, which takes back the loans of a process that dies."""
+class PixelBudget:
+    """The supervisor's side. It grants reservations in order, while they fit the limit."""
 
-    def __init__(self, pixels: int) -> None:
-        self._pixels = pixels
-        self._asked: dict[tuple[ControlSocket, int], int] = {}  # oldest first
-        self._lent: dict[tuple[ControlSocket, int], int] = {}
+    def __init__(self, max_pixels: int) -> None:
+        self._max_pixels = max_pixels
+        self._waiting: dict[tuple[ControlSocket, int], int] = {}  # oldest first
+        self._granted: dict[tuple[ControlSocket, int], int] = {}
 
-    def ask(self, borrower: ControlSocket, loan: int, pixels: int) -> None:
-        self._asked[borrower, loan] = pixels
-        self._lend()
+    def reserve(self, process: ControlSocket, number: int, pixels: int) -> None:
+        self._waiting[process, number] = pixels
+        self._grant()
 
-    def settle(self, borrower: ControlSocket, loan: int | None = None) -> None:
-        """One loan or wish, or all of them."""
-        for book in (self._asked, self._lent):
-            for key in [key for key in book if key[0] is borrower and loan in (None, key[1])]:
-                del book[key]
-        self._lend()
+    def release(self, process: ControlSocket, number: int | None = None) -> None:
+        """Drops a reservation, granted or not. With no number, drops all of the process's."""
+        for table in (self._waiting, self._granted):
+            for key in [key for key in table if key[0] is process and number in (None, key[1])]:
+                del table[key]
+        self._grant()
 
-    def _lend(self) -> None:
-        for (borrower, loan), pixels in list(self._asked.items()):
-            if self._lent and sum(self._lent.values()) + pixels > self._pixels:
+    def _grant(self) -> None:
+        for (process, number), pixels in list(self._waiting.items()):
+            if self._granted and sum(self._granted.values()) + pixels > self._max_pixels:
                 return
-            self._lent[borrower, loan] = self._asked.pop((borrower, loan))
-            borrower.send("lent", loan=loan)
+            self._granted[process, number] = self._waiting.pop((process, number))
+            process.send("granted", number=number)
 
 
-class PixelBorrower:
-    """In an HTTP process."""
+class PixelBudgetClient:
+    """An HTTP process's side."""
 
     def __init__(self, control: ControlSocket) -> None:
         self._control, self._numbers = control, itertools.count()
         self._waiting: dict[int, asyncio.Future[None]] = {}
 
-    async def borrow(self, pixels: int) -> Callable[[], None]:
-        """Returns the means to give them back."""
-        loan = next(self._numbers)
-        self._waiting[loan] = asyncio.get_running_loop().create_future()
-        self._control.send("borrow", loan=loan, pixels=pixels)
+    async def reserve(self, pixels: int) -> Callable[[], None]:
+        """Waits until the supervisor grants the pixels. Returns the function that releases them."""
+        number = next(self._numbers)
+        self._waiting[number] = asyncio.get_running_loop().create_future()
+        self._control.send("reserve", number=number, pixels=pixels)
 
-        def give_back() -> None:
-            self._control.send("settle", loan=loan)
+        def release() -> None:
+            self._control.send("release", number=number)
 
         try:
-            await self._waiting[loan]
+            await self._waiting[number]
         except asyncio.CancelledError:
-            give_back()
+            release()
             raise
         finally:
-            del self._waiting[loan]
-        return give_back
+            del self._waiting[number]
+        return release
 
-    def lent(self, loan: int) -> None:
-        if (waiting := self._waiting.get(loan)) and not waiting.done():
+    def on_granted(self, number: int) -> None:
+        if (waiting := self._waiting.get(number)) and not waiting.done():
             waiting.set_result(None)

@@ -1,27 +1,26 @@
-"""What an inference process writes to an HTTP process: a greeting, then replies.
+"""What the workers' process writes to a channel: a handshake, and then replies.
 
-The other direction carries nothing but the records of `runtime.jobs`.
+The other direction carries only the records of `runtime.jobs`.
 """
 
-import math
 import struct
 
 import numpy as np
 from pydantic import BaseModel
 
-from fusedet.runtime.backend import BackendInfo
+from fusedet.runtime.backend import BackendInfo, BatchOutput
 
-CANCELLED = -2  # in place of a count
-LENGTH = struct.Struct("<I")
-# Jobs, a row's bytes, the size of the batch, whether this is its first reply, its seconds, and the
-# engine's. Then come a ticket for each job, a count for each job, and the rows.
+CANCELLED = -2  # in place of a job's count
+LENGTH = struct.Struct("<I")  # in front of each frame
+# The number of jobs, a row's bytes, the batch's size, whether this is the batch's first reply, the
+# batch's seconds, and the engine's. Then come each job's id, each job's count, and the rows.
 REPLY = struct.Struct("<IIHHff")
 
 
 class Handshake(BaseModel):
     info: BackendInfo
-    link: int
-    arena_address: int
+    channel: int
+    arena_address: int  # where the workers' process has mapped the arena
 
 
 def frame(*parts: bytes) -> bytes:
@@ -29,14 +28,12 @@ def frame(*parts: bytes) -> bytes:
 
 
 def frame_reply(
-    tickets: np.ndarray,
-    counts: np.ndarray,
-    rows: np.ndarray,
-    batch: int = 0,
+    job_ids: np.ndarray,
+    output: BatchOutput,
+    batch_size: int = 0,
     is_first: bool = False,
-    seconds: float = 0,
-    inference_seconds: float = 0,
+    batch_seconds: float = 0,
 ) -> bytes:
-    row_bytes = rows.itemsize * math.prod(rows.shape[1:])
-    head = REPLY.pack(len(tickets), row_bytes, batch, is_first, seconds, inference_seconds)
-    return frame(head, tickets.tobytes(), counts.tobytes(), rows.tobytes())
+    timing = batch_size, is_first, batch_seconds, output.inference_seconds
+    head = REPLY.pack(len(job_ids), output.row_bytes, *timing)
+    return frame(head, job_ids.tobytes(), output.counts.tobytes(), output.rows.tobytes())

@@ -29,12 +29,17 @@ def load_backend(options: LoadOptions) -> Backend:
     workers = options.workers or _WORKERS
 
     def load(model: Model) -> tuple[ServedModel, Engine]:
-        plan, fallbacks = find_or_build(model, options.wanted, builder, options.build)
+        plan, fallbacks = find_or_build(model, options.plan, builder, options.build)
         _log.info("Loading %s", plan.folder)
         built, spec = plan.manifest.options, model.customise(plan.manifest.model)
-        max_batch = options.wanted.max_batch or built.max_batch
-        served = ServedModel.of(model.name, spec, built.precision or "fp16", max_batch)
-        served.fallbacks = fallbacks
+        max_batch = options.plan.max_batch or built.max_batch
+        served = ServedModel(
+            name=model.name,
+            spec=spec,
+            precision=built.precision or "fp16",
+            max_batch=max_batch,
+            fallbacks=fallbacks,
+        )
         return served, Engine(api, plan.content, spec.layout, max_batch, min(workers, _LANES))
 
     served, engines = load_models(options.models, load, options.as_server)

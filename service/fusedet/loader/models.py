@@ -1,5 +1,6 @@
 """What both backends do around loading each model."""
 
+import itertools
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,7 +9,8 @@ from typing import TypeVar
 from fusedet.core.errors import FusedetError
 from fusedet.repository.models import Model
 from fusedet.runtime.backend import ServedModel
-from fusedet.spec.model import DetectorIO, GraphOptions
+from fusedet.spec.options import GraphOptions
+from fusedet.tasks import TASKS, task_of
 
 _log = logging.getLogger(__name__)
 _Loaded = TypeVar("_Loaded")
@@ -16,27 +18,34 @@ _Loaded = TypeVar("_Loaded")
 
 def load_models(
     models: Sequence[Model], load: Callable[[Model], tuple[ServedModel, _Loaded]], as_server: bool
-) -> tuple[list[ServedModel], list[_Loaded]]:
-    """A server also keeps a greyscale detector's raw tensors, which /v2 clients rely on.
+) -> tuple[list[ServedModel], dict[int, _Loaded]]:
+    """Returns the served models in order, and what `load` made for each, by its id.
 
-    The tensors then have the model's place and its detector comes last, so that the same
-    detector as without it answers /v1/detect.
+    A server may load a model with a second task, which clients rely on. That one then takes the
+    model's place in the order, so that the same model as without the first answers /v1/detect.
     """
-    in_place, last = [], []
+    in_place, last, loaded, ids = [], [], {}, itertools.count()
+
+    def add(model: Model) -> ServedModel:
+        served, runnable = load(model)
+        served.id = next(ids)
+        loaded[served.id] = runnable
+        if not served.spec.layout.joins:
+            served.max_batch = 1
+        task_of(served.spec).log_notes(model.name)
+        return served
+
     for model in models:
-        loaded = load(model)
-        spec = loaded[0].spec
-        if note := spec.unused_thresholds():
-            _log.warning("%s: %s", model.name, note)
-        is_grey = isinstance(spec.layout, DetectorIO) and spec.layout.from_greyscale
-        if is_grey and as_server and not model.graph_options.task:
-            _log.info("%s is served as plain tensors too. --task detect saves that.", model.name)
+        task = task_of((served := add(model)).spec)
+        if as_server and (second := task.also_serves_as) and not model.graph_options.task:
+            noun = TASKS[second].noun
+            _log.info("%s is served as %s too. --task %s saves that.", model.name, noun, task.name)
             plain = replace(model, labels=None, defaults={})
             try:
-                in_place.append(load(plain.overridden(GraphOptions(task="tensors"))))
-                last.append(loaded)
+                in_place.append(add(plain.overridden(GraphOptions(task=second))))
+                last.append(served)
                 continue
             except FusedetError as error:
-                _log.warning("%s is served only as a detector. %s", model.name, error)
-        in_place.append(loaded)
-    return [each for each, _ in in_place + last], [each for _, each in in_place + last]
+                _log.warning("%s is served only as a %s. %s", model.name, task.noun, error)
+        in_place.append(served)
+    return in_place + last, loaded

@@ -5,21 +5,21 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from fusedet.offline.handlers import Finished, Format
+from fusedet.offline.handlers import Finished, OutputFormat
 from fusedet.offline.outputs import write_all
 from fusedet.offline.sources import Item, Source
 from fusedet.repository.files import writing_to
 from fusedet.tasks.detections import Detections
 
 
-class FolderFormat(Format[Finished]):
+class FolderFormat(OutputFormat[Finished]):
     _output: Path
 
     def __init__(self, names: Sequence[str], output: Path) -> None:
         super().__init__(names, output)
         self._taken: set[str] = set()
 
-    def placed(self, item: Item) -> Item:
+    def name_output(self, item: Item) -> Item:
         return item._replace(output=self._output_for(item))
 
     def resume(self, sources: list[Source]) -> list[Source]:

@@ -4,10 +4,10 @@ from typing import Any
 
 from fusedet.offline.annotating import AnnotatedCopies
 from fusedet.offline.folders import YoloText
-from fusedet.offline.handlers import Format
+from fusedet.offline.handlers import OutputFormat
 from fusedet.offline.listings import CocoResults, Csv, JsonLines, Table
 
-FORMATS: dict[str, type[Format[Any]]] = {
+FORMATS: dict[str, type[OutputFormat[Any]]] = {
     "table": Table,
     "jsonl": JsonLines,
     "csv": Csv,

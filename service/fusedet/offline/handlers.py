@@ -1,24 +1,24 @@
 """What becomes of each item's detections, in whichever process found them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from fusedet.core.errors import Refusal
+from fusedet.core.errors import Refusal, or_refusal
 from fusedet.offline.sources import Item, Source
-from fusedet.sdk.base import DetectChunk, or_refusal
+from fusedet.sdk.base import BaseDetector, Options
 from fusedet.sdk.images import Image
 from fusedet.tasks.detections import Detections
 
 Finished = TypeVar("Finished")
 
 
-class Task(Generic[Finished]):
-    """Each helper process gets a copy, so `finish` must keep no state."""
+class ResultHandler(Generic[Finished]):
+    """Each worker process gets a copy, so `finish` must keep no state."""
 
     draws = False  # which takes far longer than detecting on a GPU
 
-    def placed(self, item: Item) -> Item:
+    def name_output(self, item: Item) -> Item:
         """Names the item's output. Called in order, in the main process."""
         return item
 
@@ -26,24 +26,24 @@ class Task(Generic[Finished]):
         raise NotImplementedError
 
     def run(
-        self, detect_chunk: DetectChunk, items: list[Item], options: Mapping[str, Any]
+        self, detector: BaseDetector, items: list[Item], options: Options
     ) -> list[Finished | Refusal]:
         images: list[Image] = [
             item.source.path if item.pixels is None else item.pixels for item in items
         ]
         return [
             found if isinstance(found, Refusal) else or_refusal(self.finish, item, found)
-            for item, found in zip(items, detect_chunk(images, options), strict=True)
+            for item, found in zip(items, detector._detect_chunk(images, options), strict=True)
         ]
 
 
-class KeepDetections(Task[Detections]):
+class KeepDetections(ResultHandler[Detections]):
     def finish(self, item: Item, found: Detections) -> Detections:
         return found
 
 
-class Format(Task[Finished]):
-    """One of `fusedet detect`'s. `write` gets what `finish` made, in order."""
+class OutputFormat(ResultHandler[Finished]):
+    """An output format of `fusedet detect`. `write` gets what `finish` made, in order."""
 
     suffixes: tuple[str, ...] = ()  # If its output is a folder: no input so named may be in it.
 
@@ -54,7 +54,7 @@ class Format(Task[Finished]):
         """Sees all the inputs before any is read."""
 
     def resume(self, sources: list[Source]) -> list[Source]:
-        """Takes up what the output holds, and returns what is left to do."""
+        """Reads what the output already holds, and returns the sources that are left to do."""
         raise NotImplementedError
 
     def write(self, results: Iterable[tuple[Item, Finished]]) -> None:

@@ -12,14 +12,14 @@ import orjson
 
 from fusedet.core.errors import FusedetError
 from fusedet.offline.failures import as_text, shown
-from fusedet.offline.handlers import Format
+from fusedet.offline.handlers import OutputFormat
 from fusedet.offline.image_ids import FRAME_ID, ImageId, ids_for_clashes, stem_id
 from fusedet.offline.listing_output import Framing, write_listing
 from fusedet.offline.resuming import Record, read_back
 from fusedet.offline.sources import Item, Source
 from fusedet.repository.labels import COCO_IDS
+from fusedet.tasks.detect import DetectTask
 from fusedet.tasks.detections import Detections
-from fusedet.vision.results import as_results
 
 _log = logging.getLogger(__name__)
 _TABLE_ROW = re.compile(
@@ -28,7 +28,7 @@ _TABLE_ROW = re.compile(
 _FORMULA = re.compile(r"\s*[-=+@]|[\t\r\n']")
 
 
-class _Listing(Format[bytes]):
+class _Listing(OutputFormat[bytes]):
     _framing = Framing()
     _kept: int | None = None
 
@@ -92,12 +92,7 @@ class JsonLines(_Listing):
             "file": as_text(item.source.path),
             **({"frame": item.frame, "time": item.timing.time} if item.timing else {}),
             "shape": found.shape,
-            "results": as_results(
-                found.class_ids.tolist(),
-                found.names,
-                found.confidences.tolist(),
-                found.boxes.tolist(),
-            ),
+            "results": DetectTask.to_json(found),
         }
         return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
 

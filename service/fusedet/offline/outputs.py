@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from fusedet.core.errors import FusedetError
 from fusedet.offline.failures import shown
-from fusedet.offline.handlers import Format
+from fusedet.offline.handlers import OutputFormat
 from fusedet.offline.sources import OUTPUT_MARKER, Search, find_sources
 from fusedet.repository.files import NO_SPACE, writing_to
 
@@ -18,7 +18,7 @@ _MARKER_TEXT = "fusedet detect wrote this folder, and passes over it when it sea
 def check_output(
     output: Path,
     kind: str,
-    format_type: type[Format],
+    format_type: type[OutputFormat],
     named: Sequence[str],
     inputs: Sequence[str],
     may_hold_files: bool,

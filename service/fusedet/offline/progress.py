@@ -16,7 +16,7 @@ from fusedet.offline.sources import Item, Source, items_of
 
 def detect_in(
     sources: Sequence[Source],
-    crew: Runner[Finished],
+    runner: Runner[Finished],
     failures: Failures,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> Generator[tuple[Item, Finished], None, None]:
@@ -36,7 +36,7 @@ def detect_in(
         progress.update(bar, total=(total := total + count))
         checkpoint()
 
-    with progress, closing(crew.run(items_of(sources, failures.report, add_work))) as chunks:
+    with progress, closing(runner.run(items_of(sources, failures.report, add_work))) as chunks:
         bar = progress.add_task("BaseDetector", total=total)
         for chunk in chunks:
             for item, outcome in chunk:

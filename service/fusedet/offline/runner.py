@@ -1,86 +1,92 @@
-"""Spreads files over helper processes: one interpreter cannot handle as many as a GPU takes."""
+"""Spreads files over worker processes, since one interpreter cannot keep a GPU busy."""
 
 import queue
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, Generic
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Generic
 
+from fusedet.core.cores import usable_cores
 from fusedet.core.errors import Refusal
-from fusedet.loader.devices import usable_cores
-from fusedet.offline.handlers import Finished, Task
+from fusedet.offline.handlers import Finished, ResultHandler
 from fusedet.offline.sources import Item
 from fusedet.offline.worker import OfflineWorker
-from fusedet.sdk.base import BaseDetector
+from fusedet.sdk.base import BaseDetector, Options, plain_options
 from fusedet.sdk.chunks import in_chunks, in_order
 
-_MIN_FILES, _MIN_CORES = 5000, 4  # Fewer files are done before a helper has started.
-_MAX_HELPERS = 12
-# Drawing wants every core, and small chunks so that all get a share.
-_MAX_DRAWING, _DRAWING_CHUNK = 32, 8
+_MIN_FILES, _MIN_CORES = 5000, 4  # Fewer files are done before a process has started.
+_MAX_WORKERS = 12
+# Drawing needs every core, and small chunks so that each gets a share.
+_MAX_DRAWING_WORKERS, _DRAWING_CHUNK_SIZE = 32, 8
 
 
 @contextmanager
-def helpers_for(files: int, draws: bool = False) -> Iterator[list[OfflineWorker]]:
+def start_workers(files: int, draws: bool = False) -> Iterator[list[OfflineWorker]]:
     """They take a second to start, so enter this before the model is loaded."""
     cores = usable_cores()
-    count = min(cores, _MAX_DRAWING if draws else _MAX_HELPERS)
+    count = min(cores, _MAX_DRAWING_WORKERS if draws else _MAX_WORKERS)
     worthwhile = files >= _MIN_FILES and cores >= _MIN_CORES
-    helpers = [OfflineWorker() for _ in range(count if worthwhile else 0)]
+    workers = [OfflineWorker() for _ in range(count if worthwhile else 0)]
     try:
-        yield helpers
+        yield workers
     finally:
-        _dismiss(helpers)
+        _stop(workers)
 
 
-def _dismiss(helpers: Sequence[OfflineWorker]) -> None:
-    for helper in helpers:
-        helper.process.kill()
-    for helper in helpers:
-        helper.process.wait()
+def _stop(workers: Sequence[OfflineWorker]) -> None:
+    for worker in workers:
+        worker.process.kill()
+    for worker in workers:
+        worker.process.wait()
 
 
-class Runner(Generic[Finished]):
-    """This process takes video frames, and files too until the helpers are ready."""
+class Runner(ExitStack, Generic[Finished]):
+    """Use it in a `with` block, for as long as the workers may need the detector.
+
+    This process takes video frames itself, and files too until the workers are ready.
+    """
 
     def __init__(
         self,
-        task: Task[Finished],
-        detecting: BaseDetector,
-        options: Mapping[str, Any],
-        helpers: Sequence[OfflineWorker],
+        handler: ResultHandler[Finished],
+        detector: BaseDetector,
+        options: Options,
+        workers: Sequence[OfflineWorker],
     ) -> None:
-        """Dismisses the helpers that it has no work for. The CPU backend needs none."""
-        self._task, self._detecting, self._options = task, detecting, options
-        self._chunk, self._at_once, on_gpu = detecting._pace()
-        if task.draws and on_gpu:
-            self._chunk = min(self._chunk, _DRAWING_CHUNK)
-            self._at_once = max(self._at_once, min(usable_cores(), _MAX_DRAWING))
-        self._helpers = helpers[: self._at_once if on_gpu else 0]
-        _dismiss(helpers[len(self._helpers) :])
+        """Stops the workers that it has no use for. The CPU backend needs none."""
+        super().__init__()
+        self._handler, self._detector, self._options = handler, detector, plain_options(options)
+        self._chunk_size, self._at_once, on_gpu = detector._batching()
+        if handler.draws and on_gpu:
+            self._chunk_size = min(self._chunk_size, _DRAWING_CHUNK_SIZE)
+            self._at_once = max(self._at_once, min(usable_cores(), _MAX_DRAWING_WORKERS))
+        self._workers = workers[: self._at_once if on_gpu else 0]
+        _stop(workers[len(self._workers) :])
         self._idle: queue.SimpleQueue[OfflineWorker] = queue.SimpleQueue()
-        for helper in self._helpers:
-            helper.assign(detecting._errand(), task, options)
-            self._idle.put(helper)
+        if self._workers:
+            replicas = self.enter_context(detector._replicas(len(self._workers)))
+            for worker, replica in zip(self._workers, replicas, strict=True):
+                worker.assign(replica, handler, self._options)
+                self._idle.put(worker)
 
     def run(
         self, items: Iterable[Item]
     ) -> Generator[list[tuple[Item, Finished | Refusal]], None, None]:
         """Closing it waits for the chunks that have begun, so no file is left half written."""
-        chunks = in_chunks(map(self._task.placed, items), self._chunk, lambda item: item.pixels)
+        named = map(self._handler.name_output, items)
         return in_order(
             lambda chunk: list(zip(chunk, self._run_chunk(chunk), strict=True)),
-            chunks,
+            in_chunks(named, self._chunk_size, lambda item: item.pixels),
             self._at_once,
         )
 
     def _run_chunk(self, items: list[Item]) -> list[Finished | Refusal]:
-        if not self._helpers or any(item.pixels is not None for item in items):
+        if not self._workers or any(item.pixels is not None for item in items):
             return self._run_here(items)
-        helper = self._idle.get()
+        worker = self._idle.get()
         try:
-            return helper.run(items) if helper.is_ready() else self._run_here(items)
+            return worker.run(items) if worker.is_ready() else self._run_here(items)
         finally:
-            self._idle.put(helper)
+            self._idle.put(worker)
 
     def _run_here(self, items: list[Item]) -> list[Finished | Refusal]:
-        return self._task.run(self._detecting._detect_chunk, items, self._options)
+        return self._handler.run(self._detector, items, self._options)

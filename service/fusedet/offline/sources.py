@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
-    from fusedet.offline.video_reader import Timing
+    from fusedet.offline.video_reader import FrameTiming
 
 IMAGE_SUFFIXES = (
     ".jpg",
@@ -52,7 +52,7 @@ class Item(NamedTuple):
     source: Source
     frame: int | None = None
     pixels: np.ndarray | None = None
-    timing: "Timing | None" = None
+    timing: "FrameTiming | None" = None
     output: str = ""  # the file that is written for it alone
 
 

@@ -15,7 +15,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 
-from fusedet.spec.model import MAX_MEGAPIXELS
+from fusedet.vision.limits import MAX_MEGAPIXELS
 
 _UNREADABLE = "It is not a video that can be read"
 _USUAL_RATE = Fraction(25)  # for a file that gives none
@@ -35,7 +35,7 @@ class Track(NamedTuple):
     pixel_aspect: Fraction  # of the upright image
 
 
-class Timing(NamedTuple):
+class FrameTiming(NamedTuple):
     time: float  # in seconds, from the first frame
     duration: float
     track: Track
@@ -80,7 +80,7 @@ class VideoReader:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def frames(self) -> Iterator[tuple[av.VideoFrame, Timing]]:
+    def frames(self) -> Iterator[tuple[av.VideoFrame, FrameTiming]]:
         count, track = 0, None
         time = end = shift = 0.0
         for frame in self._decoded():
@@ -99,7 +99,7 @@ class VideoReader:
                 time = end
             duration = self._seconds(frame.duration) or float(1 / self._rate)
             end, count = time + duration, count + 1
-            yield frame, Timing(round(time, 6), duration, track)
+            yield frame, FrameTiming(round(time, 6), duration, track)
         self._check_whole(count)
 
     def upright_pixels(self, frame: av.VideoFrame) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from av.container import InputContainer, OutputContainer
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
-from fusedet.offline.video_reader import Timing, open_media
+from fusedet.offline.video_reader import FrameTiming, open_media
 
 _log = logging.getLogger(__name__)
 _TICKS = 60_000  # a second; MPEG-4 allows no more than 65,535
@@ -28,7 +28,7 @@ _SOUND_GAP = _SAMPLE_RATE // 20  # A shorter one is only the rounding of timesta
 class VideoWriter:
     """Nothing is complete until `finish`. Failures are PyAV's errors."""
 
-    def __init__(self, path: str, source: str, first: np.ndarray, timing: Timing) -> None:
+    def __init__(self, path: str, source: str, first: np.ndarray, timing: FrameTiming) -> None:
         self._durations: dict[int | None, int] = {}  # of the frames that the encoder holds
         self._converter, self._last = VideoReformatter(), -1
         with ExitStack() as stack:
@@ -40,7 +40,7 @@ class VideoWriter:
             self._sounds = _add_sounds(self._file, source, timing.track.origin, stack)
             self._stack = stack.pop_all()
 
-    def write(self, pixels: np.ndarray, timing: Timing) -> None:
+    def write(self, pixels: np.ndarray, timing: FrameTiming) -> None:
         video = self._video
         frame = av.VideoFrame.from_ndarray(_with_even_sides(pixels), "rgb24")
         frame = self._converter.reformat(
@@ -77,7 +77,7 @@ class VideoWriter:
             self._file.mux(packet)
 
 
-def _add_video(file: OutputContainer, first: np.ndarray, timing: Timing) -> av.VideoStream:
+def _add_video(file: OutputContainer, first: np.ndarray, timing: FrameTiming) -> av.VideoStream:
     encoder = next(name for name in _ENCODERS if name in av.codecs_available)
     if encoder == "mpeg4":
         _log.warning("This FFmpeg has no H.264 encoder, so browsers will not play the copy.")

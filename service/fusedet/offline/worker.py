@@ -1,8 +1,7 @@
-"""A process that works on chunks of files for this one, and both ends of their exchange."""
+"""A process that reads, detects and formats chunks of files for `detect` and `eval`."""
 
 import importlib
 import os
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
@@ -10,9 +9,9 @@ from typing import Any
 
 from fusedet.core.errors import FusedetError
 from fusedet.core.processes import describe_exit, start_child
-from fusedet.offline.handlers import Task
+from fusedet.offline.handlers import ResultHandler
 from fusedet.offline.sources import Item
-from fusedet.sdk.base import Errand
+from fusedet.sdk.base import Options, Replica
 
 _VARIABLES = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -23,47 +22,41 @@ _VARIABLES = {
 
 
 class OfflineWorker:
+    """The main process's handle on one such process."""
+
     def __init__(self) -> None:
-        self._answer: Callable[[bytes], object] | None = None
-        self._has_started = False
+        self._is_ready = False
         self._connection, theirs = Pipe()
         with theirs:
             self.process = start_child(
-                f"{__name__}:_help",
+                f"{__name__}:_main",
                 theirs.fileno(),
                 descriptors=[theirs.fileno()],
                 variables=_VARIABLES,
             )
 
-    def assign(self, errand: Errand, task: Task[Any], options: Mapping[str, Any]) -> None:
-        self._answer = errand.answer
-        self._send((errand.set_up, len(errand.descriptors), task, options))
-        for descriptor in errand.descriptors:
+    def assign(self, replica: Replica, handler: ResultHandler[Any], options: Options) -> None:
+        """Takes over the replica's descriptors."""
+        self._send((replica.make, len(replica.descriptors), handler, options))
+        for descriptor in replica.descriptors:
             with suppress(ConnectionError):
                 send_handle(self._connection, descriptor, self.process.pid)
             os.close(descriptor)
 
     def is_ready(self) -> bool:
-        if not self._has_started and self._connection.poll():
-            self._has_started = self._receive()
-        return self._has_started
+        if not self._is_ready and self._connection.poll():
+            self._is_ready = self._receive()
+        return self._is_ready
 
     def run(self, items: list[Item]) -> list[Any]:
-        """As the task's `run`."""
+        """Calls the handler's `run` in the other process."""
         self._send(items)
-        while isinstance(message := self._receive(), bytes):
-            assert self._answer
-            try:
-                self._send(self._answer(message))
-            except FusedetError:
-                self.process.kill()  # or it would take its next chunk for the answer
-                raise
-        if isinstance(message, Exception):
-            raise message
-        return message
+        if isinstance(reply := self._receive(), Exception):
+            raise reply
+        return reply
 
     def _send(self, message: object) -> None:
-        with suppress(ConnectionError):  # `_receive` says why.
+        with suppress(ConnectionError):  # `_receive` reports the cause.
             self._connection.send(message)
 
     def _receive(self) -> Any:
@@ -74,24 +67,19 @@ class OfflineWorker:
             raise FusedetError(f"A process that reads the files {ending}.") from None
 
 
-def _help(descriptor: int) -> None:
+def _main(descriptor: int) -> None:
     connection = Connection(descriptor)
-    for module in "sdk.lending", "offline.formats":
-        if not connection.poll():  # While the model loads, get ready for any assignment.
+    for module in "sdk.replica", "offline.formats":
+        if not connection.poll():  # Use the time in which the model loads.
             importlib.import_module(f"fusedet.{module}")
-
-    def ask(question: bytes) -> Any:
-        connection.send(question)
-        return connection.recv()
-
     with suppress(EOFError, ConnectionError):
-        set_up, descriptors, task, options = connection.recv()
-        detect_chunk = set_up(ask, *(recv_handle(connection) for _ in range(descriptors)))
+        make, descriptors, handler, options = connection.recv()
+        detector = make(*(recv_handle(connection) for _ in range(descriptors)))
         connection.send(True)
         while True:
             items = connection.recv()
             try:
-                reply = task.run(detect_chunk, items, options)
+                reply = handler.run(detector, items, options)
             except (FusedetError, OSError) as error:
                 reply = error
             connection.send(reply)

@@ -1,7 +1,7 @@
 """Which boxes enter NMS, or are kept without it: the rules that every recipe shares."""
 
 from fusedet.ops.operator import Definition, floats, ints, reshaped
-from fusedet.spec.model import MAX_BATCH
+from fusedet.spec.options import MAX_BATCH
 
 
 def candidates(classes: int) -> Definition:

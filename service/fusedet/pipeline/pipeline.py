@@ -1,79 +1,158 @@
-"""The way from an uploaded image to its detections."""
+"""The one way from an image to a result, for HTTP, Python and the commands."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Coroutine, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, cast
 
 import numpy as np
 
-from fusedet.ipc.channel import Answer, Job
-from fusedet.pipeline.registry import CatalogModel, Wish
-from fusedet.server.http.decoder import pixel_job
-from fusedet.server.http.inference import Service, all_or_none, for_each_image
-from fusedet.vision.geometry import Placement, to_image
-from fusedet.vision.results import as_results, rounded
-from fusedet.vision.tiling import Window, cut_windows, merge_windows
+from fusedet.core.errors import Refusal
+from fusedet.pipeline.decoder import Decoder, Loaded
+from fusedet.pipeline.registry import LoadedModel
+from fusedet.runtime.jobs import Job, JobOutput
+from fusedet.scheduler.executor import Executor
+from fusedet.spec.tensors import Tensors, unpack_tensors
+from fusedet.tasks.base import ImageTask, ModelInput, Result
+from fusedet.tasks.params import ResolvedParams
+from fusedet.vision.jpeg import read_plain_jpeg
+from fusedet.vision.limits import MAX_TILES
+from fusedet.vision.tiling import Window, cut_windows
 
 
-class Found(NamedTuple):
-    shape: tuple[int, int]
-    rows: np.ndarray  # in the image's pixels
-    speed: dict[str, float]
+class Timing(NamedTuple):
+    """The seconds that an image spent in each stage. Work on a batch counts in full."""
 
-    def as_entry(self, model: CatalogModel, rows: np.ndarray | None = None) -> dict[str, Any]:
-        """For a reply's `images`."""
-        table, names = rounded(self.rows) if rows is None else rows, model.spec.class_names
-        ids = list(map(int, table[:, 5].tolist()))
-        results = as_results(
-            ids, map(names.__getitem__, ids), table[:, 4].tolist(), table[:, :4].tolist()
-        )
-        return {"shape": self.shape, "results": results, "speed": self.speed}
+    decode: float
+    queue: float
+    preprocess: float
+    inference: float
+    postprocess: float
 
 
-def detect_all(
-    service: Service, images: Sequence[bytes], model: CatalogModel, wish: Wish
-) -> Awaitable[list[Found]]:
-    detect = _detect_in_tiles if wish.options.tile else _detect
-    return for_each_image(images, lambda image: detect(service, image, model, wish))
+@dataclass(slots=True)
+class Prediction(Generic[Result]):
+    result: Result
+    timing: Timing
+    decoded_on_gpu: bool = False
 
 
-async def _detect(service: Service, image: bytes, model: CatalogModel, wish: Wish) -> Found:
-    start = time.monotonic()
-    for on_cpu in (False, True):  # libjpeg takes some files that nvJPEG refuses.
-        job = await service.pictures.prepare(image, model, wish.packed, on_cpu)
+class Pipeline:
+    """It waits only for its executor and its decoder, so with blocking ones it needs no loop."""
+
+    def __init__(self, executor: Executor, decoder: Decoder, max_tiles: int = MAX_TILES) -> None:
+        self._executor, self._decoder, self._max_tiles = executor, decoder, max_tiles
+
+    async def predict(
+        self, model: LoadedModel[Any], images: Sequence[Loaded], params: ResolvedParams
+    ) -> list[Prediction[Any] | Refusal]:
+        """For a model with an `ImageTask`. A bad image gives a Refusal, and the rest go on."""
+        if params.tile:
+            return [await self._predict_tiled(model, image, params) for image in images]
+        start = time.monotonic()
+        return await self._predict(model, images, params, start, model.info.max_jpeg_pixels > 0)
+
+    async def infer(self, model: LoadedModel[Any], inputs: Tensors) -> Prediction[Tensors]:
+        """Runs a model on the caller's own tensors."""
+        start, params = time.monotonic(), model.default_params.packed
+        job = Job(model.key, ModelInput.from_tensors(inputs), params)
+        (output,) = await self._executor.submit([job])
+        answered = time.monotonic()
+        outputs = unpack_tensors(cast(memoryview, output.data))
+        return Prediction(outputs, _timing(output, start, start, answered, time.monotonic()))
+
+    async def _predict(
+        self,
+        model: LoadedModel[ImageTask[Result]],
+        images: Sequence[Loaded],
+        params: ResolvedParams,
+        start: float,
+        use_gpu_decoder: bool,
+    ) -> list[Prediction[Result] | Refusal]:
+        # Each image's slot holds its input, and later its prediction, or else its Refusal.
+        slots: list[Any] = [use_gpu_decoder and self._for_gpu(model.task, each) for each in images]
+        if not all(slots):
+            slow = [at for at, each in enumerate(slots) if not each]
+            decoding = self._decoder.decode(model.key, _pick(images, slow), model.task.prepare)
+            _place(slots, slow, await decoding)
+        ready = [at for at, each in enumerate(slots) if not isinstance(each, Refusal)]
+        jobs = [Job(model.key, slots[at], params.packed, _file(images[at])) for at in ready]
         prepared = time.monotonic()
-        answer = await service.dispatcher.run(job)
-        if answer.rows is not None:
-            break
-    answered, rows = time.monotonic(), _rows_of(answer, job.fit)
-    service.metrics.images["cpu" if job.jpeg_orientation is None else "nvjpeg"].add()
-    speed = service.note_times(start, prepared, answered, answer)
-    return Found((job.fit.height, job.fit.width), rows, speed)
+        outputs = dict(zip(ready, await self._executor.submit(jobs), strict=True))
+        answered = time.monotonic()
+        data = {at: output.data for at, output in outputs.items() if output.data is not None}
+        results = model.task.finish(_pick(slots, data), list(data.values()), params) if data else ()
+        times = start, prepared, answered, time.monotonic()
+        for at, result in zip(data, results, strict=True):
+            on_gpu = slots[at].jpeg_orientation is not None
+            slots[at] = Prediction(result, _timing(outputs[at], *times), on_gpu)
+        if len(data) < len(ready):  # libjpeg takes some files that nvJPEG refuses.
+            again = [at for at in ready if at not in data]
+            second_try = await self._predict(model, _pick(images, again), params, start, False)
+            _place(slots, again, second_try)
+        return slots
+
+    def _for_gpu(self, task: ImageTask[Result], image: Loaded) -> ModelInput | None:
+        """The input for a JPEG that the GPU will decode, or None."""
+        if (
+            isinstance(image, bytes)
+            and (jpeg := read_plain_jpeg(image))
+            and jpeg.width * jpeg.height <= self._decoder.max_pixels
+            and self._executor.takes_jpeg(jpeg, image)
+        ):
+            return task.prepare_jpeg(jpeg)
+        return None
+
+    async def _predict_tiled(
+        self, model: LoadedModel[ImageTask[Result]], image: Loaded, params: ResolvedParams
+    ) -> Prediction[Result] | Refusal:
+        start, task, size = time.monotonic(), model.task, model.spec.layout.image_size
+        assert size
+
+        def cut(pixels: np.ndarray) -> tuple[list[Window], list[ModelInput]]:
+            windows = cut_windows(pixels.shape, size, self._max_tiles)
+            return windows, [task.prepare(window.of(pixels)) for window in windows]
+
+        (tiles,) = await self._decoder.decode(model.key, [image], cut)
+        if isinstance(tiles, Refusal):
+            return tiles
+        (windows, inputs), prepared = tiles, time.monotonic()
+        jobs = [Job(model.key, each, params.packed, _file(image)) for each in inputs]
+        outputs = await self._executor.submit(jobs)
+        answered, data = time.monotonic(), [cast(memoryview, each.data) for each in outputs]
+        result = await self._decoder.run(lambda: task.merge(windows, inputs, data, params))
+        return Prediction(result, _timing(outputs[0], start, prepared, answered, time.monotonic()))
 
 
-async def _detect_in_tiles(
-    service: Service, image: bytes, model: CatalogModel, wish: Wish
-) -> Found:
-    start, size = time.monotonic(), model.layout.image_size
-    assert size
-
-    def cut(pixels: np.ndarray) -> tuple[list[Window], list[Job]]:
-        windows = cut_windows(pixels.shape, size, service.settings.max_tiles)
-        return windows, [pixel_job(each.of(pixels), model, wish.packed, image) for each in windows]
-
-    async with service.tiling:
-        windows, jobs = await service.pictures.decode(image, model, cut)
-        prepared = time.monotonic()
-        answers = await all_or_none([service.dispatcher.run(job) for job in jobs])
-    answered = time.monotonic()
-    found = [_rows_of(answer, job.fit) for answer, job in zip(answers, jobs, strict=True)]
-    rows = await asyncio.to_thread(merge_windows, windows, found, wish.options)
-    service.metrics.images["cpu"].add()
-    speed = service.note_times(start, prepared, answered, answers[0])
-    return Found((windows[0].bottom, windows[0].right), rows, speed)
+def run_blocking(call: Coroutine[Any, Any, Result]) -> Result:
+    """Runs a call to a pipeline whose executor and decoder both block."""
+    try:
+        call.send(None)
+    except StopIteration as finished:
+        return finished.value
+    raise RuntimeError("This pipeline needs an event loop.")
 
 
-def _rows_of(answer: Answer, fit: Placement) -> np.ndarray:
-    assert answer.rows is not None
-    return to_image(np.frombuffer(answer.rows, np.float32).reshape(-1, 6), fit)
+def results_of(outcomes: Iterable[Prediction[Result] | Refusal]) -> list[Result | Refusal]:
+    return [each if isinstance(each, Refusal) else each.result for each in outcomes]
+
+
+def _file(image: Loaded) -> bytes:
+    return image if isinstance(image, bytes) else b""
+
+
+def _pick(items: Sequence[Any], positions: Iterable[int]) -> list[Any]:
+    return [items[at] for at in positions]
+
+
+def _place(slots: list[Any], positions: Iterable[int], values: Iterable[Any]) -> None:
+    for at, value in zip(positions, values, strict=True):
+        slots[at] = value
+
+
+def _timing(
+    output: JobOutput, start: float, prepared: float, answered: float, end: float
+) -> Timing:
+    _, batch, inference = output
+    queue, preprocess = max(answered - prepared - batch, 0), max(batch - inference, 0)
+    return Timing(prepared - start, queue, preprocess, inference, end - answered)

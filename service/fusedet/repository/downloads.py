@@ -10,7 +10,7 @@ from pathlib import Path
 from fusedet.core.errors import DownloadError
 from fusedet.repository.files import cache_folder, sha256_of, write_atomically
 from fusedet.repository.transfers import fetch_from_hub, fetch_url
-from fusedet.spec.model import Architecture
+from fusedet.spec.options import Architecture
 
 _log = logging.getLogger(__name__)
 _RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.3.0"
@@ -53,7 +53,10 @@ def download(name: str) -> Path:
     if path.exists() and sha256_of(path) == expected.sha256:
         return path
     if expected.hub:
-        origin, fix = expected.hub, f"Pass a file instead: --model FILE --arch {expected.arch}."
+        origin, fix = (
+            expected.hub,
+            f"Give a file of weights as the model instead, with --arch {expected.arch}.",
+        )
         data = fetch_from_hub(origin, "model.safetensors", fix, expected.size)
     else:
         origin = f"{os.environ.get('FUSEDET_DOWNLOAD_URL', _RELEASE).rstrip('/')}/{path.name}"
@@ -74,7 +77,7 @@ def download_config(name: str) -> Path:
     path, hub = cache_folder() / f"downloads/{name}.json", PUBLISHED[name].hub
     assert hub
     if not path.exists():
-        fix = "Pass a folder with the model's files instead: --model FOLDER."
+        fix = "Give a folder with the model's files as the model instead."
         write_atomically(path, fetch_from_hub(hub, "config.json", fix))
     return path
 

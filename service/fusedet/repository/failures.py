@@ -11,7 +11,7 @@ from fusedet.core.errors import ModelError
 from fusedet.repository.files import write_atomically
 from fusedet.repository.models import Model
 from fusedet.repository.plans import Target
-from fusedet.spec.model import BuildOptions, Fallback
+from fusedet.spec.options import BuildOptions, Fallback
 
 _log = logging.getLogger(__name__)
 

@@ -7,12 +7,13 @@ from typing import get_args
 from fusedet.core.errors import ModelError
 from fusedet.repository.models import Model
 from fusedet.repository.plans import Manifest, StoredPlan, Target, list_plans
-from fusedet.spec.model import BuildOptions, Precision, Recipe
+from fusedet.spec.options import BuildOptions, Precision, Recipe
+from fusedet.tasks import task_of
 
 
 @dataclass(frozen=True)
 class PlanQuery:
-    """None takes whatever has been built."""
+    """What a plan must have. A field that is None accepts any stored plan."""
 
     recipe: Recipe | None = None
     precision: Precision | None = None
@@ -46,8 +47,7 @@ def choose_plan(
 def _rank(manifest: Manifest) -> tuple[int, ...]:
     options = manifest.options
     return (
-        # FP16 is quicker, but plain tensors get it only on request.
-        (options.precision == "fp16") == (manifest.model.task == "tensors"),
+        (options.precision or "fp32") != task_of(manifest.model).default_precision,
         get_args(Recipe).index(manifest.model.recipe),
         -options.optimization_level,
         -options.max_batch,
@@ -59,7 +59,7 @@ def _differences(
 ) -> list[str]:
     described, options = manifest.model, manifest.options
     size = described.layout.image_size
-    has_recipes = described.task == "detect" and not model.graph_options.arch
+    has_recipes = model.has_recipes(described)
     pairs = [
         ("the source", described.source_sha256[:12], model.source_sha256[:12]),
         ("TensorRT", manifest.target.tensorrt_version, target.tensorrt_version),

@@ -12,8 +12,9 @@ from fusedet.repository.downloads import DETR, PUBLISHED, download, download_con
 from fusedet.repository.files import cache_folder, sha256_of, write_atomically
 from fusedet.repository.labels import COCO_IDS, IMAGENET, read_labels
 from fusedet.repository.sources import source_bytes, source_sha256
-from fusedet.spec.model import UNUSED_LABEL, GraphOptions, ModelSpec
-from fusedet.spec.tensor_io import TensorIO
+from fusedet.spec.model import UNUSED_LABEL, ModelSpec
+from fusedet.spec.options import GraphOptions
+from fusedet.tasks import task_of
 
 
 @dataclass(frozen=True)
@@ -62,15 +63,17 @@ class Model:
                 raise ModelError(
                     f"{self.name} has no class {wanted!r}. Correct defaults.classes in model.toml."
                 )
-        layout = described.layout
         if self.preprocess:
-            if not (isinstance(layout, TensorIO) and layout.preprocessing):
+            if not (changed := task_of(described).with_preprocessing(self.preprocess)):
                 raise ModelError(
                     f"{self.name} is no classifier. Remove [preprocess] from model.toml."
                 )
-            preprocessing = layout.preprocessing.model_copy(update=self.preprocess)
-            layout = layout.model_copy(update={"preprocessing": preprocessing})
-        return described.model_copy(update={"defaults": defaults, "layout": layout})
+            described = changed
+        return described.model_copy(update={"defaults": defaults})
+
+    def has_recipes(self, spec: ModelSpec) -> bool:
+        """Whether the recipe matters. A network that is assembled from weights has only one."""
+        return task_of(spec).has_recipes and not self.graph_options.arch
 
 
 def open_models(given: Sequence[str]) -> list[Model]:

@@ -14,7 +14,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fusedet.core.errors import ModelError
 from fusedet.repository.files import write_atomically, writing_to
-from fusedet.spec.model import BuildOptions, GraphOptions, ModelSpec
+from fusedet.spec.model import ModelSpec
+from fusedet.spec.options import BuildOptions, GraphOptions
 
 _log = logging.getLogger(__name__)
 PLAN_FILE, _MANIFEST = "engine.plan", "manifest.json"

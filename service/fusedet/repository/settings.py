@@ -9,7 +9,8 @@ from tomlkit.exceptions import TOMLKitError
 
 from fusedet.core.errors import ModelError
 from fusedet.repository.files import read_text, write_atomically
-from fusedet.spec.model import GraphOptions, NmsParams
+from fusedet.spec.options import GraphOptions
+from fusedet.spec.params import NmsParams
 from fusedet.spec.tensor_io import Preprocessing
 
 FILE = "model.toml"

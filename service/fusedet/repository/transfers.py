@@ -1,15 +1,15 @@
 """Fetches a file over HTTP or from the Hugging Face hub, and shows how far it is."""
 
-import http.client
 import logging
+import ssl
 import sys
 import tempfile
 import time
-import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from fusedet.core.errors import DownloadError
 from fusedet.core.logs import current_style
@@ -21,16 +21,27 @@ _SECONDS_BETWEEN_LINES = 2
 
 def fetch_url(url: str, size: int, fix: str) -> bytes:
     """Stops soon after `size` bytes, so check the result's hash."""
+    import httpx
+
     data = bytearray()
     try:
-        with (
-            urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as reply,
-            _progress(url.rpartition("/")[2], size) as advance,
-        ):
-            while len(data) <= size and (block := reply.read1(1 << 18)):
-                data += block
-                advance(len(block))
-    except (OSError, ValueError, http.client.HTTPException) as error:
+        if url.startswith("file:"):  # A mirror may be a folder.
+            return Path(unquote(urlsplit(url).path)).read_bytes()
+        # The system's certificates, which include those of a company's proxy.
+        settings: dict[str, Any] = {
+            "timeout": _TIMEOUT_SECONDS,
+            "verify": ssl.create_default_context(),
+        }
+        with httpx.stream("GET", url, follow_redirects=True, **settings) as reply:
+            if not reply.is_success:
+                raise ValueError(f"HTTP {reply.status_code} {reply.reason_phrase}")
+            with _progress(url.rpartition("/")[2], size) as advance:
+                for block in reply.iter_bytes():
+                    data += block
+                    advance(len(block))
+                    if len(data) > size:
+                        break
+    except (OSError, ValueError, httpx.HTTPError, httpx.InvalidURL) as error:
         raise DownloadError(f"Cannot download {url} ({error}). {fix}") from error
     return bytes(data)
 

@@ -1,50 +1,57 @@
 """What the scheduler needs of a backend."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import BaseModel
 
-from fusedet.spec.model import DetectorIO, Fallback, ModelSpec, Precision
+from fusedet.spec.model import ModelKey, ModelSpec
+from fusedet.spec.options import Fallback, Precision
+from fusedet.tasks import task_of
 from fusedet.vision.jpeg import PlainJpeg
+from fusedet.vision.limits import MAX_GPU_JPEG_SIDE
 
 UNDECODED = -1
 MAX_JPEG_BYTES = 16 << 20  # for a backend that takes JPEGs
-_MAX_JPEG_SIDE, _MIN_JPEG_SIDE = 16384, 16
-# Makes an address range quick to read from, until the function that it returns is called.
+_MIN_JPEG_SIDE = 16
+# Page-locks an address range for fast copies to the GPU, and returns a function that unlocks it.
 Pin = Callable[[int, int], Callable[[], object]]
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """The arrays belong to the worker, and hold until its next run."""
+class BatchOutput(NamedTuple):
+    """The arrays belong to the worker, which overwrites them in its next run."""
 
     counts: np.ndarray  # int32, one for each job: its number of rows, or UNDECODED
-    # A detector's are float32 x1, y1, x2, y2, confidence, class, in the network's pixels.
-    # Any other model's are the bytes of packed tensors.
-    rows: np.ndarray
+    rows: np.ndarray  # boxes for `Boxes.from_bytes`, or the bytes of packed tensors
     inference_seconds: float
+
+    @property
+    def row_bytes(self) -> int:
+        return self.rows.itemsize * math.prod(self.rows.shape[1:])
 
 
 class Worker(Protocol):
-    def run(self, jobs: np.ndarray) -> Outcome:
-        """Runs jobs of one model, and of one IoU if it shares that. One thread at a time."""
+    def run(self, jobs: np.ndarray) -> BatchOutput:
+        """Runs a batch of one model's jobs. Only one thread may call it at a time.
+
+        If the model `shares_iou`, all the jobs must have the same IoU threshold.
+        """
 
 
 class ServedModel(BaseModel):
+    id: int = 0  # in job records; assigned by the process that loads the model
     name: str
     spec: ModelSpec
     precision: Precision
     max_batch: int  # jobs
     fallbacks: list[Fallback] = []
 
-    @classmethod
-    def of(cls, name: str, spec: ModelSpec, precision: Precision, most: int) -> "ServedModel":
-        layout = spec.layout
-        max_batch = most if isinstance(layout, DetectorIO) or layout.joins else 1
-        return cls(name=name, spec=spec, precision=precision, max_batch=max_batch)
+    @property
+    def key(self) -> ModelKey:
+        return ModelKey(self.name, task_of(self.spec).name)
 
 
 class BackendInfo(BaseModel):
@@ -55,22 +62,23 @@ class BackendInfo(BaseModel):
     models: list[ServedModel]
 
     def takes(self, jpeg: PlainJpeg, max_bytes: int = MAX_JPEG_BYTES) -> bool:
+        """Whether the workers can decode this JPEG themselves."""
         return (
             jpeg.width * jpeg.height <= self.max_jpeg_pixels
-            and _MIN_JPEG_SIDE <= jpeg.width <= _MAX_JPEG_SIDE
-            and _MIN_JPEG_SIDE <= jpeg.height <= _MAX_JPEG_SIDE
+            and _MIN_JPEG_SIDE <= jpeg.width <= MAX_GPU_JPEG_SIDE
+            and _MIN_JPEG_SIDE <= jpeg.height <= MAX_GPU_JPEG_SIDE
             and len(jpeg.parts[0]) + len(jpeg.parts[1]) <= max_bytes
         )
 
     @property
-    def max_classes(self) -> int:
-        described = (model.spec for model in self.models)
-        return max((each.layout.classes for each in described if each.task == "detect"), default=0)
+    def mask_classes(self) -> int:
+        """The length of the class mask in job records, which fits every model."""
+        return max(model.spec.layout.mask_classes for model in self.models)
 
 
 @dataclass(frozen=True)
 class Backend:
-    """Loaded and warmed up."""
+    """The loaded models, and the workers that run them."""
 
     info: BackendInfo
     workers: Sequence[Worker]

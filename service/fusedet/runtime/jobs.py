@@ -1,30 +1,43 @@
-"""An image or tensors to run, as a fixed-size record, so that a batch needs no loop over images."""
+"""A job is one inference. Workers get jobs as fixed-size records, so a batch is one array."""
 
 import ctypes
 import functools
+import mmap
 import struct
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from fusedet.spec.model import DetectorIO, NmsParams
-from fusedet.vision.geometry import Placement
+from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.model import ModelKey
+from fusedet.tasks.base import ModelInput
 
 _HEAD = struct.Struct("<IIQIHH7i")
-_PARAMETERS = struct.Struct("<ffii")
-NO_IMAGE = Placement(0, 0, 0, 0, 0, 0)
+
+
+class Job(NamedTuple):
+    model: ModelKey
+    input: ModelInput
+    params: bytes  # `ResolvedParams.packed`
+    file: bytes = b""  # the image that it came from, for the quarantine
+
+
+class JobOutput(NamedTuple):
+    data: memoryview | None  # None if the GPU could not decode the JPEG
+    batch_seconds: float
+    inference_seconds: float
 
 
 @functools.cache
 def job_type(classes: int) -> np.dtype:
-    """`classes` is the most that any of the served detectors has."""
+    """The record's layout, for a class mask of that length."""
     return np.dtype(
         [
-            ("ticket", "<u4"),
-            ("link", "<u4"),
+            ("id", "<u4"),
+            ("channel", "<u4"),
             ("address", "<u8"),  # of the bytes, in the process that runs the job
-            ("size", "<u4"),  # 0 cancels the job with this ticket and link
-            ("model", "<u2"),
+            ("size", "<u4"),  # 0 cancels the job with this id and channel
+            ("model", "<u2"),  # `ServedModel.id`
             ("is_jpeg", "<u2"),  # or else upright RGB
             # width, height, orientation, fit_width, fit_height, left, top
             ("geometry", "<i4", (7,)),
@@ -37,33 +50,25 @@ def job_type(classes: int) -> np.dtype:
     )
 
 
-def pack_parameters(parameters: NmsParams, class_ids: Sequence[int] | None, classes: int) -> bytes:
-    wanted = np.full(classes, class_ids is None)
-    wanted[list(class_ids or ())] = True
-    values = parameters.conf, parameters.iou, parameters.max_det, parameters.agnostic_nms
-    return _PARAMETERS.pack(*values) + np.packbits(wanted).tobytes()
-
-
 def pack_job(
-    ticket: int,
-    link: int,
-    address: int,
-    size: int,
-    model: int,
-    fit: Placement,
-    jpeg_orientation: int | None,
-    parameters: bytes,
+    job_id: int, channel: int, address: int, model_id: int, given: ModelInput, params: bytes
 ) -> bytes:
-    """With no `jpeg_orientation`, the bytes are pixels that are already resized to fit."""
-    is_jpeg = jpeg_orientation is not None
-    stored = (
-        (fit.width, fit.height, jpeg_orientation) if is_jpeg else (fit.fit_width, fit.fit_height, 1)
-    )
-    return _HEAD.pack(ticket, link, address, size, model, is_jpeg, *stored, *fit[2:]) + parameters
+    """The record for an input whose bytes are at `address`."""
+    _, size, place, orientation = given
+    is_jpeg = orientation is not None
+    # Pixels are resized already.
+    stored = (*place[:2], orientation) if is_jpeg else (place.fit_width, place.fit_height, 1)
+    head = _HEAD.pack(job_id, channel, address, size, model_id, is_jpeg, *stored, *place[2:])
+    return head + params
 
 
-def pack_cancellation(ticket: int, link: int, job_size: int) -> bytes:
-    return struct.pack("<II", ticket, link).ljust(job_size, b"\0")
+def pack_cancellation(job_id: int, channel: int, record_size: int) -> bytes:
+    return struct.pack("<II", job_id, channel).ljust(record_size, b"\0")
+
+
+def copy_input(given: ModelInput, memory: memoryview | mmap.mmap, offset: int) -> None:
+    for part in given.parts:
+        memory[offset : (offset := offset + len(part))] = part
 
 
 def memory_of(job: np.void) -> np.ndarray:

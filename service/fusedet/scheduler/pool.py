@@ -1,18 +1,14 @@
 """A thread for each worker: take a batch, run it, reply."""
 
 import itertools
-import logging
-import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from fusedet.core.errors import FusedetError
 from fusedet.ipc.wire import frame_reply
-from fusedet.runtime.backend import Outcome, Worker
-from fusedet.scheduler.queue import Batch, JobQueue
+from fusedet.runtime.backend import BatchOutput, Worker
+from fusedet.scheduler.queue import Batch, JobQueue, QueueClosed
 
-_log = logging.getLogger(__name__)
 _IDLE = float("inf")
 _QUICK_JPEG_BYTES = 256 << 10
 _LONE_JPEGS_TO_KEEP_TURN = 4
@@ -20,10 +16,13 @@ _POLLING_SECONDS = 0.002  # long enough for a client that sends one frame after 
 
 
 class WorkerPool:
-    def __init__(self, queue: JobQueue, workers: Sequence[Worker]) -> None:
-        self._queue, self._turn = queue, threading.Lock()
+    def __init__(
+        self, queue: JobQueue, workers: Sequence[Worker], on_failure: Callable[[Exception], None]
+    ) -> None:
+        """The threads run until the queue is closed, or a batch fails."""
+        self._queue, self._turn, self._on_failure = queue, threading.Lock(), on_failure
         self._started = [_IDLE] * len(workers)
-        self._lone_jpegs = 0  # in a row, each with the pool to itself
+        self._lone_jpegs = 0  # consecutive batches of one JPEG, with no other worker busy
         for index, worker in enumerate(workers):
             threading.Thread(target=self._work, args=(index, worker), daemon=True).start()
 
@@ -37,14 +36,15 @@ class WorkerPool:
                 with self._turn:
                     batch = self._serve_lone_client(index, worker)
                 self._run(index, worker, batch)
+        except QueueClosed:
+            pass
         except Exception as error:
-            _log.critical("A batch failed: %s", error, exc_info=not isinstance(error, FusedetError))
-            os._exit(1)  # A CUDA context does not recover, so the supervisor starts a new process.
+            self._on_failure(error)
 
     def _serve_lone_client(self, index: int, worker: Worker) -> Batch:
-        """Returns the first batch that other workers should be able to run beside.
+        """Runs a lone client's jobs without giving up the turn. Returns the first other batch.
 
-        Waking a thread or a core would slow a lone client, but keeping the turn slows any second.
+        Waking another thread would slow that client, but keeping the turn would slow a second one.
         """
         batch = self._take(index)
         while self._lone_jpegs >= _LONE_JPEGS_TO_KEEP_TURN:
@@ -62,9 +62,9 @@ class WorkerPool:
         return batch
 
     def _run(self, index: int, worker: Worker, batch: Batch) -> None:
-        outcome = worker.run(batch.jobs)
+        output = worker.run(batch.jobs)
         seconds, self._started[index] = time.monotonic() - self._started[index], _IDLE
-        _reply(batch, outcome, seconds)
+        _reply(batch, output, seconds)
 
 
 def _is_lone_jpeg(batch: Batch) -> bool:
@@ -72,15 +72,14 @@ def _is_lone_jpeg(batch: Batch) -> bool:
     return len(jobs) == 1 and bool(jobs["is_jpeg"][0] and jobs["size"][0] < _QUICK_JPEG_BYTES)
 
 
-def _reply(batch: Batch, outcome: Outcome, seconds: float) -> None:
-    links, tickets = batch.jobs["link"].tolist(), batch.jobs["ticket"]
-    row_starts = [0, *itertools.accumulate(max(count, 0) for count in outcome.counts.tolist())]
+def _reply(batch: Batch, output: BatchOutput, seconds: float) -> None:
+    channels, job_ids = batch.jobs["channel"].tolist(), batch.jobs["id"]
+    row_starts = [0, *itertools.accumulate(max(count, 0) for count in output.counts.tolist())]
     first = 0
-    for link, jobs in itertools.groupby(links):
+    for channel, jobs in itertools.groupby(channels):
         last = first + len(list(jobs))
-        rows = outcome.rows[row_starts[first] : row_starts[last]]
-        timing = len(links), first == 0, seconds, outcome.inference_seconds
-        batch.peers[link].send(
-            frame_reply(tickets[first:last], outcome.counts[first:last], rows, *timing)
-        )
+        rows = output.rows[row_starts[first] : row_starts[last]]
+        own = BatchOutput(output.counts[first:last], rows, output.inference_seconds)
+        reply = frame_reply(job_ids[first:last], own, len(channels), first == 0, seconds)
+        batch.peers[channel].send(reply)
         first = last

@@ -1,79 +1,112 @@
-"""Sends an HTTP process's jobs to the least busy inference process."""
+"""Runs jobs in other processes, through shared memory."""
 
 import asyncio
 import socket
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from fusedet.core.errors import Refusal
 from fusedet.ipc.arena import Arena, Region
-from fusedet.ipc.channel import Answer, Channel, Job
-from fusedet.runtime.backend import BackendInfo
+from fusedet.ipc.channel import Channel, ChannelListener
+from fusedet.runtime.backend import MAX_JPEG_BYTES, BackendInfo
+from fusedet.runtime.jobs import Job, JobOutput, copy_input
+from fusedet.scheduler.quarantine import Quarantine
+from fusedet.spec.model import ModelKey
+from fusedet.vision.jpeg import PlainJpeg
 
 
-class Dispatcher:
-    def __init__(
-        self,
-        arena: Arena,
-        on_info: Callable[[BackendInfo], None],
-        on_crash: Callable[[list[bytes]], None],
-        on_batch: Callable[[int], None],
-    ) -> None:
-        self.arena = arena
-        self._on_info, self._on_crash, self._on_batch = on_info, on_crash, on_batch
-        self._links: list[Channel] = []
-        self._in_line: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+class RemoteExecutor:
+    """An `Executor` that gives each job to the least busy of its channels."""
 
-    @property
-    def link_count(self) -> int:
-        return len(self._links)
+    def __init__(self, arena: Arena, listener: ChannelListener | None = None) -> None:
+        self._arena, self._listener = arena, listener
+        self._max_jpeg_bytes = min(arena.size // 2, MAX_JPEG_BYTES)
+        self._turns: defaultdict[ModelKey, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._opened = asyncio.Event()
+        self.channels: list[Channel] = []
+        self.quarantine = Quarantine()
 
     async def connect(self, descriptor: int) -> None:
-        end = socket.socket(fileno=descriptor)
+        """Takes over a socket whose other end is attached to a `JobQueue`."""
         await asyncio.get_running_loop().create_unix_connection(
-            lambda: Channel(self.arena, self), sock=end
+            lambda: Channel(self._arena, self), sock=socket.socket(fileno=descriptor)
         )
 
-    def require_link(self) -> None:
-        if not self._links:
+    async def wait_for_info(self) -> BackendInfo:
+        """What the first channel's handshake says."""
+        await self._opened.wait()
+        return self._info
+
+    def require_channel(self) -> None:
+        if not self.channels:
             raise Refusal(
                 "not_ready", "The models are loading. Try again when /readyz answers 200."
             )
 
-    async def run(self, job: Job) -> Answer:
-        size = sum(map(len, job.parts))
-        if (region := self.arena.allocate_at_once(size)) is None:
-            region = await self._wait_for_room(job.model, size)
-        if not self._links:
-            self.arena.free(region)
-            self.require_link()
-        at = region.offset
-        for part in job.parts:
-            self.arena.memory[at : at + len(part)] = part
-            at += len(part)
-        link = self._links[0] if len(self._links) == 1 else min(self._links, key=_load)
-        return await link.run(job, region)
+    def takes_jpeg(self, jpeg: PlainJpeg, file: bytes) -> bool:
+        return self._info.takes(jpeg, self._max_jpeg_bytes) and file not in self.quarantine
 
-    async def _wait_for_room(self, model: int, size: int) -> Region:
-        if size > self.arena.size:
-            raise Refusal(
-                "body_too_large",
-                f"The tensors are over {self.arena.size >> 20} MB (--shared-memory-mb). Send less.",
-            )
-        async with self._in_line[model]:  # One place for each model, however many of its jobs wait.
-            return await self.arena.allocate(size)
+    async def submit(self, jobs: Sequence[Job]) -> list[JobOutput]:
+        sent, outputs = [], []
+        try:
+            for job in jobs:
+                if (region := self._arena.allocate_at_once(job.input.size)) is None:
+                    region = await self._wait_for_room(job)
+                channel = self._least_busy(region)
+                copy_input(job.input, self._arena.memory, region.offset)
+                sent.append((channel, *channel.add(job, region)))
+            self._flush()
+            for _, _, future in sent:
+                if (output := await future) is None:
+                    raise Refusal(
+                        "backend_restarted",
+                        "The inference process ended while it held this request. Try again.",
+                    )
+                outputs.append(output)
+        except BaseException:
+            for channel, job_id, _ in sent:
+                channel.cancel(job_id)
+            self._flush()
+            raise
+        return outputs
 
-    def link_up(self, link: Channel) -> None:
-        self._links.append(link)
-        self._on_info(link.greeting.info)
+    def channel_opened(self, channel: Channel) -> None:
+        self.channels.append(channel)
+        self._info = channel.handshake.info
+        self._opened.set()
+        if self._listener:
+            self._listener.channel_opened(channel)
 
-    def link_down(self, link: Channel, uploads: list[bytes]) -> None:
-        self._links.remove(link)
-        self._on_crash(uploads)
+    def channel_closed(self, channel: Channel, files: list[bytes]) -> None:
+        self.channels.remove(channel)
+        if self._listener:
+            self._listener.channel_closed(channel, files)
 
     def batch_ran(self, size: int) -> None:
-        self._on_batch(size)
+        if self._listener:
+            self._listener.batch_ran(size)
 
+    async def _wait_for_room(self, job: Job) -> Region:
+        if job.input.size > self._arena.size:
+            megabytes = self._arena.size >> 20
+            raise Refusal(
+                "body_too_large",
+                f"The tensors are over {megabytes} MB (--shared-memory-mb). Send less.",
+            )
+        self._flush()  # Only the replies to earlier jobs can make room.
+        # Each model has one place in the line, so that a busy one cannot starve the others.
+        async with self._turns[job.model]:
+            return await self._arena.allocate(job.input.size)
 
-def _load(link: Channel) -> int:
-    return len(link.tickets)
+    def _least_busy(self, region: Region) -> Channel:
+        """Frees the region and raises if there is no channel."""
+        if len(self.channels) == 1:
+            return self.channels[0]
+        if not self.channels:
+            self._arena.free(region)
+            self.require_channel()
+        return min(self.channels, key=lambda channel: len(channel.pending))
+
+    def _flush(self) -> None:
+        for channel in self.channels:
+            channel.flush()

@@ -2,47 +2,37 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, TypeVar
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fusedet.core.errors import Refusal, quoted
+from fusedet.core.errors import Refusal, or_refusal, quoted, raise_if_refused
 from fusedet.sdk.chunks import in_chunks, in_order
-from fusedet.sdk.images import IMAGE_FAULTS, Image, own_copy
+from fusedet.sdk.images import Image, load_image, own_copy
+from fusedet.tasks.detect import DetectParams
 from fusedet.tasks.detections import Detections
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+    from typing_extensions import Self
 
 Outcome = Detections | Refusal
-DetectChunk = Callable[[list[Image], Mapping[str, Any]], list[Outcome]]
-_Result = TypeVar("_Result")
+Options = Mapping[str, Any]  # the fields of DetectParams that a caller has set
 
 
-class Pace(NamedTuple):
-    chunk: int  # images
-    at_once: int  # chunks
+class Batching(NamedTuple):
+    """How a long stream of images is best given to a detector."""
+
+    chunk_size: int
+    concurrent_chunks: int
     on_gpu: bool
 
 
-class Errand(NamedTuple):
-    """How a helper process detects as a `Detecting` does."""
+class Replica(NamedTuple):
+    """How another process makes a detector that gives the same results as this one."""
 
-    # Runs there, given a function that calls `answer` here, and then the descriptors.
-    set_up: Callable[..., DetectChunk]
-    descriptors: Sequence[int] = ()  # which are the helper's from now on
-    answer: Callable[[bytes], object] | None = None
-
-
-class Options(TypedDict, total=False):
-    """As in docs/api.md. What is left out, or None, takes the model's default."""
-
-    conf: float | None
-    iou: float | None
-    max_det: int | None
-    classes: Iterable[int | str] | int | str | None
-    agnostic_nms: bool | None
-    tile: bool | None
+    make: Callable[..., "BaseDetector"]  # is pickled, and called there with the descriptors
+    descriptors: Sequence[int] = ()
 
 
 class BaseDetector:
@@ -50,19 +40,20 @@ class BaseDetector:
     def class_names(self) -> tuple[str, ...]:
         raise NotImplementedError
 
-    def detect(self, image: Image, **options: "Unpack[Options]") -> Detections:
-        """`image` is a path, a file's bytes, a PIL image or a uint8 RGB array. Thread-safe."""
-        return raise_if_refused(*self._detect_chunk([image], options))
+    def detect(self, image: Image, **options: Any) -> Detections:
+        """`image` is a path, a file's bytes, a PIL image or a uint8 RGB array. Thread-safe.
 
-    def detect_many(
-        self, images: Iterable[Image], **options: "Unpack[Options]"
-    ) -> Iterator[Detections]:
-        """In batches, and in order. It reads ahead, so give live frames to `detect`."""
+        An option that is left out, or None, takes the model's default. The options are:
+        """
+        return raise_if_refused(*self._detect_chunk([image], plain_options(options)))
+
+    def detect_many(self, images: Iterable[Image], **options: Any) -> Iterator[Detections]:
+        """Like `detect`, in batches and in order. It reads ahead, so it is not for live frames."""
         if isinstance(images, str | bytes | os.PathLike) or (
             isinstance(images, np.ndarray) and images.ndim < 4
         ):
             raise TypeError("detect_many takes several images. Give one to detect.")
-        return map(raise_if_refused, self._outcomes_of(images, options))
+        return map(raise_if_refused, self._detect_stream(images, options))
 
     def close(self) -> None:
         raise NotImplementedError
@@ -73,32 +64,44 @@ class BaseDetector:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _outcomes_of(
-        self, images: Iterable[Image], options: Mapping[str, Any]
-    ) -> Iterator[Outcome]:
-        size, at_once, _ = self._pace()
-        options = with_plain_classes(options)  # An iterator of classes can be read only once.
+    def _detect_stream(self, images: Iterable[Image], options: Options) -> Iterator[Outcome]:
+        size, at_once, _ = self._batching()
+        options = plain_options(options)
         chunks = in_chunks(map(own_copy, images), size, lambda image: image)
         for outcomes in in_order(lambda chunk: self._detect_chunk(chunk, options), chunks, at_once):
             yield from outcomes
 
-    def _errand(self) -> Errand:
+    def _detect_chunk(self, images: Sequence[Image], options: Options) -> list[Outcome]:
+        """`options` come from `plain_options`. A bad image gives a Refusal, and the rest go on."""
+        loaded = [or_refusal(load_image, image) for image in images]
+        readable = [each for each in loaded if not isinstance(each, Refusal)]
+        found = iter(self._detect_loaded(readable, options))
+        return [each if isinstance(each, Refusal) else next(found) for each in loaded]
+
+    def _detect_loaded(self, images: list[bytes | np.ndarray], options: Options) -> list[Outcome]:
         raise NotImplementedError
 
-    def _pace(self) -> Pace:
+    def _batching(self) -> Batching:
         raise NotImplementedError
 
-    def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
+    def _replicas(self, count: int) -> AbstractContextManager[list[Replica]]:
+        """Replicas for other processes, which work until the block ends."""
         raise NotImplementedError
 
 
-def with_plain_classes(options: Mapping[str, Any]) -> Mapping[str, Any]:
-    """`classes` as a list of Python's own ids and names, whatever held them."""
-    if (given := options.get("classes")) is None:
-        return options
-    given = given.tolist() if hasattr(given, "tolist") else given
-    several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    return {**options, "classes": list(map(_plain_class, given if several else [given]))}
+BaseDetector.detect.__doc__ = (BaseDetector.detect.__doc__ or "") + "".join(
+    f"\n        {name}: {field.description}" for name, field in DetectParams.model_fields.items()
+)
+
+
+def plain_options(options: Options) -> Options:
+    """Drops the options that are None, and makes `classes` a list of Python's ids and names."""
+    plain = {name: value for name, value in options.items() if value is not None}
+    if (given := plain.get("classes")) is not None:
+        given = given.tolist() if hasattr(given, "tolist") else given
+        several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+        plain["classes"] = list(map(_plain_class, given if several else [given]))
+    return plain
 
 
 def _plain_class(wanted: Any) -> int | str:
@@ -109,18 +112,3 @@ def _plain_class(wanted: Any) -> int | str:
     if isinstance(wanted, int | float) and not isinstance(wanted, bool) and wanted % 1 == 0:
         return int(wanted)
     raise Refusal("invalid_parameter", f"classes has {quoted(wanted)}. Give names or ids.")
-
-
-def or_refusal(work: Callable[..., _Result], *arguments: Any) -> _Result | Refusal:
-    try:
-        return work(*arguments)
-    except Refusal as error:
-        if error.code not in IMAGE_FAULTS:
-            raise
-        return error
-
-
-def raise_if_refused(outcome: Outcome) -> Detections:
-    if isinstance(outcome, Refusal):
-        raise outcome
-    return outcome

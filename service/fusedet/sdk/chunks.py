@@ -13,16 +13,16 @@ _MAX_CHUNK_BYTES = 48 << 20
 
 
 def in_chunks(
-    stream: Iterable[_Given], most: int, image_of: Callable[[_Given], object]
+    stream: Iterable[_Given], size: int, image_of: Callable[[_Given], object]
 ) -> Iterator[list[_Given]]:
-    """Shorter ones where the images are large arrays."""
+    """Chunks of `size` items, or fewer where the images are large arrays."""
     chunk: list[_Given] = []
     held = 0
     for each in stream:
         if isinstance(image := image_of(each), np.ndarray):
             held += image.nbytes
         chunk.append(each)
-        if len(chunk) == most or held > _MAX_CHUNK_BYTES:
+        if len(chunk) == size or held > _MAX_CHUNK_BYTES:
             yield chunk
             chunk, held = [], 0
     if chunk:
@@ -32,7 +32,7 @@ def in_chunks(
 def in_order(
     work: Callable[[_Given], _Made], chunks: Iterable[_Given], at_once: int
 ) -> Generator[_Made, None, None]:
-    """Unlike `Executor.map`, it reads only a little ahead."""
+    """Like `ThreadPoolExecutor.map`, but it reads only a few chunks ahead."""
     running: deque[Future[_Made]] = deque()
     threads = ThreadPoolExecutor(at_once, "fusedet")
     try:

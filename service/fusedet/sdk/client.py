@@ -7,7 +7,8 @@ import random
 import re
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -19,23 +20,15 @@ import httpx
 import numpy as np
 import orjson
 
-from fusedet.core.errors import FusedetError, Refusal
-from fusedet.sdk.base import (
-    BaseDetector,
-    DetectChunk,
-    Errand,
-    Options,
-    Outcome,
-    Pace,
-    or_refusal,
-    with_plain_classes,
-)
-from fusedet.sdk.images import IMAGE_FAULTS, Image, load_image
-from fusedet.tasks.detections import Detections, from_rows
-from fusedet.tasks.params import as_padded_id
+from fusedet.core.errors import IMAGE_FAULTS, FusedetError, Refusal
+from fusedet.sdk.base import BaseDetector, Batching, Options, Outcome, Replica, plain_options
+from fusedet.sdk.images import Image, load_image
+from fusedet.tasks.classes import as_padded_id
+from fusedet.tasks.detect import DetectTask
+from fusedet.tasks.detections import Detections
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+    from typing_extensions import Self
 
 _WORTH_SPLITTING = IMAGE_FAULTS | {"too_many_images", "deadline_exceeded", "upload_timeout"}
 _MAX_BODY_BYTES = 8 << 20
@@ -78,15 +71,16 @@ class Client(BaseDetector):
     @property
     def class_names(self) -> tuple[str, ...]:
         listed = self._served()["models"]
-        detectors = (each for each in listed if each["task"] == "detect")
+        detectors = (each for each in listed if each["task"] == DetectTask.name)
         if found := next((each for each in detectors if self._model in (None, each["name"])), None):
             return tuple(found["classes"])
         names = ", ".join(each["name"] for each in listed)
         raise Refusal("unknown_model", f"There is no such detector. The models are {names}.")
 
-    async def detect_async(self, image: Image, **options: "Unpack[Options]") -> Detections:
+    async def detect_async(self, image: Image, **options: Any) -> Detections:
         """As `detect`, without blocking the event loop."""
-        request = self._request([await asyncio.to_thread(_as_file, image)], options)
+        file = await asyncio.to_thread(lambda: _as_file(load_image(image)))
+        request = self._request([file], plain_options(options))
         loop, start = asyncio.get_running_loop(), time.monotonic()
         # Connections belong to a loop, and a forked process has a new one.
         if not self._async_http or self._async_http[0] is not loop:
@@ -126,24 +120,21 @@ class Client(BaseDetector):
     def _served(self) -> Any:
         return self._send(self._http.build_request("GET", "/v1/models"))
 
-    def _pace(self) -> Pace:
-        """Within the default queue of either backend."""
-        return Pace(48, 12, True) if self._served()["backend"] == "tensorrt" else Pace(4, 4, False)
+    def _batching(self) -> Batching:
+        """Stays within the default queue of either backend."""
+        on_gpu = self._served()["backend"] == "tensorrt"
+        return Batching(48, 12, True) if on_gpu else Batching(4, 4, False)
 
-    def _errand(self) -> Errand:
-        return Errand(
-            partial(_set_up_twin, self._address, self._model, self._api_key, self._timeout)
-        )
+    @contextmanager
+    def _replicas(self, count: int) -> Iterator[list[Replica]]:
+        settings: dict[str, Any] = {"api_key": self._api_key, "timeout": self._timeout}
+        yield [Replica(partial(Client, self._address, model=self._model, **settings))] * count
 
-    def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
-        files = [or_refusal(_as_file, image) for image in images]
-        found = iter(
-            self._detect_files([each for each in files if isinstance(each, bytes)], options)
-        )
-        return [each if isinstance(each, Refusal) else next(found) for each in files]
+    def _detect_loaded(self, images: list[bytes | np.ndarray], options: Options) -> list[Outcome]:
+        return self._detect_files(list(map(_as_file, images)), options)
 
     def _detect_files(self, files: Sequence[bytes], options: Mapping[str, Any]) -> list[Outcome]:
-        """One bad image fails its whole request, so halving finds it."""
+        """One bad image fails its whole request, so a failed request is split in halves."""
         if not files:
             return []
         if len(files) == 1 or (sum(map(len, files)) <= _MAX_BODY_BYTES and not options.get("tile")):
@@ -158,7 +149,7 @@ class Client(BaseDetector):
         return self._detect_files(files[:half], options) + self._detect_files(files[half:], options)
 
     def _request(self, files: Sequence[bytes], options: Mapping[str, Any]) -> httpx.Request:
-        query = {k: value for k, value in with_plain_classes(options).items() if value is not None}
+        query = dict(options)
         if (classes := query.get("classes")) is not None:
             query["classes"] = [c if isinstance(c, str) else as_padded_id(c) for c in classes] or ""
         if len(files) == 1 and files[0].startswith(b"\xff\xd8"):
@@ -220,12 +211,6 @@ class Client(BaseDetector):
         raise refusal
 
 
-def _set_up_twin(
-    url: str, model: str | None, api_key: str | None, timeout: float, _ask: object
-) -> DetectChunk:
-    return Client(url, model=model, api_key=api_key, timeout=timeout)._detect_chunk
-
-
 def _seconds_in(retry_after: str) -> float:
     """It is a number of seconds, or a date."""
     if retry_after.strip().isdecimal():
@@ -238,16 +223,19 @@ def _seconds_in(retry_after: str) -> float:
         return 1
 
 
-def _as_file(image: Image) -> bytes:
-    """Pixels go without loss, so that they give what `Detector` gives."""
-    loaded = load_image(image)
-    if isinstance(loaded, bytes):
-        return loaded
-    return cv2.imencode(".png", cv2.cvtColor(loaded, cv2.COLOR_RGB2BGR))[1].tobytes()
+def _as_file(image: bytes | np.ndarray) -> bytes:
+    """Pixels are sent as PNG, which is lossless, so that they give what `Detector` gives."""
+    if isinstance(image, bytes):
+        return image
+    return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 def _detections(entry: Mapping[str, Any]) -> Detections:
     results = entry["results"]
-    rows = [(*each["box"].values(), each["confidence"], each["class"]) for each in results]
-    names = [each["name"] for each in results]
-    return from_rows(np.array(rows, float).reshape(-1, 6), names, tuple(entry["shape"]))
+    return Detections(
+        boxes=np.array([tuple(each["box"].values()) for each in results], float).reshape(-1, 4),
+        confidences=np.array([each["confidence"] for each in results], float),
+        class_ids=np.array([each["class"] for each in results], np.int64),
+        names=[each["name"] for each in results],
+        shape=tuple(entry["shape"]),
+    )

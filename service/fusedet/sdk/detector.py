@@ -2,21 +2,36 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
+import numpy as np
+
+from fusedet.core.cores import usable_cores
 from fusedet.core.errors import ModelError
-from fusedet.loader.devices import choose_gpus, usable_cores
+from fusedet.loader.devices import choose_gpus
 from fusedet.loader.options import LoadOptions, load_backend
+from fusedet.pipeline.decoder import BlockingDecoder
+from fusedet.pipeline.pipeline import Pipeline, results_of, run_blocking
+from fusedet.pipeline.registry import LoadedModel, ModelRegistry
 from fusedet.repository.labels import read_labels
 from fusedet.repository.matching import PlanQuery
 from fusedet.repository.models import open_model
-from fusedet.sdk.base import BaseDetector, Errand, Outcome, Pace
-from fusedet.sdk.finding import Finder
-from fusedet.sdk.images import Image
-from fusedet.sdk.lending import lend_workers
-from fusedet.sdk.workers import Workers
-from fusedet.spec.model import BackendChoice, DetectorIO, GraphOptions, Precision, Recipe
+from fusedet.scheduler.local import LocalExecutor
+from fusedet.sdk.base import BaseDetector, Batching, Options, Outcome, Replica
+from fusedet.sdk.replica import serving_replicas
+from fusedet.spec.options import (
+    MAX_BATCH,
+    Architecture,
+    BackendChoice,
+    DecoderChoice,
+    GraphOptions,
+    Precision,
+    Recipe,
+    TaskName,
+)
+from fusedet.tasks.detect import DetectTask
 
 _Path = str | os.PathLike[str]
 
@@ -24,7 +39,8 @@ _Path = str | os.PathLike[str]
 class Detector(BaseDetector):
     """Loads `model`, which is an ONNX file, a model folder, "yolo11n" or "detr-resnet-50".
 
-    It uses the first visible GPU, and builds an engine if none is stored.
+    It uses the first visible GPU, and builds an engine if none is stored. The keyword arguments
+    mean what the options of `fusedet serve` with the same names do.
     """
 
     def __init__(
@@ -37,27 +53,43 @@ class Detector(BaseDetector):
         plugin_libraries: Sequence[_Path] = (),
         imgsz: int | tuple[int, int] | None = None,
         labels: _Path | Sequence[str] | None = None,
+        arch: Architecture | None = None,
+        task: TaskName | None = None,
+        shapes: Mapping[str, str] | None = None,
+        use_plugins: Sequence[str] = (),
+        max_batch: int | None = None,
+        workers: int | None = None,
+        decoder: DecoderChoice = "auto",
     ) -> None:
         for name, value, kind in (
             ("backend", backend, BackendChoice),
             ("recipe", recipe, Recipe),
             ("precision", precision, Precision),
+            ("decoder", decoder, DecoderChoice),
         ):
             if value not in (*get_args(kind), None):
                 raise ValueError(f"{name} is {value!r}. Use {', '.join(get_args(kind))}.")
+        for name, count in (("max_batch", max_batch), ("workers", workers)):
+            if count is not None and not (isinstance(count, int) and 0 < count <= MAX_BATCH):
+                raise ValueError(f"{name} is {count!r}. Give a number from 1 to {MAX_BATCH}.")
+        reading = GraphOptions.model_validate(
+            {"arch": arch, "task": task, "shapes": shapes or {}, "use_plugins": use_plugins}
+        )
         size, names = _as_size(imgsz), _as_names(labels)
-        opened = open_model(os.fspath(model)).overridden(GraphOptions(), size, names)
-        libraries = tuple(map(Path, plugin_libraries))
-        options = LoadOptions([opened], PlanQuery(recipe, precision), None, True, libraries, "auto")
+        opened = open_model(os.fspath(model)).overridden(reading, size, names)
+        options = LoadOptions(
+            [opened],
+            PlanQuery(recipe, precision, max_batch),
+            workers,
+            plugin_libraries=tuple(map(Path, plugin_libraries)),
+            decoder=decoder,
+        )
         loaded = load_backend(options, on_gpu=bool(choose_gpus(backend)))
-        self._info, (self._model,) = loaded.info, loaded.info.models
-        if not isinstance(layout := self._model.spec.layout, DetectorIO):
-            raise ModelError(
-                f"{opened.name} is no detector: it is {layout.why_no_detector}. "
-                "`fusedet serve` takes other models too."
-            )
-        self._workers = Workers(loaded, layout)
-        self._finder = Finder(self._info, self._workers.run_batch, usable_cores())
+        self._model: LoadedModel[DetectTask] = ModelRegistry(loaded.info).find(opened.name)
+        if problem := self._model.task.mismatch(DetectTask):
+            raise ModelError(f"{opened.name} is {problem}. `fusedet serve` takes other models too.")
+        self._executor, self._decoder = LocalExecutor(loaded), BlockingDecoder(usable_cores())
+        self._pipeline = Pipeline(self._executor, self._decoder)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -65,21 +97,22 @@ class Detector(BaseDetector):
 
     def close(self) -> None:
         """Frees the model, once running batches have ended."""
-        if not self._workers.are_inherited:
-            self._workers.close()
-            self._finder.close()
+        if not self._executor.is_inherited:
+            self._executor.close()
+            self._decoder.close()
 
-    def _pace(self) -> Pace:
-        """More chunks than workers, so that the next are being read meanwhile."""
-        at_once = 2 * self._workers.count or 1
-        return Pace(self._model.max_batch, at_once, self._info.backend == "tensorrt")
+    def _detect_loaded(self, images: list[bytes | np.ndarray], options: Options) -> list[Outcome]:
+        self._executor.require_open()
+        params = self._model.resolve(options.items())
+        return results_of(run_blocking(self._pipeline.predict(self._model, images, params)))
 
-    def _detect_chunk(self, images: list[Image], options: Mapping[str, Any]) -> list[Outcome]:
-        self._workers.require_open()
-        return self._finder.detect_chunk(images, options)
+    def _batching(self) -> Batching:
+        """More chunks than workers, so that the next ones are being read meanwhile."""
+        info, at_once = self._executor.info, 2 * self._executor.worker_count or 1
+        return Batching(info.models[0].max_batch, at_once, info.backend == "tensorrt")
 
-    def _errand(self) -> Errand:
-        return lend_workers(self._workers, self._info)
+    def _replicas(self, count: int) -> AbstractContextManager[list[Replica]]:
+        return serving_replicas(self._executor, count)
 
 
 def _as_size(imgsz: int | tuple[int, int] | None) -> tuple[int, int] | None:

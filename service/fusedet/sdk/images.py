@@ -11,9 +11,6 @@ import PIL.ImageOps
 from fusedet.core.errors import Refusal
 
 Image = str | os.PathLike[str] | bytes | np.ndarray | PIL.Image.Image
-# Refusals that concern one image, and not the whole run.
-IMAGE_FAULTS = {"unreadable_file", "no_image", "not_an_image", "damaged_image"}
-IMAGE_FAULTS |= {"image_too_large", "body_too_large"}
 _FIRST_READ, _MAX_FILE_BYTES = 1 << 18, 1 << 30
 
 

@@ -1,7 +1,8 @@
-"""A process that serves the connections that the supervisor deals to it."""
+"""An HTTP process, which serves the connections that the supervisor hands to it."""
 
 import asyncio
 import gc
+import logging
 import os
 import socket
 import time
@@ -15,14 +16,23 @@ import uvloop
 from uvicorn.server import ServerState
 
 from fusedet.ipc.arena import Arena
+from fusedet.ipc.channel import Channel
 from fusedet.ipc.control import HEARTBEAT_SECONDS, ControlSocket, Message
+from fusedet.ipc.pixel_budget import PixelBudgetClient
 from fusedet.loader.devices import VisibleGpu
-from fusedet.server.http.app import create_app
+from fusedet.scheduler.quarantine import fingerprint
+from fusedet.scheduler.remote import RemoteExecutor
+from fusedet.server.http.app import Application
 from fusedet.server.http.connection import Connection, ReadBackoff, close_idle
-from fusedet.server.http.inference import Service
+from fusedet.server.http.decoder import BudgetedDecoder
+from fusedet.server.http.health import Health
+from fusedet.server.http.inference import Inference
+from fusedet.server.http.router import Router
 from fusedet.server.metrics.metrics import Metrics
+from fusedet.server.protocols import create_protocols
 from fusedet.server.settings import ServerSettings
 
+_log = logging.getLogger(__name__)
 _MAX_CONNECTIONS = 4096
 # When stopping, a kept-alive client has this long for one more request, whose reply says "close".
 _LAST_IDLE_SECONDS = 1.0
@@ -37,24 +47,28 @@ def main(
     models: list[str],
     gpus: list[VisibleGpu],
 ) -> None:
-    cv2.setNumThreads(0)  # Images are decoded side by side instead.
+    cv2.setNumThreads(0)  # Several images are decoded at once instead.
     metrics = Metrics(table, slot, settings, models, gpus)
-    uvloop.run(
-        HttpProcess(
-            ControlSocket(socket.socket(fileno=control)), Arena(arena), settings, metrics
-        ).run()
-    )
+    supervisor = ControlSocket(socket.socket(fileno=control))
+    uvloop.run(HttpProcess(supervisor, Arena(arena), settings, metrics).run())
 
 
 class HttpProcess:
+    """Puts the parts together, and passes events between them and the supervisor."""
+
     def __init__(
         self, control: ControlSocket, arena: Arena, settings: ServerSettings, metrics: Metrics
     ) -> None:
-        self._control, self._settings = control, settings
-        self._service = Service(settings, control, arena, metrics)
-        self._state, self._rests = ServerState(), ReadBackoff()
+        self._control, self._settings, self._metrics = control, settings, metrics
+        self._health, self._budget = Health(), PixelBudgetClient(control)
+        self._executor, decoder = (
+            RemoteExecutor(arena, self),
+            BudgetedDecoder(settings, self._budget),
+        )
+        self._inference = Inference(self._executor, decoder, settings, metrics)
+        router = Router(create_protocols(self._inference, settings, metrics, self._health))
         self._config = uvicorn.Config(
-            create_app(self._service),
+            Application(router, settings, metrics, self._health),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -62,22 +76,43 @@ class HttpProcess:
             proxy_headers=False,
         )
         self._config.load()
+        self._state, self._backoff = ServerState(), ReadBackoff()
         self._opening: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        service, connections = self._service, self._state.connections
+        health, connections = self._health, self._state.connections
         asyncio.get_running_loop().add_reader(self._control.socket, self._read_control)
         gc.freeze()
         self._control.send("ready")
-        while not service.draining or connections or self._opening:
+        while not health.draining or connections or self._opening:
             self._control.send("alive", until=time.monotonic())
-            service.metrics.connections.set(len(connections))
-            service.metrics.queue_depth.set(service.admission.images)
+            self._metrics.connections.set(len(connections))
+            self._metrics.queue_depth.set(self._inference.admission.total.images)
             close_idle(
-                connections, _LAST_IDLE_SECONDS if service.draining else self._settings.idle_timeout
+                connections, _LAST_IDLE_SECONDS if health.draining else self._settings.idle_timeout
             )
             await asyncio.sleep(HEARTBEAT_SECONDS)
         os._exit(0)  # without waiting for decoders whose clients have gone
+
+    def channel_opened(self, channel: Channel) -> None:
+        self._inference.set_models(channel.handshake.info)
+        self._metrics.info = channel.handshake.info
+        self._report_channels()
+
+    def channel_closed(self, channel: Channel, files: list[bytes]) -> None:
+        self._report_channels()
+        for size, sha256 in set(map(fingerprint, files)):
+            _log.warning(
+                "An image was in flight when the inference process ended", extra={"sha256": sha256}
+            )
+            self._control.send("quarantine", size=size, sha256=sha256)
+
+    def batch_ran(self, size: int) -> None:
+        self._metrics.batch_size.observe(size)
+
+    def _report_channels(self) -> None:
+        self._health.has_channel = bool(count := len(self._executor.channels))
+        self._control.send("channels", count=count)
 
     def _read_control(self) -> None:
         try:
@@ -87,20 +122,20 @@ class HttpProcess:
             os._exit(1)
 
     def _handle(self, message: Message, descriptors: list[int]) -> None:
-        service = self._service
         match message["kind"]:
             case "connection" if descriptors:  # They are lost if this process has too many.
                 self._open(self._accept(socket.socket(fileno=descriptors[0])))
-            case "link":
-                self._open(service.dispatcher.connect(descriptors[0]))
+            case "channel":
+                self._open(self._executor.connect(descriptors[0]))
             case "state":
-                service.whole, service.metrics.restarts = message["whole"], message["restarts"]
-            case "lent":
-                service.borrower.lent(message["loan"])
-            case "suspect":
-                service.suspects.add(message["size"], message["sha256"])
+                self._health.all_processes_up = message["all_up"]
+                self._metrics.restarts = message["restarts"]
+            case "granted":
+                self._budget.on_granted(message["number"])
+            case "quarantine":
+                self._executor.quarantine.add(message["size"], message["sha256"])
             case "drain":
-                service.draining = True
+                self._health.draining = True
                 for connection in self._state.connections:
                     assert isinstance(connection, Connection)
                     connection.idle_since = time.monotonic()
@@ -116,7 +151,7 @@ class HttpProcess:
             return
         connection = Connection(
             self._settings.max_connection_age,
-            self._rests,
+            self._backoff,
             config=self._config,
             server_state=self._state,
         )

@@ -1,22 +1,24 @@
-"""What a model that is no detector takes and gives: named tensors."""
+"""The inputs and outputs of a model that takes and gives named tensors, such as a classifier."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from fusedet.core.errors import ModelError
 
 FREE = -1
 Shape = tuple[int, ...]
-Profile = dict[str, tuple[Shape, Shape, Shape]]  # each input's least, usual and largest shape
+Profile = dict[str, tuple[Shape, Shape, Shape]]  # each input's minimum, optimal and maximum shape
 _AXIS = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
 _Level = Annotated[float, Field(allow_inf_nan=False)]
 _Spread = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 def parse_sizes(text: str) -> list[tuple[int, int]]:
-    """From "1-8,3,32-512" to each axis's least and most."""
+    """From "1-8,3,32-512" to each axis's minimum and maximum."""
     found = [_AXIS.fullmatch(axis) for axis in re.split("[,x]", text)]
     sizes = [(int(axis[1]), int(axis[2] or axis[1])) for axis in found if axis]
     if len(sizes) < len(found) or any(least > most for least, most in sizes):
@@ -73,7 +75,13 @@ class Preprocessing(BaseModel):
 
 class TensorIO(BaseModel):
     model_config = ConfigDict(frozen=True)
+    # What DetectorIO computes is constant here.
     shares_iou: ClassVar[bool] = False
+    format_version: ClassVar[Literal[1]] = 1
+    input_pixels: ClassVar[int] = 0
+    mask_classes: ClassVar[int] = 0
+    nms_scores: ClassVar[int] = 0
+    unused_label: ClassVar[None] = None
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
@@ -89,7 +97,7 @@ class TensorIO(BaseModel):
         return (self.inputs[0].shape[2], self.inputs[0].shape[3]) if self.preprocessing else None
 
     def bounded(self, max_batch: int) -> "TensorIO":
-        """As an engine takes them."""
+        """With limits on every axis, as an engine needs them."""
         inputs = tuple(each.bounded(max_batch) for each in self.inputs)
         return self.model_copy(update={"inputs": inputs})
 
@@ -101,3 +109,27 @@ class TensorIO(BaseModel):
             usual = (*((a + b) // 2 for a, b in zip(least[:1], most[:1], strict=True)), *most[1:])
             shapes[each.name] = least, usual, most
         return shapes
+
+    def sample(self, shapes: Mapping[str, Shape]) -> dict[str, np.ndarray]:
+        """Random inputs that most models can take: positive fractions, and indices of 0 or 1."""
+        random = np.random.default_rng(0)
+        return {
+            each.name: np.asarray(
+                random.uniform(0.1, 1, shapes[each.name])
+                if each.dtype.startswith("float")
+                else random.integers(0, 2, shapes[each.name]),
+                each.dtype,
+            )
+            for each in self.inputs
+        }
+
+    def sample_feeds(self) -> dict[str, np.ndarray]:
+        """Random inputs of the largest shapes. An axis with no limit gets the size 2."""
+        return self.sample(
+            {
+                each.name: tuple(largest for _, largest in each.sizes)
+                if each.sizes
+                else tuple(2 if size == FREE else size for size in each.shape)
+                for each in self.inputs
+            }
+        )

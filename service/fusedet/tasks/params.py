@@ -1,24 +1,27 @@
-"""Checks what a caller asks of a model, over HTTP or from Python."""
+"""Validates a request's parameters, whether they come over HTTP or from Python."""
 
-import re
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from fusedet.core.errors import Refusal, quoted
-from fusedet.spec.model import ModelSpec, NmsParams
 
-Chosen = TypeVar("Chosen", bound=BaseModel)
-_PADDED_ID = re.compile("0[0-9]{8}")
-
-
-class Asked(NmsParams):
-    tile: bool = False
+Fields = Iterable[tuple[str, Any]]  # names and values; a name may be repeated
+Params = TypeVar("Params", bound=BaseModel)
 
 
-def choose(kind: type[Chosen], defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Chosen:
-    """A value of None is not given."""
+class ResolvedParams(NamedTuple):
+    """A request's parameters, validated and completed with the model's defaults."""
+
+    values: Any  # an instance of the task's `params_type`
+    packed: bytes  # the part that a job carries to the worker
+    tile: bool
+    rounded: bool = True  # Protocols with their own precision turn this off.
+
+
+def validate(kind: type[Params], defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Params:
+    """Raises a Refusal that names the first unknown or invalid parameter."""
     if unknown := given.keys() - kind.model_fields.keys():
         raise Refusal(
             "invalid_parameter",
@@ -26,43 +29,10 @@ def choose(kind: type[Chosen], defaults: Mapping[str, Any], given: Mapping[str, 
         )
     known = {name: value for name, value in defaults.items() if name in kind.model_fields}
     try:
-        return kind(**known | {name: value for name, value in given.items() if value is not None})
+        return kind(**{**known, **given})
     except ValidationError as error:
         problem = error.errors()[0]
         raise Refusal(
             "invalid_parameter",
             f"{problem['loc'][0]} is {quoted(problem['input'])}. {problem['msg']}.",
         ) from None
-
-
-def split_classes(value: Any, spec: ModelSpec) -> list[Any]:
-    """Text may hold several names or ids, with commas between."""
-    wanted = []
-    for each in value if isinstance(value, list) else [] if value is None else [value]:
-        if not isinstance(each, str) or each in spec.class_names:
-            wanted.append(each)
-        elif _PADDED_ID.fullmatch(each):
-            wanted.append(int(each))
-        else:
-            wanted += filter(None, map(str.strip, each.split(",")))
-    return wanted
-
-
-def as_padded_id(class_id: int) -> str:
-    """For a query, in which "7" would mean a class of that name first."""
-    return f"{class_id:09}"
-
-
-def class_ids(chosen: NmsParams, model: str, spec: ModelSpec) -> list[int] | None:
-    """None is every class."""
-    ids: list[int] = []
-    for wanted in set(chosen.classes or ()):
-        if not (found := spec.ids_of(wanted)):
-            raise Refusal(
-                "unknown_class",
-                f"{model} has no class {quoted(wanted)}. GET /v1/models lists its classes.",
-            )
-        ids += found
-    if not ids and (unused := spec.unused_ids):
-        return [each for each in range(spec.layout.classes) if each not in unused]
-    return ids or None

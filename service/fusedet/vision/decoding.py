@@ -13,11 +13,11 @@ import pi_heif
 from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
 from fusedet.core.errors import Refusal
-from fusedet.spec.model import MAX_MEGAPIXELS
 from fusedet.vision.jpeg import exif_orientation, read_plain_jpeg
 from fusedet.vision.levels import DIMMEST_16_BITS, grey_to_rgb, to_8_bits
 from fusedet.vision.limits import (
     MAX_JPEG_SIDE,
+    MAX_MEGAPIXELS,
     MAX_METADATA_BYTES,
     LimitedFile,
     check_size,

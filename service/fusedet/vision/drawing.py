@@ -7,8 +7,8 @@ import logging
 import math
 import threading
 import unicodedata
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -28,22 +28,25 @@ def class_colour(class_id: int) -> tuple[int, int, int]:
     return round(red * 255), round(green * 255), round(blue * 255)
 
 
-def draw_detections(pixels: np.ndarray, rows: np.ndarray, names: Sequence[str]) -> Image.Image:
+def draw_detections(
+    pixels: np.ndarray, detections: Iterable[tuple[int, str, float, Any]]
+) -> Image.Image:
+    """Each detection is a class id, its name, a confidence and corners. The best comes first."""
     image = Image.fromarray(pixels)
     size = max(round(math.sqrt(image.width * image.height) / 45), _MIN_TEXT)
-    pen, best_last = ImageDraw.Draw(image), rows[::-1].tolist()
+    pen, best_last = ImageDraw.Draw(image), list(detections)[::-1]
     lettering = _kept_lettering if size <= _MAX_KEPT_TEXT else _lettering
     digits_font = _label("0.123456789", 0)[0][1]
-    for x1, y1, x2, y2, _, kind in best_last:
+    for class_id, _, _, (x1, y1, x2, y2) in best_last:
         box = x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)
-        pen.rectangle(box, outline=class_colour(int(kind)), width=max(size // 7, 2))
-    for x1, y1, _, _, confidence, kind in best_last:
-        name = lettering(_label(names[int(kind)], int(kind)), size)
+        pen.rectangle(box, outline=class_colour(class_id), width=max(size // 7, 2))
+    for class_id, class_name, confidence, (x1, y1, _, _) in best_last:
+        name = lettering(_label(class_name, class_id), size)
         score = lettering(((f"{confidence:.2f}", digits_font),), size)
         width, height = name.width + score.width, name.height
         left = max(min(x1, image.width - width), 0)
         top = y1 - height if y1 >= height else max(min(y1, image.height - height), 0)
-        pen.rectangle((left, top, left + width, top + height), class_colour(int(kind)))
+        pen.rectangle((left, top, left + width, top + height), class_colour(class_id))
         pen.bitmap((left, top), name, "black")
         pen.bitmap((left + name.width, top), score, "black")
     return image

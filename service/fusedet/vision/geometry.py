@@ -16,6 +16,10 @@ class Placement(NamedTuple):
     left: int
     top: int
 
+    @property
+    def image_shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
 
 def place_image(
     width: int, height: int, input_width: int, input_height: int, stretch: bool = False
@@ -28,27 +32,21 @@ def place_image(
     return Placement(width, height, fit_width, fit_height, left, top)
 
 
-def to_image(rows: np.ndarray, fit: Placement) -> np.ndarray:
-    """Moves x1, y1, x2, y2, confidence, class from the network's pixels into the image."""
-    return _move(rows, *np.array(_way_back(fit)).reshape(3, 6))
+def to_images(
+    corners: np.ndarray, placements: Sequence[Placement], counts: Sequence[int]
+) -> np.ndarray:
+    """Maps boxes from the network's pixels back into their images, and clips them.
+
+    The first `counts[0]` boxes belong to the first placement, and so on.
+    """
+    table = np.array([_inverse(each) for each in placements], float).reshape(-1, 3, 4)
+    if len(placements) > 1:
+        table = table.repeat(counts, axis=0)
+    return np.minimum(np.maximum((corners - table[:, 0]) * table[:, 1], 0), table[:, 2])
 
 
-def to_images(found: Sequence[np.ndarray], fits: Sequence[Placement]) -> np.ndarray:
-    """As `to_picture`, for many at once. The rows follow each other."""
-    ways = np.array([_way_back(fit) for fit in fits]).reshape(-1, 3, 6)
-    start, scale, end = ways.repeat([len(rows) for rows in found], axis=0).transpose(1, 0, 2)
-    return _move(np.concatenate([np.empty((0, 6)), *found]), start, scale, end)
-
-
-def _way_back(fit: Placement) -> tuple[float, ...]:
-    width, height, fit_width, fit_height, left, top = fit
+def _inverse(placement: Placement) -> tuple[float, ...]:
+    """The offset, the scale and the upper limit of x1, y1, x2 and y2."""
+    width, height, fit_width, fit_height, left, top = placement
     across, down = width / fit_width, height / fit_height
-    return (
-        *(left, top, left, top, 0, 0),
-        *(across, down, across, down, 1, 1),
-        *(width, height, width, height, 1, np.inf),
-    )
-
-
-def _move(rows: np.ndarray, start: np.ndarray, scale: np.ndarray, end: np.ndarray) -> np.ndarray:
-    return np.minimum(np.maximum((rows - start) * scale, 0), end)
+    return left, top, left, top, across, down, across, down, width, height, width, height

@@ -5,9 +5,9 @@ import numpy as np
 from PIL import Image
 
 from fusedet.vision.geometry import Placement
+from fusedet.vision.limits import MAX_GPU_JPEG_SIDE
 
 GREY = 114
-_TALLEST_ON_GPU = 16384
 
 
 def resize_to_fit(pixels: np.ndarray, fit: Placement, antialias: bool = False) -> np.ndarray:
@@ -17,7 +17,7 @@ def resize_to_fit(pixels: np.ndarray, fit: Placement, antialias: bool = False) -
     if antialias:
         image = Image.fromarray(pixels)
         # Across first, as the GPU does. In one call, Pillow would choose the order.
-        is_tall = image.height > _TALLEST_ON_GPU  # Widened first, it could take 300 MB.
+        is_tall = image.height > MAX_GPU_JPEG_SIDE  # Widened first, it could take 300 MB.
         first = (image.width, fit.fit_height) if is_tall else (fit.fit_width, image.height)
         for size in first, (fit.fit_width, fit.fit_height):
             image = image.resize(size, Image.Resampling.BILINEAR)

@@ -5,9 +5,11 @@ import math
 
 from fusedet.core.errors import Refusal
 
+MAX_MEGAPIXELS, MAX_TILES = 120, 64  # for an image, unless a server is told otherwise
 # Each row costs memory of its own, so a thin image takes far more than its pixels suggest.
 MAX_SIDE = 100_000
 MAX_JPEG_SIDE = 65_500  # libjpeg's
+MAX_GPU_JPEG_SIDE = 16384  # nvJPEG's
 MAX_METADATA_BYTES = 64 << 20
 MAX_CHUNKS = 500_000  # or blocks, strips or tiles, each of which is a step in Python
 _MIN_READ = 64

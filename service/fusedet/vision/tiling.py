@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusedet.spec.model import MAX_TILES, NmsParams
+from fusedet.spec.params import NmsParams
+from fusedet.vision.boxes import Boxes
+from fusedet.vision.limits import MAX_TILES
 
 _OVERLAP = 0.25  # of a tile, at least
 _SEAM_SHARE = 0.005  # of a tile: a box this near an inner edge may be cut off by it
@@ -48,66 +50,64 @@ def _spans(length: int, size: float) -> list[tuple[int, int]]:
     return [(start, start + side) for start in starts]
 
 
-def merge_windows(
-    windows: Sequence[Window], found: Sequence[np.ndarray], asked: NmsParams
-) -> np.ndarray:
-    """From each window's rows, in its own pixels, to the image's, best first.
+def merge_windows(windows: Sequence[Window], found: Sequence[Boxes], params: NmsParams) -> Boxes:
+    """Merges each window's boxes, given in its own pixels, into the image's, best first.
 
-    Only boxes from different windows are compared: each window's own are already settled.
+    Only boxes from different windows are compared, since NMS has already run within each.
     """
     if len(windows) == 1:
         return found[0]
-    views = np.repeat(np.arange(len(windows)), [len(rows) for rows in found])
-    rows, frames = np.concatenate(found), np.array(windows, float)[views]
-    rows[:, :4] += frames[:, [0, 1, 0, 1]]
+    views = np.repeat(np.arange(len(windows)), list(map(len, found)))
+    boxes, frames = Boxes.concatenate(found), np.array(windows, float)[views]
+    boxes.corners += frames[:, [0, 1, 0, 1]]
     margins = _SEAM_SHARE * (frames[:, 2:] - frames[:, :2])[:, [0, 1, 0, 1]]
-    is_cut = ((np.abs(rows[:, :4] - frames) <= margins) & (frames != windows[0])).any(axis=1)
-    ranks = rows[:, 4] * np.where(is_cut, _CUT_RANK, 1)
+    is_cut = ((np.abs(boxes.corners - frames) <= margins) & (frames != windows[0])).any(axis=1)
+    ranks = boxes.confidences * np.where(is_cut, _CUT_RANK, 1)
     order = np.argsort(-ranks, kind="stable")[:_MAX_CANDIDATES]
-    order = order[~_are_pieces(rows[order], views[order] == 0, is_cut[order])]
-    rows, views, is_cut = rows[order], views[order], is_cut[order]
-    groups = np.zeros(len(rows)) if asked.agnostic_nms else rows[:, 5]
-    merged = np.concatenate(
-        [rows[:0]]
-        + [
-            _merge_group(rows[own], views[own], is_cut[own], asked.max_det)
-            for own in (groups == group for group in np.unique(groups))
-        ]
-    )
-    return merged[np.argsort(-merged[:, 4], kind="stable")[: asked.max_det]]
+    order = order[~_are_pieces(boxes[order], views[order] == 0, is_cut[order])]
+    groups = np.zeros(len(order)) if params.agnostic_nms else boxes.class_ids[order]
+    kept = [order[:0]]
+    for own in (order[groups == group] for group in np.unique(groups)):
+        kept.append(own[_suppress(boxes.corners[own], views[own], is_cut[own], params.max_det)])
+    merged = boxes[np.concatenate(kept)]
+    return merged[np.argsort(-merged.confidences, kind="stable")[: params.max_det]]
 
 
-def _are_pieces(rows: np.ndarray, in_whole: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
+def _are_pieces(boxes: Boxes, in_whole: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
     """Which of the tiles' boxes show only a piece of an object that the whole view found.
 
     A cut piece often gets another class: a slice of a bus looks like a train. A box that no seam
     cuts is mostly an object of its own, such as a passenger.
     """
-    least_shared, pieces = _SAME_OBJECT_COVER * _areas(rows), np.zeros(len(rows), bool)
-    for whole in rows[in_whole]:
-        is_faint = (rows[:, 5] == whole[5]) & (rows[:, 4] <= whole[4] - _FAINT_MARGIN)
-        (at,) = np.nonzero(~in_whole & (is_faint | (is_cut & (rows[:, 4] <= whole[4]))))
-        pieces[at] |= _areas(_intersections(whole, rows[at])) > least_shared[at]
+    corners, confidences, class_ids = boxes.corners, boxes.confidences, boxes.class_ids
+    min_shared, pieces = _SAME_OBJECT_COVER * _areas(corners), np.zeros(len(boxes), bool)
+    for whole in np.flatnonzero(in_whole):
+        is_faint = class_ids == class_ids[whole]
+        is_faint &= confidences <= confidences[whole] - _FAINT_MARGIN
+        (at,) = np.nonzero(~in_whole & (is_faint | (is_cut & (confidences <= confidences[whole]))))
+        pieces[at] |= _shared_areas(corners[whole], corners[at]) > min_shared[at]
     return pieces
 
 
-def _merge_group(rows: np.ndarray, views: np.ndarray, is_cut: np.ndarray, most: int) -> np.ndarray:
-    areas, is_open, kept = _areas(rows), np.ones(len(rows), bool), list[np.ndarray]()
-    while is_open.any() and len(kept) < most:
-        best = int(is_open.argmax())
+def _suppress(corners: np.ndarray, views: np.ndarray, is_cut: np.ndarray, limit: int) -> list[int]:
+    """NMS across windows, for boxes that are sorted best first. Returns the positions kept."""
+    areas, is_open, kept = _areas(corners), np.ones(len(corners), bool), list[int]()
+    while is_open.any() and len(kept) < limit:
+        kept.append(best := int(is_open.argmax()))
         is_open[best] = False
-        shared = _areas(_intersections(rows[best], rows))
+        shared = _shared_areas(corners[best], corners)
         others = is_open & (views != views[best])
         same = others & (shared > _SAME_OBJECT_IOU * (areas + areas[best] - shared))
         parts = others & is_cut & (shared > _SAME_OBJECT_COVER * areas)
-        kept.append(rows[best])
         is_open &= ~(same | parts)
-    return np.array(kept)
+    return kept
 
 
-def _intersections(row: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return np.hstack([np.maximum(row[:2], rows[:, :2]), np.minimum(row[2:4], rows[:, 2:4])])
+def _shared_areas(box: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return _areas(
+        np.hstack([np.maximum(box[:2], others[:, :2]), np.minimum(box[2:], others[:, 2:])])
+    )
 
 
-def _areas(rows: np.ndarray) -> np.ndarray:
-    return (rows[:, 2:4] - rows[:, :2]).clip(0).prod(axis=1)
+def _areas(corners: np.ndarray) -> np.ndarray:
+    return (corners[:, 2:] - corners[:, :2]).clip(0).prod(axis=1)

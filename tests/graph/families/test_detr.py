@@ -7,10 +7,10 @@ from fusedet import Detector
 from fusedet.builder.plan import build_plan
 from fusedet.core.errors import ModelError
 from fusedet.graph.for_tensorrt import for_tensorrt, tensor_precisions
-from fusedet.graph.recipes import optimize, stored_spec
+from fusedet.graph.optimize import optimize, stored_spec
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
 from fusedet.runtime.gpu.tensorrt_api import TensorRt
-from fusedet.spec.model import BuildOptions
+from fusedet.spec.options import BuildOptions
 from tests.support.data import CACHE, bus, detr, made_by_pytorch
 
 

@@ -7,10 +7,12 @@ import pytest
 from fusedet.core.errors import ModelError
 from fusedet.graph.exporting import evaluate
 from fusedet.graph.for_tensorrt import for_tensorrt, tensor_precisions
-from fusedet.graph.recipes import optimize
+from fusedet.graph.optimize import optimize
 from fusedet.ops import OPERATORS
 from fusedet.ops.library import Library
-from fusedet.spec.model import GraphOptions
+from fusedet.spec.options import GraphOptions
+from fusedet.spec.tensor_io import TensorIO
+from fusedet.tasks import task_of
 from tests.graph.families.test_yolo import counts, run
 from tests.native import builds
 from tests.support.data import made_by_pytorch
@@ -64,7 +66,7 @@ def test_a_classifier_is_recognised_and_takes_any_batch(read, batch):
     signature = read(classifier(batch)).spec.layout
     assert (signature.classes, signature.image_size, signature.joins) == (10, (32, 32), True)
     assert signature.gives_logits and signature.inputs[0].shape == (-1, 3, 32, 32)
-    assert read(classifier(batch), task="tensors").spec.task == "tensors"
+    assert task_of(read(classifier(batch), task="tensors").spec).name == "tensors"
 
 
 def test_ultralytics_classifiers_keep_their_own_preprocessing(read):
@@ -79,7 +81,7 @@ def test_rows_that_mix_never_share_a_batch(read):
 
 
 def test_fp16_narrows_the_layers_but_not_the_ends(read):
-    typed = for_tensorrt(read(classifier(ending="Softmax")).model, "fp16", detects=False)
+    typed = for_tensorrt(read(classifier(ending="Softmax")).model, "fp16", TensorIO)
     types = tensor_precisions(typed)
     by_op = {node.op_type: types[node.output[0]] for node in typed.graph.node}
     assert [by_op[op] for op in ("Conv", "Gemm", "Softmax")] == ["fp16", "fp16", "fp32"]
@@ -126,7 +128,7 @@ def test_an_unknown_operator_is_named(read):
 
 
 def test_a_float_only_operator_stays_fp32_in_an_fp16_build(read, with_myplugin):
-    typed = for_tensorrt(read(myplugin()).model, "fp16", detects=False)
+    typed = for_tensorrt(read(myplugin()).model, "fp16", TensorIO)
     types = tensor_precisions(typed)
     by_op = {node.op_type: types[node.output[0]] for node in typed.graph.node}
     assert (by_op["Conv"], by_op["MYPLUGIN"]) == ("fp16", "fp32")
@@ -141,7 +143,7 @@ def test_a_detector_may_hold_a_users_operator(read, with_myplugin):
     custom.graph.initializer.append(onnx.numpy_helper.from_array(np.array(0, "i4"), "zero"))
     custom.opset_import.add(domain="example", version=1)
     optimized = read(custom)
-    assert optimized.spec.task == "detect" and "MYPLUGIN" in optimized.spec.plugins
+    assert task_of(optimized.spec).name == "detect" and "MYPLUGIN" in optimized.spec.plugins
     np.testing.assert_allclose(
         *(run(each, [noise(64, 64)]) for each in (optimized, read(plain))), atol=1e-4
     )

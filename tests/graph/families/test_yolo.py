@@ -8,16 +8,19 @@ import pytest
 
 from fusedet.core.errors import ModelError
 from fusedet.graph.exporting import evaluate, operator_name
-from fusedet.graph.recipes import RECIPES, optimize
-from fusedet.runtime.cpu.worker import CpuModel, CpuWorker
+from fusedet.graph.optimize import optimize
+from fusedet.graph.recipes import RECIPES
+from fusedet.runtime.cpu.session import CpuModel
+from fusedet.runtime.cpu.worker import CpuWorker
 from fusedet.runtime.local import run_images
-from fusedet.spec.model import GraphOptions, NmsParams
+from fusedet.spec.options import GraphOptions
+from fusedet.spec.params import NmsParams
 from fusedet.vision.decoding import decode, open_image
-from fusedet.vision.geometry import place_image, to_image
+from fusedet.vision.geometry import place_image, to_images
 from tests.support import data
 from tests.support.images import noise
 from tests.support.networks import classifier, detector, saved
-from tests.support.references import select
+from tests.support.references import as_table, select
 
 FORMS = {
     "plain": {},
@@ -37,8 +40,8 @@ FORMS = {
 
 def run(optimized, pictures, **parameters):
     layout = optimized.spec.layout
-    worker = CpuWorker([CpuModel(optimized.model.SerializeToString(), layout, 1)])
-    return run_images(worker, layout, pictures, NmsParams(**parameters))
+    worker = CpuWorker({0: CpuModel(optimized.model.SerializeToString(), layout, 1)})
+    return list(map(as_table, run_images(worker, layout, pictures, NmsParams(**parameters))))
 
 
 def counts(optimized):
@@ -73,9 +76,9 @@ def test_real_exports_find_the_bus(name, recipe):
     path = data.export_with_nms() if name == "nms=True" else data.data(f"models/{name}.onnx")
     pixels = decode(open_image(data.bus()))
     rows = run(optimize(path, recipe), [pixels, pixels])[1]
-    table = to_image(rows, place_image(810, 1080, 640, 640))
-    np.testing.assert_allclose(table[:, :4], [row[2] for row in data.BUS_TABLE], atol=1)
-    np.testing.assert_allclose(table[:, 4], [row[1] for row in data.BUS_TABLE], atol=0.004)
+    corners = to_images(rows[:, :4], [place_image(810, 1080, 640, 640)], [len(rows)])
+    np.testing.assert_allclose(corners, [row[2] for row in data.BUS_TABLE], atol=1)
+    np.testing.assert_allclose(rows[:, 4], [row[1] for row in data.BUS_TABLE], atol=0.004)
 
 
 def test_efficient_nms_gives_way_and_leaves_its_defaults():

@@ -9,7 +9,8 @@ from fusedet.graph.exporting import evaluate, export_model
 from fusedet.graph.network import Network
 from fusedet.graph.passes.nms import append_nms
 from fusedet.runtime.cpu.gather import gather
-from fusedet.spec.model import DetectorIO, NmsParams
+from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.params import NmsParams
 from tests.support.references import select
 
 HERE, NEARBY, AWAY = (0, 0, 10, 10), (1, 0, 11, 10), (50, 50, 60, 60)  # The first two: IoU 0.82.

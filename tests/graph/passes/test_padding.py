@@ -4,9 +4,10 @@ import pytest
 
 from fusedet.core.errors import ModelError
 from fusedet.graph.exporting import evaluate, export_plain
+from fusedet.graph.optimize import optimize
 from fusedet.graph.passes.padding import lower_padding_plugins, merge_zero_pads
 from fusedet.graph.passes.shapes import freeze
-from fusedet.graph.recipes import RECIPES, optimize
+from fusedet.graph.recipes import RECIPES
 from fusedet.graph.writer import Writer
 from tests.graph.families.test_yolo import counts, run
 from tests.support.images import noise

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from fusedet.graph.exporting import evaluate, export_model
+from fusedet.graph.families.yolo import import_network
 from fusedet.graph.for_onnxruntime import for_onnxruntime
-from fusedet.graph.network import import_network
 from fusedet.graph.passes.sigmoid_mul import fuse_sigmoid_mul
 from fusedet.graph.passes.tuned.attention import fuse_attention
 from fusedet.graph.passes.tuned.convolutions import fuse_convolutions

@@ -3,8 +3,10 @@ import pytest
 
 from fusedet.builder.verify import draw_image
 from fusedet.core.errors import GpuError
-from fusedet.runtime.local import pack_images, prepare_image
-from fusedet.spec.model import DetectorIO
+from fusedet.runtime.local import pack_batch
+from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.params import NmsParams, pack_params
+from fusedet.tasks.detect import prepare_image
 from fusedet.vision.jpeg import read_plain_jpeg
 from tests.native.test_check_scan import with_restarts
 from tests.support.images import encode, noise
@@ -27,7 +29,9 @@ def decode():
         pytest.skip(str(error))
 
     def run(jpeg):
-        jobs, _held = pack_images(LAYOUT, [prepare_image(LAYOUT, jpeg)])
+        jobs, _held = pack_batch(
+            [prepare_image(LAYOUT, jpeg)], pack_params(NmsParams(), None, 1), 1
+        )
         preprocessor.enqueue(jobs, LAYOUT, images.address)
         stream.synchronize()
         return images.array.tobytes(), not preprocessor.undecoded(1)

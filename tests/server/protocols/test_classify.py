@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 
-from fusedet.server.protocols.openapi import Classifications
+from fusedet.server.protocols.native import reply_schema
+from fusedet.tasks.classify import ClassifyTask
 from tests.support import data
 from tests.support.backends import RUNTIMES
 from tests.support.images import blank
@@ -58,7 +59,7 @@ def test_logits_are_pytorchs(server):
 
 def test_the_top_labels(server, bus):
     reply = server.client.post("/v1/models/net/classify?top_k=3", files=[("file", bus)] * 2)
-    parsed = Classifications.model_validate_json(reply.content, strict=True)
+    parsed = reply_schema(ClassifyTask).model_validate_json(reply.content, strict=True)
     assert parsed.model_dump(mode="json", by_alias=True) == reply.json()
     for image in parsed.images:
         assert image.shape == (1080, 810) and len(image.results) == 3

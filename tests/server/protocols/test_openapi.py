@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from fusedet.server.protocols.openapi import Detections
+from fusedet.server.protocols.native import reply_schema
+from fusedet.tasks.detect import DetectTask
 from tests.support.images import encode, noise
 from tests.support.server import Server
 
@@ -43,7 +44,7 @@ def test_schemathesis_finds_no_departure_from_the_document(small, tmp_path):
 
 def test_a_real_reply_is_exactly_what_the_document_describes(small):
     reply = small.post(encode(noise()))
-    parsed = Detections.model_validate_json(reply.content, strict=True)
+    parsed = reply_schema(DetectTask).model_validate_json(reply.content, strict=True)
     assert (
         parsed.images[0].results and parsed.model_dump(mode="json", by_alias=True) == reply.json()
     )

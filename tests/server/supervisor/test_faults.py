@@ -107,6 +107,8 @@ def test_a_failed_batch_is_answered_and_its_process_replaced(start, fault):
                 f"{server.url}/v1/detect", content=PICTURE, trust_env=False
             ).raise_for_status()
         assert server.metric("images_total", decoder="nvjpeg") == 0
+        server.detect(blank(320, 320))  # Only the file that was in flight is in quarantine.
+        assert server.metric("images_total", decoder="nvjpeg") == 1
 
 
 def test_full_capacity_returns_after_kills(start):

@@ -1,10 +1,12 @@
 """On a server's PYTHONPATH, makes its workers misbehave for certain values of `conf`.
 
+The CPU backend takes JPEGs, through fake_gpu.py.
 FULL_DISK names a folder that takes no more bytes. CRASHING_BUILD and FAILING_BUILD name a
 recipe and a precision.
 """
 
 import os
+import runpy
 import signal
 import sys
 import time
@@ -42,9 +44,13 @@ if any("inference_process" in word for word in sys.orig_argv):
 
         _misbehave(GpuWorker, _read_a_wild_address)
     else:
+        from fusedet.loader import cpu
         from fusedet.runtime.cpu.worker import CpuWorker
 
         _misbehave(CpuWorker, lambda _: 1 / 0)
+        cpu.load_backend = runpy.run_path(str(Path(__file__).parents[1] / "fake_gpu.py"))[
+            "load_backend"
+        ]
 
 
 if os.getenv("CRASHING_BUILD") and "fusedet.core.processes:_answer" in sys.orig_argv:

@@ -22,7 +22,7 @@ _CONNECT_SECONDS, _LAST_REPLY_SECONDS = 10, 120
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class Address:
     host: str
     port: int
     tls: bool
@@ -30,7 +30,7 @@ class Endpoint:
 
 
 @dataclass
-class Tally:
+class LoadTotals:
     start: float = 0
     end: float = 0
     latencies: array = field(default_factory=lambda: array("d"))  # of the answered requests
@@ -41,8 +41,8 @@ class Tally:
 
 
 def generate_load(
-    endpoint: Endpoint, files: list[str], connections: int, start: float, seconds: float
-) -> Tally:
+    endpoint: Address, files: list[str], connections: int, start: float, seconds: float
+) -> LoadTotals:
     """`start` is on the monotonic clock, so that several processes begin together."""
     requests = []
     for file in files:
@@ -54,12 +54,12 @@ def generate_load(
 
 
 class _Load:
-    def __init__(self, endpoint: Endpoint, requests: Iterator[tuple[str, bytes]]) -> None:
+    def __init__(self, endpoint: Address, requests: Iterator[tuple[str, bytes]]) -> None:
         self._endpoint, self.requests = endpoint, requests
         self._tls = ssl.create_default_context() if endpoint.tls else None
-        self.tally, self.deadline = Tally(), 0.0
+        self.tally, self.deadline = LoadTotals(), 0.0
 
-    async def run(self, count: int, start: float, seconds: float) -> Tally:
+    async def run(self, count: int, start: float, seconds: float) -> LoadTotals:
         connections = await asyncio.gather(*(self._connect() for _ in range(count)))
         await asyncio.sleep(start - time.monotonic())
         self.tally.start, cpu_before = time.monotonic(), time.process_time()

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 import orjson
 
+from fusedet.core.cores import usable_cores
 from fusedet.core.errors import FusedetError
 from fusedet.core.processes import call_in_child
-from fusedet.diagnostics.bench.load import Endpoint, Tally
+from fusedet.diagnostics.bench.load import Address, LoadTotals
 from fusedet.diagnostics.bench.target import Target
-from fusedet.loader.devices import usable_cores
 from fusedet.offline.failures import shown
 from fusedet.offline.sources import find_sources
 
@@ -61,7 +61,7 @@ def choose_files(paths: Sequence[str]) -> list[str]:
 
 
 def measure(
-    target: Target, endpoint: Endpoint, files: list[str], concurrency: int, seconds: float
+    target: Target, endpoint: Address, files: list[str], concurrency: int, seconds: float
 ) -> Level:
     before = target.metrics()
     tallies = _load(endpoint, files, concurrency, seconds)
@@ -90,12 +90,14 @@ def measure(
     )
 
 
-def _load(endpoint: Endpoint, files: list[str], concurrency: int, seconds: float) -> list[Tally]:
+def _load(
+    endpoint: Address, files: list[str], concurrency: int, seconds: float
+) -> list[LoadTotals]:
     most = max(usable_cores() // _CORES_FOR_A_PROCESS, 1)
     count = min(math.ceil(concurrency / _CONNECTIONS_FOR_A_PROCESS), most)
     start = time.monotonic() + _START_SECONDS
 
-    def run(index: int) -> Tally:
+    def run(index: int) -> LoadTotals:
         first, connections = index * len(files) // count, len(range(index, concurrency, count))
         arguments = endpoint, files[first:] + files[:first], connections, start, seconds
         return call_in_child(

@@ -16,8 +16,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fusedet.core.errors import FusedetError, quoted
 from fusedet.core.processes import describe_exit, start_child
-from fusedet.diagnostics.bench.load import Endpoint
+from fusedet.diagnostics.bench.load import Address
 from fusedet.sdk.client import Client
+from fusedet.tasks import TASKS
 
 
 class Target(Client):
@@ -34,21 +35,22 @@ class Target(Client):
     def describe(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """From /v1/models: the server, and the model. Without a name, a detector comes first."""
         served = self._served()
-        usable = [each for each in served["models"] if each["task"] != "tensors"]
-        for model in sorted(usable, key=lambda each: each["task"] != "detect"):
+        order = [name for name, task in TASKS.items() if task.takes_images]
+        usable = [each for each in served["models"] if each["task"] in order]
+        for model in sorted(usable, key=lambda each: order.index(each["task"])):
             if self._model in (None, model["name"]):
                 return served, model
         named = f" named {quoted(self._model)}" if self._model else ""
         others = ", ".join(each["name"] for each in usable) or "an ONNX file of either kind"
         raise FusedetError(f"There is no detector or classifier{named}. Give --model {others}.")
 
-    def endpoint(self, model: dict[str, Any]) -> Endpoint:
+    def endpoint(self, model: dict[str, Any]) -> Address:
         path = f"/v1/models/{quote(model['name'], safe='')}/{model['task']}"
         request = self._http.build_request("POST", path)
         url, tls = request.url, request.url.scheme == "https"
         wanted = (each for each in request.headers.raw if each[0] in (b"Host", b"Authorization"))
         lines = [b"POST %s HTTP/1.1" % url.raw_path, *map(b": ".join, wanted), b""]
-        return Endpoint(url.host, url.port or (443 if tls else 80), tls, b"\r\n".join(lines))
+        return Address(url.host, url.port or (443 if tls else 80), tls, b"\r\n".join(lines))
 
     def metrics(self) -> Counter[str]:
         """The GPUs' memory, and the images of each decoder. Empty if /metrics is out of reach."""

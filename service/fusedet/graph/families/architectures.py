@@ -9,7 +9,7 @@ import onnx
 
 from fusedet.graph.writer import Writer
 from fusedet.repository.weights import Weights
-from fusedet.spec.model import Architecture
+from fusedet.spec.options import Architecture
 from fusedet.spec.tensor_io import Preprocessing
 
 INPUT, OUTPUT = "images", "logits"

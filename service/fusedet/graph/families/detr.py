@@ -12,10 +12,14 @@ import onnx_graphsurgeon as gs
 from fusedet.core.errors import ModelError
 from fusedet.graph.editing import BATCH
 from fusedet.graph.families.architectures import batch_norm_factors, conv_window
+from fusedet.graph.families.base import Converted, ModelFamily, ModelSource
 from fusedet.graph.network import Network
 from fusedet.graph.writer import Writer
-from fusedet.repository.weights import Weights
-from fusedet.spec.model import UNUSED_LABEL, DetectorIO, NmsParams
+from fusedet.repository.weights import Weights, read_weights
+from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.model import UNUSED_LABEL
+from fusedet.spec.options import GraphOptions, Recipe
+from fusedet.spec.params import NmsParams
 from fusedet.spec.tensor_io import Preprocessing
 
 _IMAGE_SIZE = 800, 800
@@ -34,6 +38,19 @@ _RENAMES = (
     (r"\.o_proj\.", ".out_proj."),
     (r"\.mlp\.fc", ".fc"),
 )
+
+
+class Detr(ModelFamily):
+    task, architectures = "detect", ("detr",)
+
+    def is_candidate(self, options: GraphOptions) -> bool:
+        return options.arch in self.architectures
+
+    def convert(self, source: ModelSource, recipe: Recipe) -> Converted:
+        if source.options.task not in (None, self.task) or source.options.shapes:
+            raise ModelError(f"{source.path} is DETR, a detector. Leave out --task and --shape.")
+        network = assemble_detr(read_weights(source.path), source.image_size)
+        return Converted.from_detector(network, "native", source.changes)
 
 
 def assemble_detr(weights: Weights, image_size: tuple[int, int] | None) -> Network:

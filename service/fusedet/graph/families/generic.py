@@ -1,15 +1,18 @@
-"""Repairs a model that is no detector, and reads it as a classifier or as plain tensors."""
+"""The families that know nothing of a model's inner structure: classifiers and plain tensors."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from fusedet.core.errors import ModelError
+from fusedet.core.errors import ModelError, OtherFamily
 from fusedet.graph.changes import Changes
 from fusedet.graph.editing import producer
 from fusedet.graph.exporting import export_plain
+from fusedet.graph.families.architectures import CLASSIFIERS, as_onnx
+from fusedet.graph.families.base import Converted, ModelFamily, ModelSource
 from fusedet.graph.importing import image_shape, import_graph
 from fusedet.graph.loading import metadata_value
 from fusedet.graph.network import fix_image_size
@@ -18,24 +21,59 @@ from fusedet.graph.passes.greyscale import take_rgb
 from fusedet.graph.passes.padding import merge_zero_pads
 from fusedet.graph.passes.precision import widen
 from fusedet.graph.passes.shapes import fold_constants, free_batch
-from fusedet.spec.model import GraphOptions
+from fusedet.repository.weights import read_weights
+from fusedet.spec.options import Architecture, GraphOptions, Recipe
 from fusedet.spec.tensor_io import FREE, Preprocessing, TensorInfo, TensorIO, parse_sizes
 
 _AS_IT_IS = Preprocessing(crop=1, mean=(0, 0, 0), std=(1, 1, 1))  # as Ultralytics has it
 _WHAT_CLASSIFIES = "A classifier takes [batch, 1 or 3, height, width] and gives [batch, classes]."
 
 
-def import_tensor_model(
+class Classifier(ModelFamily):
+    """Any model that takes an image and gives a score for each class."""
+
+    task, architectures = "classify", CLASSIFIERS.keys()
+
+    def read_weights(
+        self, path: Path, arch: Architecture, image_size: tuple[int, int] | None
+    ) -> onnx.ModelProto:
+        return as_onnx(arch, read_weights(path), image_size)
+
+    def convert(self, source: ModelSource, recipe: Recipe) -> Converted:
+        is_asked_for, arch = bool(source.options.task), source.options.arch
+        found = _import_classifier(source.model, source.image_size, is_asked_for, source.changes)
+        if not found:
+            raise OtherFamily(f"This is no classifier, or it needs --imgsz. {_WHAT_CLASSIFIES}")
+        graph, io = found
+        if arch:
+            io = io.model_copy(update={"preprocessing": CLASSIFIERS[arch].preprocessing})
+        return _converted(graph, io, source)
+
+
+class PlainTensors(ModelFamily):
+    """Any other model, with only the repairs that TensorRT needs."""
+
+    task = "tensors"
+
+    def is_candidate(self, options: GraphOptions) -> bool:
+        return options.task in (None, self.task)
+
+    def convert(self, source: ModelSource, recipe: Recipe) -> Converted:
+        graph, io = _import_tensors(source.model, source.image_size, source.options, source.changes)
+        return _converted(graph, io, source)
+
+
+def _converted(graph: gs.Graph, io: TensorIO, source: ModelSource) -> Converted:
+    why = source.rejected_as or "not read as a detector, because of its task or shapes"
+    return Converted(graph, io.model_copy(update={"why_no_detector": why}))
+
+
+def _import_tensors(
     model: onnx.ModelProto,
     image_size: tuple[int, int] | None,
     options: GraphOptions,
     changes: Changes,
 ) -> tuple[gs.Graph, TensorIO]:
-    if options.task == "classify" or not (options.task or options.shapes):
-        if found := _import_classifier(model, image_size, bool(options.task), changes):
-            return found
-        if options.task:
-            raise ModelError(f"This is no classifier, or it needs --imgsz. {_WHAT_CLASSIFIES}")
     graph = import_graph(model, changes)
     require_implemented(export_plain(graph))
     shapes = options.shapes

@@ -6,7 +6,8 @@ import onnx_graphsurgeon as gs
 from fusedet.graph.editing import BATCH, add_definition, constant, fresh_name, tidy
 from fusedet.graph.network import Network
 from fusedet.ops.selection import best_rows, candidates
-from fusedet.spec.model import MAX_DETECTIONS, OUTPUTS
+from fusedet.spec.detector_io import OUTPUTS
+from fusedet.spec.params import MAX_DETECTIONS
 
 
 def append_nms(network: Network) -> None:

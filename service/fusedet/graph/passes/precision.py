@@ -14,7 +14,7 @@ from fusedet.graph.editing import (
     tidy,
     values_of,
 )
-from fusedet.graph.families.yolo_head import is_feature_convolution
+from fusedet.graph.passes.yolo_head import is_feature_convolution
 from fusedet.ops import OPERATORS
 
 FLOAT, HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16

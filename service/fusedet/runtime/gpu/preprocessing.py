@@ -7,7 +7,7 @@ from fusedet.runtime.gpu.cuda import DeviceMemory, Event, PinnedMemory, Stream
 from fusedet.runtime.gpu.kernel_arguments import CHECK_SCAN, LETTERBOX, PICTURE, SCAN
 from fusedet.runtime.gpu.kernels import THREADS, Kernel
 from fusedet.runtime.gpu.nvjpeg import JpegDecoder
-from fusedet.spec.model import DetectorIO
+from fusedet.spec.detector_io import DetectorIO
 
 # Full-size images wait here for the letterbox. A batch that needs more goes through in parts.
 POOL_BYTES = 168 << 20

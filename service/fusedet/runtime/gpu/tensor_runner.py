@@ -1,4 +1,4 @@
-"""One worker's means of running an engine that takes and gives plain tensors."""
+"""Runs an engine that takes and gives named tensors, for one worker."""
 
 import math
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from fusedet.core.errors import Refusal
+from fusedet.runtime.backend import BatchOutput
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream
 from fusedet.runtime.gpu.engine import Engine
-from fusedet.runtime.tensors import Tensors, check_output_size
+from fusedet.runtime.tensors import check_output_size, run_tensor_jobs
 from fusedet.spec.tensor_io import Shape, TensorIO
+from fusedet.spec.tensors import Tensors
 
 
 class _Buffer:
@@ -28,22 +30,24 @@ class _Buffer:
 
 
 class TensorRunner:
-    def __init__(self, engine: Engine, stream: Stream) -> None:
-        assert isinstance(engine.layout, TensorIO)
-        api, signature = engine.api, engine.layout
-        self._engine, self._signature, self._stream = engine, signature, stream
+    def __init__(self, engine: Engine, io: TensorIO, stream: Stream) -> None:
+        api = engine.api
+        self._engine, self._io, self._stream = engine, io, stream
         self._lane = next(engine.lanes)
         self._context = api.create_context(engine.handle, self._lane.activations.address)
         self._buffers = {
             each.name: _Buffer(api.dtype_of(engine.handle, each.name))
-            for each in (*signature.inputs, *signature.outputs)
+            for each in (*io.inputs, *io.outputs)
         }
         self._allocators: dict[str, Any] = {}
         # Now, so that a lack of memory shows at start-up.
-        largest = {name: ends[2] for name, ends in signature.profile(engine.max_batch).items()}
+        largest = {name: ends[2] for name, ends in io.profile(engine.max_batch).items()}
         self._bind(largest)
 
-    def infer(self, requests: list[Tensors]) -> Tensors:
+    def run(self, jobs: np.ndarray, _preprocessor: object) -> BatchOutput:
+        return run_tensor_jobs(jobs, self._infer)
+
+    def _infer(self, requests: list[Tensors]) -> Tensors:
         parts = {
             name: [self._as_engine_type(name, request[name]) for request in requests]
             for name in requests[0]
@@ -71,7 +75,7 @@ class TensorRunner:
         self._stream.synchronize()
         return {
             each.name: outputs[each.name].astype(each.dtype, copy=False)
-            for each in self._signature.outputs
+            for each in self._io.outputs
         }
 
     def _bind(self, inputs: dict[str, Shape]) -> dict[str, Shape]:
@@ -81,7 +85,7 @@ class TensorRunner:
             if shape and not context.set_input_shape(name, shape):
                 raise self._refusal()
             context.set_tensor_address(name, self._buffers[name].hold(shape))
-        for name in (each.name for each in self._signature.outputs):
+        for name in (each.name for each in self._io.outputs):
             if name in self._allocators:
                 continue
             try:

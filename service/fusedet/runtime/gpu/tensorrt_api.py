@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fusedet.core.errors import INSTALL_GPU_PACKAGES, GpuError
-from fusedet.spec.model import Precision
+from fusedet.spec.options import Precision
 
 _log = logging.getLogger(__name__)
 _expected = ContextVar("errors_are_expected", default=False)

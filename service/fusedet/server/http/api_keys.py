@@ -13,6 +13,7 @@ class ApiKeys:
         self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
 
     def admit(self, headers: Mapping[bytes, bytes], in_body: bytes = b"") -> bool:
+        """Whether a header or `in_body` holds a valid key, or no key is needed."""
         if not self._digests:
             return True
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")

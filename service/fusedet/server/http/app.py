@@ -1,75 +1,89 @@
-"""The ASGI application of one HTTP process."""
+"""The ASGI application: what happens around every request, whichever endpoint answers it."""
 
-from collections.abc import Awaitable
-from typing import Any
+import logging
+import re
+import time
 
-from fastapi import FastAPI, Request, Response
-from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
-from fusedet import __version__
 from fusedet.core.errors import Refusal, quoted
-from fusedet.server.http.errors import refusal_response
-from fusedet.server.http.inference import Service
-from fusedet.server.http.middleware import Envelope
-from fusedet.server.protocols.classify import add_classify_routes
-from fusedet.server.protocols.deepstack import add_deepstack_routes
-from fusedet.server.protocols.native import DetectRoutes
-from fusedet.server.protocols.oip import add_oip_routes
-from fusedet.server.protocols.status import add_status_routes
-from fusedet.server.protocols.ultralytics import add_ultralytics_routes
-from fusedet.server.protocols.web_ui import add_page_routes
+from fusedet.server.access_log import log_request, new_request_id
+from fusedet.server.http.api_keys import ApiKeys, unauthorized
+from fusedet.server.http.context import RequestContext
+from fusedet.server.http.endpoint import Endpoint
+from fusedet.server.http.health import Health
+from fusedet.server.http.router import Router, WrongMethod
+from fusedet.server.metrics.metrics import Metrics
+from fusedet.server.settings import ServerSettings
+
+_log = logging.getLogger(__name__)
+_SAFE_ID = re.compile(rb"[\w.:/+=-]{1,128}")
+# Logging these one by one would deepen an overload. The metrics count them.
+_UNLOGGED = ("overloaded", "not_ready", "client_gone")
 
 
-def create_app(service: Service) -> ASGIApp:
-    # FastAPI's own /docs loads its files from the internet.
-    app = FastAPI(
-        title="fusedet", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False
-    )
-    detection = DetectRoutes(service)
-    detection.add_to(app)
-    add_classify_routes(app, service)
-    add_status_routes(app, service)
-    add_oip_routes(app, service)
-    add_ultralytics_routes(app, service)
-    add_deepstack_routes(app, service)
-    add_page_routes(app, service)
-    app.add_exception_handler(HTTPException, _explain_routing)
-    app.add_exception_handler(Refusal, _refuse)
-    if service.settings.api_keys:
-        _describe_keys(app.openapi())
+class Application:
+    def __init__(
+        self, router: Router, settings: ServerSettings, metrics: Metrics, health: Health
+    ) -> None:
+        self._router, self._settings, self._metrics = router, settings, metrics
+        self._health, self._keys = health, ApiKeys(settings.api_keys)
 
-    def route(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        """FastAPI's own layers would take a quarter of a detection request's time."""
-        return (detection if detection.matches(scope) else app)(scope, receive, send)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start, metrics = time.monotonic(), self._metrics
+        request = RequestContext(scope, receive, self._settings, metrics)
+        request_id = request.headers.get(b"x-request-id", b"")
+        if not (request_id and _SAFE_ID.fullmatch(request_id)):
+            request_id = new_request_id()
+        response, refusal = await self._answer(request, request_id)
+        if refusal:
+            metrics.refusals[refusal.code].add()
+        status, connection = response.status_code, request.connection
+        connection.must_back_off = status == 429
+        response.raw_headers.append((b"x-request-id", request_id))
+        if self._health.draining or start > connection.expires:
+            response.raw_headers.append((b"connection", b"close"))
+        await response(scope, receive, send)
+        seconds = time.monotonic() - start
+        if (model := request.model_label) is not None:
+            metrics.requests[model, status].add()
+            if not refusal:
+                metrics.latency[model].observe(seconds)
+        if self._settings.access_log or (refusal and refusal.code not in _UNLOGGED):
+            log_request(request_id, request.method, request.path, status, seconds, refusal)
 
-    return Envelope(route, service)
+    async def _answer(
+        self, request: RequestContext, request_id: bytes
+    ) -> tuple[Response, Refusal | None]:
+        """Every error becomes a response here."""
+        try:
+            return await self._route(request).handler(request), None
+        except Refusal as error:
+            refusal = error
+        except Exception:
+            _log.exception("A request failed", extra={"request_id": request_id.decode()})
+            refusal = Refusal(
+                "internal_error", "fusedet failed. Its log has the cause, under this X-Request-ID."
+            )
+        finally:
+            request.release()
+        # These would keep the upload in memory until a garbage collection.
+        refusal.__traceback__ = refusal.__context__ = refusal.__cause__ = None
+        return self._router.error_response(refusal, request.path), refusal
 
-
-async def _refuse(request: Request, refusal: Exception) -> Response:
-    assert isinstance(refusal, Refusal)
-    request.scope["state"]["refusal"] = refusal
-    return refusal_response(refusal, request.scope["path"])
-
-
-async def _explain_routing(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    path = quoted(request.scope["path"])
-    if error.status_code != 405:
-        message = f"There is no route {path}. See /docs, or POST to /v1/detect."
-        return await _refuse(request, Refusal("unknown_route", message))
-    allowed = (error.headers or {})["Allow"]
-    response = await _refuse(request, Refusal("wrong_method", f"{path} takes {allowed}."))
-    response.headers["Allow"] = allowed
-    return response
-
-
-def _describe_keys(document: dict[str, Any]) -> None:
-    document["components"]["securitySchemes"] = {
-        "bearer": {"type": "http", "scheme": "bearer"},
-        "header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
-    }
-    for path in document["paths"].values():
-        for operation in path.values():
-            if "401" in operation["responses"]:
-                operation["security"] = [{"bearer": []}, {"header": []}]
+    def _route(self, request: RequestContext) -> Endpoint:
+        endpoint = self._router.find(request)
+        # uvicorn leaves out the body of a reply to HEAD.
+        method = "GET" if request.method == "HEAD" else request.method
+        is_open = endpoint and endpoint.method == method and not endpoint.needs_key_header
+        if not (is_open or self._keys.admit(request.headers)):
+            raise unauthorized()
+        if endpoint is None:
+            raise Refusal(
+                "unknown_route",
+                f"There is no route {quoted(request.path)}. See /docs, or POST to /v1/detect.",
+            )
+        if endpoint.method != method:
+            raise WrongMethod(request.path, endpoint.method)
+        return endpoint

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP/1.1 connection, with the limits and the notice of departure that it lacks."""
+"""uvicorn's HTTP/1.1 connection, with added limits and a callback for a client that leaves."""
 
 import random
 import time
@@ -9,7 +9,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MAX_HEAD_BYTES = 64 << 10
 _H2C_OFFER = b"\r\nUpgrade: h2c\r\n"
-_MIN_REST, _MAX_REST = 0.25, 1.0  # The longest is what Retry-After asks for.
+_MIN_PAUSE, _MAX_PAUSE = 0.25, 1.0  # The longest is what Retry-After asks for.
 _BETWEEN_WAKINGS = 0.002
 
 
@@ -17,7 +17,7 @@ class ReadBackoff:
     """How long a connection is not read after a 429.
 
     Clients that ignore Retry-After would otherwise fill the event loop, and accepted work would
-    wait behind them. They wake one by one, so the more there are, the longer each rests.
+    wait behind them. They wake one by one, so the more there are, the longer each waits.
     """
 
     def __init__(self) -> None:
@@ -25,13 +25,13 @@ class ReadBackoff:
 
     def begin(self, now: float) -> float:
         in_turn = self._last_waking + _BETWEEN_WAKINGS - now
-        seconds = min(max(in_turn, _MIN_REST), _MAX_REST)
+        seconds = min(max(in_turn, _MIN_PAUSE), _MAX_PAUSE)
         self._last_waking = now + seconds
         return seconds
 
 
 class Connection(HttpToolsProtocol):
-    def __init__(self, max_age: float, rests: ReadBackoff, **arguments: Any) -> None:
+    def __init__(self, max_age: float, backoff: ReadBackoff, **arguments: Any) -> None:
         super().__init__(app_state={"connection": self}, **arguments)
         self.idle_since = time.monotonic()
         # Spread, so that clients that came together do not reconnect together.
@@ -39,7 +39,7 @@ class Connection(HttpToolsProtocol):
             self.idle_since + max_age * random.uniform(0.9, 1) if max_age else float("inf")
         )
         self.on_lost: Callable[[], None] | None = None
-        self._rests, self.must_rest = rests, False
+        self._backoff, self.must_back_off = backoff, False
         self._head_bytes: int | None = 0  # None while a body is read
 
     @property
@@ -66,22 +66,22 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
         self._head_bytes, self._ended_message = 0, True
         if not self.pipeline:
-            self._go_on_reading()  # or a client's departure would go unnoticed
+            self._resume_reading()  # or a client that leaves would go unnoticed
 
     def on_response_complete(self) -> None:
         self.idle_since = time.monotonic()
         if self.pipeline:
             super().on_response_complete()
         else:  # One sweep replaces uvicorn's timer for each reply.
-            self._go_on_reading()
+            self._resume_reading()
 
-    def _go_on_reading(self) -> None:
+    def _resume_reading(self) -> None:
         if self.transport.is_closing():
             return
-        if self.must_rest and self._head_bytes == 0:
-            self.must_rest = False
+        if self.must_back_off and self._head_bytes == 0:
+            self.must_back_off = False
             self.flow.pause_reading()
-            self.loop.call_later(self._rests.begin(time.monotonic()), self._go_on_reading)
+            self.loop.call_later(self._backoff.begin(time.monotonic()), self._resume_reading)
         else:
             self.flow.resume_reading()
 

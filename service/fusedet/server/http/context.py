@@ -1,15 +1,19 @@
-"""What every request for a model goes through: its model, its share of the limits, its body."""
+"""One request, as an endpoint sees it."""
 
 import asyncio
 import time
+from collections.abc import Mapping
+from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope
 
-from fusedet.server.http.admission import Share
+from fusedet.core.errors import Refusal
+from fusedet.server.http.admission import Admission, Permit
 from fusedet.server.http.bodies import Upload, is_raw, parse_body
-from fusedet.server.http.deadline import Deadline
-from fusedet.server.http.inference import Service
-from fusedet.spec.model import Task
+from fusedet.server.http.connection import Connection
+from fusedet.server.http.deadline import Deadline, client_gone
+from fusedet.server.metrics.metrics import Metrics
+from fusedet.server.settings import ServerSettings
 
 _SLOW_UPLOAD = (
     "upload_timeout",
@@ -19,46 +23,71 @@ _LATE = "deadline_exceeded", "There was no answer in {} s (--request-timeout). T
 _MAX_BODY_TO_PARSE_INLINE = 256 << 10
 
 
-class Reader:
-    """Use it inside `with reader.share:`."""
+class RequestContext:
+    """Call `admit` before reading the body or running anything."""
 
-    def __init__(self, service: Service, scope: Scope, receive: Receive, share: Share) -> None:
-        self._service, self._state, self._receive, self.share = (
-            service,
-            scope["state"],
-            receive,
-            share,
-        )
+    def __init__(
+        self, scope: Scope, receive: Receive, settings: ServerSettings, metrics: Metrics
+    ) -> None:
+        self._receive, self._settings, self._metrics = receive, settings, metrics
+        self._permits: list[Permit] = []
+        self.connection: Connection = scope["state"]["connection"]
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
         self.query: bytes = scope["query_string"]
-        self.headers: dict[bytes, bytes] = self._state["headers"]
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.path_params: Mapping[str, str] = {}
+        self.model_label: str | None = None  # under which the metrics count it, if they do
+
+    def admit(self, admission: Admission, model: str) -> None:
+        """What the request holds from now on counts against these limits."""
+        self._permits.append(Permit(admission, model))
+
+    def release(self) -> None:
+        for permit in self._permits:
+            permit.release()
 
     async def read_body(self) -> bytes:
-        start, seconds = time.monotonic(), self._service.settings.upload_timeout
-        with Deadline(self._state["connection"], seconds, *_SLOW_UPLOAD):
-            declared = int(self.headers.get(b"content-length", 0))
-            body = await self.share.read_body(self._receive, declared)
-        self._service.metrics.stages["upload"].observe(time.monotonic() - start)
-        return body
+        """Counts bytes as they come, so that a slow client holds only what it has sent."""
+        start, chunks, size, more = time.monotonic(), [], 0, True
+        with Deadline(self.connection, self._settings.upload_timeout, *_SLOW_UPLOAD):
+            self._check_size(int(self.headers.get(b"content-length", 0)))
+            while more:
+                message = await self._receive()
+                if message["type"] != "http.request":
+                    raise client_gone()
+                chunks.append(chunk := message["body"])
+                more = message["more_body"]
+                self._check_size(size := size + len(chunk))
+                self._permits[-1].add_bytes(len(chunk))
+        self._metrics.stages["upload"].observe(time.monotonic() - start)
+        return b"".join(chunks)
 
     async def read_upload(self, part: str = "file") -> Upload:
-        body, most = await self.read_body(), self._service.settings.max_images
-        arguments = body, self.headers.get(b"content-type", b""), most, part
+        """The images and fields in the body. `part` names a form's image parts."""
+        body, content_type = await self.read_body(), self.headers.get(b"content-type", b"")
+        arguments = body, content_type, self._settings.max_images, part
         if len(body) <= _MAX_BODY_TO_PARSE_INLINE or is_raw(body):
             return parse_body(*arguments)
         return await asyncio.to_thread(parse_body, *arguments)
 
-
-class Exchange(Reader):
-    def __init__(
-        self, service: Service, scope: Scope, receive: Receive, name: str | None, task: Task | None
-    ) -> None:
-        """With no `name`, the model is the first for the task."""
-        scope["state"]["model"] = ""  # so that clients' text never becomes a metric's label
-        self.model = service.catalog().find(name, task)
-        scope["state"]["model"] = self.model.name
-        super().__init__(service, scope, receive, Share(service.admission, self.model.share))
+    def hold(self, inflated: bytes) -> None:
+        """Counts a decompressed body against the same limits as the body itself."""
+        self._check_size(len(inflated))
+        self._permits[-1].add_bytes(len(inflated))
 
     def running(self, images: int) -> Deadline:
-        """Takes places in the queue, and limits the time of the block."""
-        self.share.add_images(images)
-        return Deadline(self._state["connection"], self._service.settings.request_timeout, *_LATE)
+        """Takes places in the queue. Use the result in a `with` block, whose time it limits."""
+        self._permits[-1].add_images(images)
+        return Deadline(self.connection, self._settings.request_timeout, *_LATE)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._settings.max_body_bytes:
+            limit = self._settings.max_body_mb
+            raise Refusal(
+                "body_too_large", f"The body is over {limit:g} MB (--max-body-mb). Send less."
+            )
+
+
+def query_fields(query: bytes) -> list[tuple[str, str]]:
+    return parse_qsl(query.decode(errors="replace"), keep_blank_values=True)

@@ -9,13 +9,13 @@ from fusedet.server.http.connection import Connection
 
 class Deadline:
     def __init__(self, connection: Connection, seconds: float, code: str, message: str) -> None:
-        """`message` has a place for the seconds."""
+        """When time is up, the block raises a Refusal. `{}` in its `message` is the seconds."""
         self._connection, self._late = connection, (seconds, code, message)
         self._refusal: Refusal | None = None
 
     def __enter__(self) -> None:
         if self._connection.transport.is_closing():
-            raise departure()
+            raise client_gone()
         self._task = asyncio.current_task()
         self._timer = self._connection.loop.call_later(self._late[0], self._expire)
         self._connection.on_lost = self._depart
@@ -33,7 +33,7 @@ class Deadline:
         self._stop(Refusal(code, message.format(f"{seconds:g}")))
 
     def _depart(self) -> None:
-        self._stop(departure())
+        self._stop(client_gone())
 
     def _stop(self, refusal: Refusal) -> None:
         if self._task and not self._refusal:
@@ -41,5 +41,5 @@ class Deadline:
             self._task.cancel()
 
 
-def departure() -> Refusal:
+def client_gone() -> Refusal:
     return Refusal("client_gone", "The client closed its connection.")

@@ -1,107 +1,103 @@
-"""What the routes of one HTTP process share, and the way to run a job."""
+"""How endpoints reach the pipeline: with admission, metrics, and all images or none."""
 
 import asyncio
-import logging
-import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from fusedet.core.errors import Refusal
-from fusedet.ipc.arena import Arena
-from fusedet.ipc.channel import Answer
-from fusedet.ipc.control import ControlSocket
-from fusedet.ipc.pixel_budget import PixelBorrower
-from fusedet.ipc.quarantine import Quarantine, fingerprint
-from fusedet.pipeline.registry import Catalog
+import numpy as np
+
+from fusedet.core.errors import Refusal, raise_if_refused
+from fusedet.pipeline.decoder import Decoder
+from fusedet.pipeline.pipeline import Pipeline, Prediction
+from fusedet.pipeline.registry import LoadedModel, ModelRegistry, TaskT
 from fusedet.runtime.backend import BackendInfo
-from fusedet.scheduler.remote import Dispatcher
+from fusedet.scheduler.remote import RemoteExecutor
 from fusedet.server.http.admission import Admission
-from fusedet.server.http.api_keys import ApiKeys
-from fusedet.server.http.decoder import Pictures
+from fusedet.server.http.context import RequestContext
 from fusedet.server.metrics.metrics import Metrics
 from fusedet.server.settings import ServerSettings
+from fusedet.spec.tensors import Tensors
+from fusedet.tasks.params import ResolvedParams
 
-_log = logging.getLogger(__name__)
-_MAX_IMAGES_IN_TILES = 2  # at once, since one holds up to 80 MB of tiles
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
+_MAX_TILED_IMAGES = 2  # at once, since one holds up to 80 MB of tiles
+_Made = TypeVar("_Made")
 
 
-class Service:
+class Inference:
     def __init__(
-        self, settings: ServerSettings, control: ControlSocket, arena: Arena, metrics: Metrics
+        self,
+        executor: RemoteExecutor,
+        decoder: Decoder,
+        settings: ServerSettings,
+        metrics: Metrics,
     ) -> None:
-        self.settings, self.metrics, self._control = settings, metrics, control
-        self.admission, self.borrower, self.suspects = (
-            Admission(settings, len(metrics.models)),
-            PixelBorrower(control),
-            Quarantine(),
-        )
-        self.dispatcher = Dispatcher(
-            arena, self._on_link, self._on_crash, metrics.batch_size.observe
-        )
-        self.pictures = Pictures(settings, self.borrower, self.suspects, arena.size)
-        # A body that may hold its API key is read within limits of its own.
-        self.strangers, self.keys = Admission(settings, 1), ApiKeys(settings.api_keys)
-        self.tiling = asyncio.Semaphore(_MAX_IMAGES_IN_TILES)
-        self.whole = self.draining = False
+        self._executor, self._decoder, self._metrics = executor, decoder, metrics
+        self._pipeline = Pipeline(executor, decoder, settings.max_tiles)
+        self._tiling = asyncio.Semaphore(_MAX_TILED_IMAGES)
+        self.admission = Admission(settings, len(metrics.models))
 
     @property
-    def ready(self) -> bool:
-        return self.whole and self.dispatcher.link_count > 0 and not self.draining
+    def models(self) -> ModelRegistry:
+        """Raises a Refusal while no inference process is up."""
+        self._executor.require_channel()
+        return self._models
 
-    def catalog(self) -> Catalog:
-        self.dispatcher.require_link()
-        return self._catalog
+    def set_models(self, info: BackendInfo) -> None:
+        self._models = ModelRegistry(info)
 
-    def note_times(
-        self, start: float, prepared: float, answered: float, answer: Answer
-    ) -> dict[str, float]:
-        """Counts an image's stages, up to now. Returns its `speed`."""
-        _, batch_seconds, inference = answer
-        decode, preprocess = prepared - start, max(batch_seconds - inference, 0)
-        postprocess, stages = time.monotonic() - answered, self.metrics.stages
-        stages["decode"].observe(decode)
-        stages["queue"].observe(max(answered - prepared - batch_seconds, 0))
-        stages["preprocess"].observe(preprocess)
-        stages["inference"].observe(inference)
-        stages["postprocess"].observe(postprocess)
-        return {
-            "preprocess": round((decode + preprocess) * 1000, 3),
-            "inference": round(inference * 1000, 3),
-            "postprocess": round(postprocess * 1000, 3),
-        }
+    def admit(
+        self, request: RequestContext, name: str | None, task: type[TaskT] | None = None
+    ) -> LoadedModel[TaskT]:
+        """Finds the model as `ModelRegistry.find` does, and admits the request for it."""
+        request.model_label = ""  # so that a client's text never becomes a metric's label
+        model = self.models.find(name, task)
+        request.model_label = model.name
+        request.admit(self.admission, model.name)
+        return model
 
-    def _on_link(self, info: BackendInfo) -> None:
-        self._catalog, self.metrics.info = Catalog(info), info
-        self._control.send("linked", count=self.dispatcher.link_count)
+    async def predict(
+        self, model: LoadedModel[Any], images: Sequence[bytes], params: ResolvedParams
+    ) -> list[Prediction[Any]]:
+        """Each image is queued as soon as it is ready. One bad image fails them all."""
+        if len(images) == 1:
+            return [await self._predict_one(model, images[0], params)]
 
-    def _on_crash(self, uploads: list[bytes]) -> None:
-        self._control.send("linked", count=self.dispatcher.link_count)
-        for size, sha256 in set(map(fingerprint, uploads)):
-            _log.warning(
-                "An image was in flight when the inference process ended", extra={"sha256": sha256}
-            )
-            self._control.send("suspect", size=size, sha256=sha256)
+        async def numbered(number: int, image: bytes) -> Prediction[Any]:
+            try:
+                return await self._predict_one(model, image, params)
+            except Refusal as error:
+                raise Refusal(error.code, f"Image {number}: {error}") from None
+
+        return await _all_or_none([numbered(*each) for each in enumerate(images, 1)])
+
+    async def infer(self, model: LoadedModel[Any], inputs: Sequence[Tensors]) -> list[Tensors]:
+        """Runs each set of input tensors as a job of its own."""
+        predictions = await _all_or_none([self._pipeline.infer(model, each) for each in inputs])
+        for each in predictions:
+            self._metrics.observe_stages(each.timing)
+        return [each.result for each in predictions]
+
+    async def render(
+        self, model: LoadedModel[Any], image: bytes, make: Callable[[np.ndarray], bytes]
+    ) -> bytes:
+        """Makes a file from the image's upright pixels, on a decoding thread."""
+        return raise_if_refused(*await self._decoder.decode(model.key, [image], make))
+
+    async def _predict_one(
+        self, model: LoadedModel[Any], image: bytes, params: ResolvedParams
+    ) -> Prediction[Any]:
+        if params.tile:
+            async with self._tiling:
+                outcomes = await self._pipeline.predict(model, [image], params)
+        else:
+            outcomes = await self._pipeline.predict(model, [image], params)
+        prediction: Prediction[Any] = raise_if_refused(outcomes[0])
+        self._metrics.images["nvjpeg" if prediction.decoded_on_gpu else "cpu"].add()
+        self._metrics.observe_stages(prediction.timing)
+        return prediction
 
 
-async def for_each_image(
-    images: Sequence[_Item], work: Callable[[_Item], Awaitable[_Result]]
-) -> list[_Result]:
-    """All at once. One bad image fails them all."""
-    if len(images) == 1:
-        return [await work(images[0])]
-
-    async def numbered(number: int, image: _Item) -> _Result:
-        try:
-            return await work(image)
-        except Refusal as error:
-            raise Refusal(error.code, f"Image {number}: {error}") from None
-
-    return await all_or_none([numbered(*each) for each in enumerate(images, 1)])
-
-
-async def all_or_none(steps: Sequence[Awaitable[_Result]]) -> list[_Result]:
+async def _all_or_none(steps: Sequence[Awaitable[_Made]]) -> list[_Made]:
     tasks = [asyncio.ensure_future(step) for step in steps]
     try:
         return await asyncio.gather(*tasks)

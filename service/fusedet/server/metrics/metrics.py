@@ -8,15 +8,16 @@ from prometheus_client.registry import Collector
 
 from fusedet import __version__
 from fusedet.loader.devices import VisibleGpu
+from fusedet.pipeline.pipeline import Timing
 from fusedet.runtime.backend import BackendInfo
-from fusedet.server.http.errors import STATUSES
 from fusedet.server.metrics.gpu import GpuCollector
-from fusedet.server.metrics.shared import Tally
+from fusedet.server.metrics.shared import SharedMetrics
 from fusedet.server.settings import ServerSettings
+from fusedet.server.status_codes import STATUSES
 
 _SECONDS = (0.0005, 0.001, 0.002, 0.004, 0.008, 0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1, 3, 10, 30)
 _BATCHES = (1, 2, 4, 8, 16, 24, 32, 64)
-_STAGES = ("upload", "decode", "queue", "preprocess", "inference", "postprocess")
+_STAGES = ("upload", *Timing._fields)
 
 
 class Metrics(Collector):
@@ -32,32 +33,37 @@ class Metrics(Collector):
         self.info: BackendInfo | None = None
         self.restarts: Mapping[str, int] = {}
         self.ready, self._max_queue = False, settings.max_queue
-        self._tally = tally = Tally(table, slot, settings.http_processes)
+        self._shared = shared = SharedMetrics(table, slot, settings.http_processes)
         statuses, slots = sorted({200, *STATUSES.values()}), range(settings.http_processes)
         # The empty name stands for any that is not served.
-        self.requests = tally.counter(
+        self.requests = shared.counter(
             "requests", "Requests for a model.", model=[*models, ""], status=statuses
         )
-        self.images = tally.counter("images", "Images answered.", decoder=("nvjpeg", "cpu"))
-        self.refusals = tally.counter("refusals", "Requests refused.", code=list(STATUSES))
-        self.latency = tally.histogram(
+        self.images = shared.counter("images", "Images answered.", decoder=("nvjpeg", "cpu"))
+        self.refusals = shared.counter("refusals", "Requests refused.", code=list(STATUSES))
+        self.latency = shared.histogram(
             "request_seconds", "Time to answer with results.", _SECONDS, model=models
         )
-        self.stages = tally.histogram(
+        self.stages = shared.histogram(
             "stage_seconds", "An image's time in each stage.", _SECONDS, stage=_STAGES
         )
-        self.batch_size = tally.histogram("batch_size", "Images in a batch.", _BATCHES)[()]
-        self.queue_depth = tally.gauge("queue_depth", "Images accepted and not yet answered.")[()]
-        self.connections = tally.gauge("connections", "Open connections.", process=slots)[slot]
+        self._pipeline_stages = [self.stages[name] for name in Timing._fields]
+        self.batch_size = shared.histogram("batch_size", "Images in a batch.", _BATCHES)[()]
+        self.queue_depth = shared.gauge("queue_depth", "Images accepted and not yet answered.")[()]
+        self.connections = shared.gauge("connections", "Open connections.", process=slots)[slot]
         self._registry = CollectorRegistry()
         self._registry.register(self)
         self._registry.register(GpuCollector(gpus))
+
+    def observe_stages(self, timing: Timing) -> None:
+        for series, seconds in zip(self._pipeline_stages, timing, strict=True):
+            series.observe(seconds)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._tally.collect()
+        yield from self._shared.collect()
         yield GaugeMetricFamily("fusedet_ready", "1 while /readyz answers 200.", int(self.ready))
         yield GaugeMetricFamily(
             "fusedet_queue_capacity", "The value of --max-queue.", self._max_queue

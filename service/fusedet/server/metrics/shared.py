@@ -1,4 +1,4 @@
-"""Numbers that every HTTP process adds to, in shared memory. Each has its own row, and no lock.
+"""Metrics in shared memory. Each HTTP process writes to its own row, so there is no lock.
 
 prometheus_client's own multi-process mode needs a folder, and took a tenth of a request's time.
 """
@@ -44,7 +44,7 @@ class Series:
         self._cells[self.at + 1 + bisect_left(self._bounds, value)] += 1
 
 
-class Tally:
+class SharedMetrics:
     """All processes must declare the same metrics in the same order."""
 
     def __init__(self, descriptor: int, slot: int, processes: int) -> None:

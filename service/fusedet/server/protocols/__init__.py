@@ -1,0 +1,28 @@
+"""The wire protocols that the server speaks."""
+
+from fusedet.server.http.endpoint import WireProtocol
+from fusedet.server.http.health import Health
+from fusedet.server.http.inference import Inference
+from fusedet.server.metrics.metrics import Metrics
+from fusedet.server.protocols.deepstack import DeepStack
+from fusedet.server.protocols.native import Native
+from fusedet.server.protocols.oip import OpenInference
+from fusedet.server.protocols.openapi import OpenApi
+from fusedet.server.protocols.status import Monitoring
+from fusedet.server.protocols.ultralytics import Ultralytics
+from fusedet.server.protocols.web_ui import WebUi
+from fusedet.server.settings import ServerSettings
+
+
+def create_protocols(
+    inference: Inference, settings: ServerSettings, metrics: Metrics, health: Health
+) -> list[WireProtocol]:
+    protocols: list[WireProtocol] = [
+        Native(inference),
+        Monitoring(inference, metrics, health),
+        OpenInference(inference, settings, health),
+        Ultralytics(inference),
+        DeepStack(inference, settings),
+        WebUi(inference, settings),
+    ]
+    return [*protocols, OpenApi(protocols, has_keys=bool(settings.api_keys))]

@@ -1,74 +1,78 @@
 """DeepStack's detection routes, as Frigate and Home Assistant call them."""
 
-import re
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
 
-import orjson
-from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
+from starlette.responses import Response
 
 from fusedet.core.errors import Refusal
-from fusedet.pipeline.pipeline import detect_all
-from fusedet.pipeline.registry import query_fields
-from fusedet.server.http.admission import Share
-from fusedet.server.http.api_keys import unauthorized
+from fusedet.server.http.admission import Admission
+from fusedet.server.http.api_keys import ApiKeys, unauthorized
 from fusedet.server.http.bodies import Upload
-from fusedet.server.http.context import Exchange, Reader
-from fusedet.server.http.inference import Service
-from fusedet.spec.model import Fraction
-from fusedet.tasks.params import choose
+from fusedet.server.http.context import RequestContext, query_fields
+from fusedet.server.http.endpoint import Endpoint, WireProtocol, error_response, json_response
+from fusedet.server.http.inference import Inference
+from fusedet.server.settings import ServerSettings
+from fusedet.server.status_codes import STATUSES
+from fusedet.spec.params import Fraction
+from fusedet.tasks.detect import DetectTask
+from fusedet.tasks.params import validate
 
-DEEPSTACK_PATH = re.compile(r"/v1/vision/(?:detection|custom/[^/]+)")
 _PART = "image"
 
 
-class _Asked(BaseModel):
+class _DeepStackParams(BaseModel):
     min_confidence: Fraction = 0.4
 
 
-def add_deepstack_routes(app: FastAPI, service: Service) -> None:
-    @app.post("/v1/vision/detection", include_in_schema=False)
-    @app.post("/v1/vision/custom/{model}", include_in_schema=False)
-    async def detection(request: Request) -> Response:
-        start, scope, upload = time.monotonic(), request.scope, None
-        with ExitStack() as shares:
-            if not service.keys.admit(scope["state"]["headers"]):
-                reader = Reader(service, scope, request.receive, Share(service.strangers, 0))
-                shares.enter_context(reader.share)
-                upload = await _read_with_key(service, reader)
-            name = request.path_params.get("model")
-            exchange = Exchange(service, scope, request.receive, name, "detect")
-            shares.enter_context(exchange.share)
-            upload, model = upload or await exchange.read_upload(_PART), exchange.model
-            if len(upload.images) > 1:
-                raise Refusal("too_many_images", "This route takes one image. Send one.")
-            # As in DeepStack, other fields are ignored, and an empty one is not given.
-            least = dict([*query_fields(exchange.query), *upload.fields]).get("min_confidence")
-            conf = choose(
-                _Asked, {}, {"min_confidence": None if least == "" else least}
-            ).min_confidence
-            wish = model.wish(
-                b"", [("conf", conf), ("max_det", service.settings.deepstack_max_predictions)]
-            )
-            with exchange.running(1):
-                (found,) = await detect_all(service, upload.images, model, wish)
+class DeepStack(WireProtocol):
+    error_prefix = "/v1/vision"
+
+    def __init__(self, inference: Inference, settings: ServerSettings) -> None:
+        self._inference, self._max_det = inference, settings.deepstack_max_predictions
+        # A body that may hold its API key is read within limits of its own.
+        self._keys, self._unauthenticated = ApiKeys(settings.api_keys), Admission(settings, 1)
+
+    def endpoints(self) -> Iterator[Endpoint]:
+        for path in "/v1/vision/detection", "/v1/vision/custom/{name}":
+            yield Endpoint("POST", path, self._detect, needs_key_header=False)
+
+    @staticmethod
+    def error_response(refusal: Refusal) -> Response:
+        status = STATUSES[refusal.code]
+        body = {"success": False, "error": str(refusal)}
+        return error_response(body, 400 if status == 415 else status)
+
+    async def _detect(self, request: RequestContext) -> Response:
+        start = time.monotonic()
+        upload = None if self._keys.admit(request.headers) else await self._read_with_key(request)
+        model = self._inference.admit(request, request.path_params.get("name"), DetectTask)
+        upload = upload or await request.read_upload(_PART)
+        if len(upload.images) > 1:
+            raise Refusal("too_many_images", "This route takes one image. Send one.")
+        # As in DeepStack, other fields are ignored, and an empty one is not given.
+        conf = dict([*query_fields(request.query), *upload.fields]).get("min_confidence")
+        own = validate(_DeepStackParams, {}, {} if conf in (None, "") else {"min_confidence": conf})
+        params = model.resolve([("conf", own.min_confidence), ("max_det", self._max_det)])
+        with request.running(1):
+            exact = params._replace(rounded=False)
+            (found,) = await self._inference.predict(model, upload.images, exact)
         predictions = [
             {
-                "label": model.spec.class_names[int(kind)],
+                "label": name,
                 "confidence": round(confidence, 5),
                 **dict(zip(("x_min", "y_min", "x_max", "y_max"), map(round, box), strict=True)),
             }
-            for *box, confidence, kind in found.rows.tolist()
+            for _, name, confidence, box in found.result
         ]
         duration = round((time.monotonic() - start) * 1000)
-        reply = {"success": True, "predictions": predictions, "duration": duration}
-        return Response(orjson.dumps(reply), media_type="application/json")
+        return json_response({"success": True, "predictions": predictions, "duration": duration})
 
-
-async def _read_with_key(service: Service, reader: Reader) -> Upload:
-    upload = await reader.read_upload(_PART)
-    key = str(dict(upload.fields).get("api_key", ""))
-    if not service.keys.admit({}, key.encode(errors="replace")):
-        raise unauthorized()
-    return upload
+    async def _read_with_key(self, request: RequestContext) -> Upload:
+        request.admit(self._unauthenticated, "")
+        upload = await request.read_upload(_PART)
+        key = str(dict(upload.fields).get("api_key", ""))
+        if not self._keys.admit({}, key.encode(errors="replace")):
+            raise unauthorized()
+        return upload

@@ -1,91 +1,143 @@
-"""POST an image, get detections."""
+"""fusedet's own protocol: POST images to /v1/models/{name}/{task}, and get their results."""
 
 import functools
-import re
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal, cast
 
-import numpy as np
-import orjson
-from fastapi import FastAPI, Request, Response
-from starlette.types import Receive, Scope, Send
+from pydantic import BaseModel, Field, create_model
+from starlette.responses import Response
 
 from fusedet.core.errors import Refusal
-from fusedet.pipeline.pipeline import detect_all
-from fusedet.pipeline.registry import CatalogModel
-from fusedet.server.http.context import Exchange
-from fusedet.server.http.inference import Service
-from fusedet.server.protocols import openapi as schemas
-from fusedet.vision.drawing import draw_detections, encode_image
+from fusedet.pipeline.pipeline import Prediction
+from fusedet.pipeline.registry import LoadedModel
+from fusedet.server.http.context import RequestContext, query_fields
+from fusedet.server.http.endpoint import Endpoint, Operation, WireProtocol, json_response
+from fusedet.server.http.inference import Inference
+from fusedet.spec.options import TaskName
+from fusedet.tasks import TASKS
+from fusedet.tasks.base import ImageTask
+from fusedet.tasks.params import Fields, ResolvedParams
+from fusedet.vision.drawing import encode_image
 
-_NAMED = re.compile(r"/v1/models/([^/]+)/detect")
-
-
-class DetectRoutes:
-    def __init__(self, service: Service) -> None:
-        self._service = service
-
-    def matches(self, scope: Scope) -> bool:
-        path = scope["path"]
-        return scope["method"] == "POST" and (path == "/v1/detect" or bool(_NAMED.fullmatch(path)))
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body, kind = await self._detect(scope, receive)
-        headers = [(b"content-length", b"%d" % len(body)), (b"content-type", kind)]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
-
-    def add_to(self, app: FastAPI) -> None:
-        """For the OpenAPI document, and the answer to other methods."""
-
-        async def detect(request: Request) -> Response:
-            """Takes a raw image, multipart `file` parts, or base64 in JSON."""
-            body, kind = await self._detect(request.scope, request.receive)
-            return Response(body, media_type=kind.decode())
-
-        for path, name, summary, in_path in (
-            ("/v1/detect", "detect", "Detect with the first detector", ()),
-            (
-                "/v1/models/{name}/detect",
-                "detect_with_model",
-                "Detect with a named model",
-                ("name",),
-            ),
-        ):
-            app.add_api_route(
-                path,
-                detect,
-                methods=["POST"],
-                operation_id=name,
-                summary=summary,
-                response_model=schemas.Detections,
-                responses=schemas.IMAGE_ERRORS | schemas.IMAGE_REPLY,
-                openapi_extra=schemas.image_request(schemas.DETECT_PARAMETERS, *in_path),
-            )
-
-    async def _detect(self, scope: Scope, receive: Receive) -> tuple[bytes, bytes]:
-        """The body, and its type."""
-        named = _NAMED.fullmatch(scope["path"])
-        exchange = Exchange(self._service, scope, receive, named[1] if named else None, "detect")
-        model = exchange.model
-        wish = model.wish(exchange.query)
-        with exchange.share:
-            upload = await exchange.read_upload()
-            if upload.fields:
-                wish = model.wish(exchange.query, upload.fields)
-            kind = wish.options.format
-            if kind != "json" and len(upload.images) > 1:
-                raise Refusal("invalid_parameter", f"format={kind} takes one image. Send one.")
-            with exchange.running(len(upload.images)):
-                found = await detect_all(self._service, upload.images, model, wish)
-                if kind != "json":
-                    draw = functools.partial(_annotate, found[0].rows, model, kind)
-                    image = await self._service.pictures.decode(upload.images[0], model, draw)
-                    return image, f"image/{kind}".encode()
-        reply = model.reply([each.as_entry(model) for each in found])
-        return orjson.dumps(reply), b"application/json"
+_ERRORS = 400, 401, 404, 408, 413, 415, 429, 503
+_MAX_CACHED_QUERY = 1024
+_FORMAT: Any = (
+    Literal["json", "jpeg", "png"],
+    Field("json", description="jpeg and png return the image with the results drawn on it."),
+)
 
 
-def _annotate(
-    rows: np.ndarray, model: CatalogModel, kind: Literal["jpeg", "png"], pixels: np.ndarray
-) -> bytes:
-    return encode_image(draw_detections(pixels, rows, model.spec.class_names), kind)
+class Speed(BaseModel):
+    """Milliseconds. Work on a batch counts in full for each of its images."""
+
+    preprocess: float
+    inference: float
+    postprocess: float
+
+
+class Metadata(BaseModel):
+    imageCount: int
+    model: str
+    sourceSha256: str
+    backend: Literal["tensorrt", "cpu"]
+
+
+class Native(WireProtocol):
+    def __init__(self, inference: Inference) -> None:
+        self._inference = inference
+
+    def endpoints(self) -> Iterator[Endpoint]:
+        for task in TASKS.values():
+            if issubclass(task, ImageTask):
+                yield from self._endpoints_for(task)
+
+    def _endpoints_for(self, task: type[ImageTask[Any]]) -> Iterator[Endpoint]:
+        handler = functools.partial(self._predict, task)
+        named = Operation(
+            id=f"{task.name}_with_model" if task.has_default_route else task.name,
+            summary=f"{task.name.title()} with a named model",
+            reply=reply_schema(task),
+            errors=_ERRORS,
+            params=_params_type(task.name),
+            can_reply_with_image=task.can_draw,
+        )
+        if task.has_default_route:
+            summary = f"{task.name.title()} with the first {task.noun}"
+            first = replace(named, id=task.name, summary=summary)
+            yield Endpoint("POST", f"/v1/{task.name}", handler, operation=first)
+        yield Endpoint("POST", f"/v1/models/{{name}}/{task.name}", handler, operation=named)
+
+    async def _predict(self, task: type[ImageTask[Any]], request: RequestContext) -> Response:
+        model, query = (
+            self._inference.admit(request, request.path_params.get("name"), task),
+            request.query,
+        )
+        params = (_resolve_cached if len(query) <= _MAX_CACHED_QUERY else _resolve)(model, query)
+        upload = await request.read_upload()
+        if upload.fields:
+            params = _resolve(model, query, upload.fields)
+        kind: Any = getattr(params.values, "format", "json")
+        if kind != "json" and len(upload.images) > 1:
+            raise Refusal("invalid_parameter", f"format={kind} takes one image. Send one.")
+        with request.running(len(upload.images)):
+            predictions = await self._inference.predict(model, upload.images, params)
+            if kind != "json":
+                result = predictions[0].result
+                file = await self._inference.render(
+                    model,
+                    upload.images[0],
+                    lambda pixels: encode_image(model.task.draw(pixels, result), kind),
+                )
+                return Response(file, media_type=f"image/{kind}")
+        return results_response(model, predictions)
+
+
+def results_response(model: LoadedModel[Any], predictions: Sequence[Prediction[Any]]) -> Response:
+    """Built by hand, for speed. It must match `reply_schema`."""
+    images = [
+        {
+            "shape": each.result.shape,
+            "results": model.task.to_json(each.result),
+            "speed": {
+                "preprocess": round((each.timing.decode + each.timing.preprocess) * 1000, 3),
+                "inference": round(each.timing.inference * 1000, 3),
+                "postprocess": round(each.timing.postprocess * 1000, 3),
+            },
+        }
+        for each in predictions
+    ]
+    metadata = {
+        "imageCount": len(images),
+        "model": model.name,
+        "sourceSha256": model.spec.source_sha256,
+        "backend": model.info.backend,
+    }
+    return json_response({"images": images, "metadata": metadata})
+
+
+def _resolve(model: LoadedModel[Any], query: bytes, fields: Fields = ()) -> ResolvedParams:
+    return model.resolve(query_fields(query), fields, kind=_params_type(model.key.task))
+
+
+_resolve_cached = functools.lru_cache(1024)(_resolve)
+
+
+@functools.cache
+def _params_type(name: TaskName) -> type[BaseModel]:
+    task = cast("type[ImageTask[Any]]", TASKS[name])
+    own = task.params_type
+    return create_model(own.__name__, __base__=own, format=_FORMAT) if task.can_draw else own
+
+
+@functools.cache
+def reply_schema(task: type[ImageTask[Any]]) -> type[BaseModel]:
+    image_name, reply_name = task.schema_names
+    list_of: Any = list
+    image = create_model(
+        image_name,
+        shape=(tuple[int, int], Field(description="Height and width.", examples=[[1080, 810]])),
+        results=(list_of[task.entry_schema], Field(description="By falling confidence.")),
+        speed=(Speed, ...),
+    )
+    return create_model(reply_name, images=(list_of[image], ...), metadata=(Metadata, ...))

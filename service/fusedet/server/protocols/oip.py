@@ -1,190 +1,164 @@
-"""The Open Inference Protocol (KServe v2) over REST."""
+"""The Open Inference Protocol (KServe v2) over REST. It has its own OpenAPI document."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-from fastapi import APIRouter, FastAPI, Request, Response
+from starlette.responses import Response
 
 from fusedet import __version__
 from fusedet.core.errors import Refusal, quoted
-from fusedet.pipeline.inferring import infer, infer_from_image
-from fusedet.pipeline.pipeline import Found, detect_all
-from fusedet.pipeline.registry import CatalogModel, DetectOptions
-from fusedet.runtime.tensors import Tensors
+from fusedet.pipeline.registry import LoadedModel
 from fusedet.server.http.bodies import Upload, check_count, require_images
-from fusedet.server.http.context import Exchange
-from fusedet.server.http.inference import Service, all_or_none, for_each_image
+from fusedet.server.http.context import RequestContext, query_fields
+from fusedet.server.http.endpoint import Endpoint, WireProtocol, error_response, json_response
+from fusedet.server.http.health import Health
+from fusedet.server.http.inference import Inference
 from fusedet.server.protocols import oip_wire
 from fusedet.server.protocols.oip_wire import BYTES, DATATYPES, HEADER_LENGTH, InferRequest
-from fusedet.server.protocols.status import not_ready
-from fusedet.spec.tensor_io import FREE, TensorInfo, TensorIO
-from fusedet.tasks.params import Asked
+from fusedet.server.settings import ServerSettings
+from fusedet.server.status_codes import STATUSES
+from fusedet.spec.tensor_io import FREE, TensorInfo
+from fusedet.spec.tensors import Tensors, join_rows
+from fusedet.tasks.base import Task
 
 _IMAGES = TensorInfo(name="encoded_images", dtype=BYTES, shape=(FREE,))
-_DETECTIONS = (
-    TensorInfo(name="counts", dtype="int32", shape=(FREE,)),
-    TensorInfo(name="boxes", dtype="float32", shape=(FREE, FREE, 4)),
-    TensorInfo(name="scores", dtype="float32", shape=(FREE, FREE)),
-    TensorInfo(name="classes", dtype="int32", shape=(FREE, FREE)),
-    TensorInfo(name="labels", dtype=BYTES, shape=(FREE, FREE)),
-)
+_TRITON_PARAMETERS = ("priority", "timeout")  # Its clients may add these, for its own scheduler.
 
 
-def add_oip_routes(app: FastAPI, service: Service) -> None:
-    """The protocol has its own OpenAPI document, so these are not in ours."""
-    router = APIRouter(prefix="/v2", include_in_schema=False)
+class OpenInference(WireProtocol):
+    error_prefix = "/v2"
 
-    def find(request: Request) -> CatalogModel:
-        _check_version(request)
-        return service.catalog().find(request.path_params["name"], None)
+    def __init__(self, inference: Inference, settings: ServerSettings, health: Health) -> None:
+        self._inference, self._settings, self._health = inference, settings, health
 
-    @router.get("")
-    async def server_metadata() -> dict[str, Any]:
-        return {"name": "fusedet", "version": __version__, "extensions": ["binary_tensor_data"]}
+    def endpoints(self) -> Iterator[Endpoint]:
+        yield Endpoint("GET", "/v2", self._server_metadata)
+        yield Endpoint("GET", "/v2/health/live", self._live, needs_key_header=False)
+        yield Endpoint("GET", "/v2/health/ready", self._ready, needs_key_header=False)
+        for model in "/v2/models/{name}", "/v2/models/{name}/versions/{version}":
+            yield Endpoint("GET", model, self._model_metadata)
+            yield Endpoint("GET", f"{model}/ready", self._ready)
+            yield Endpoint("POST", f"{model}/infer", self._infer)
 
-    @router.get("/health/live")
-    async def live() -> dict[str, bool]:
-        return {"live": True}
+    @staticmethod
+    def error_response(refusal: Refusal) -> Response:
+        return error_response({"error": str(refusal)}, STATUSES[refusal.code])
 
-    @router.get("/health/ready", response_model=None)
-    async def ready() -> Response | dict[str, bool]:
-        return {"ready": True} if service.ready else not_ready(service, "/v2")
+    async def _server_metadata(self, _request: RequestContext) -> Response:
+        extensions = ["binary_tensor_data"]
+        return json_response({"name": "fusedet", "version": __version__, "extensions": extensions})
 
-    async def model_ready(request: Request) -> Response | dict[str, Any]:
-        return (
-            {"name": find(request).name, "ready": True}
-            if service.ready
-            else not_ready(service, "/v2")
-        )
+    async def _live(self, _request: RequestContext) -> Response:
+        return json_response({"live": True})
 
-    async def model_metadata(request: Request) -> dict[str, Any]:
-        model = find(request)
-        inputs = [each for form in _input_forms(model) for each in form]
-        return {
+    async def _ready(self, request: RequestContext) -> Response:
+        if not self._health.ready:
+            return self.error_response(self._health.why_not_ready())
+        named = {"name": self._find(request).name} if request.path_params else {}
+        return json_response({**named, "ready": True})
+
+    async def _model_metadata(self, request: RequestContext) -> Response:
+        model = self._find(request)
+        on_gpu = model.info.backend == "tensorrt"
+        metadata = {
             "name": model.name,
             "versions": ["1"],
-            "platform": "tensorrt_plan" if model.info.backend == "tensorrt" else "onnxruntime_onnx",
-            "inputs": list(map(_metadata, inputs)),
-            "outputs": list(map(_metadata, _outputs(model))),
+            "platform": "tensorrt_plan" if on_gpu else "onnxruntime_onnx",
+            "inputs": [_metadata(each) for form in _input_forms(model.task) for each in form],
+            "outputs": list(map(_metadata, model.task.output_tensors)),
         }
+        return json_response(metadata)
 
-    async def model_infer(request: Request) -> Response:
-        name = request.path_params["name"]
-        exchange = Exchange(service, request.scope, request.receive, name, None)
+    async def _infer(self, request: RequestContext) -> Response:
+        model: LoadedModel[Task] = self._inference.admit(request, request.path_params["name"])
         _check_version(request)
-        with exchange.share:
-            asked = await _read_request(exchange, service.settings.max_body_bytes)
-            _check_tensors(exchange.model, asked)
-            outputs = await _run(service, exchange, asked)
-            body, length = await asyncio.to_thread(oip_wire.format_reply, name, asked, outputs)
+        parsed = await self._read(request)
+        run = self._run_images if _check_tensors(model, parsed) == [_IMAGES] else self._run_tensors
+        outputs = await run(request, model, parsed)
+        body, length = await asyncio.to_thread(oip_wire.format_reply, model.name, parsed, outputs)
         if length is None:
             return Response(body, media_type="application/json")
         return Response(body, 200, {HEADER_LENGTH: str(length)}, "application/octet-stream")
 
-    for model in ("/models/{name}", "/models/{name}/versions/{version}"):
-        router.add_api_route(model, model_metadata)
-        router.add_api_route(f"{model}/ready", model_ready, response_model=None)
-        router.add_api_route(f"{model}/infer", model_infer, methods=["POST"])
-    app.include_router(router)
+    def _find(self, request: RequestContext) -> LoadedModel[Task]:
+        _check_version(request)
+        return self._inference.models.find(request.path_params["name"])
+
+    async def _read(self, request: RequestContext) -> InferRequest:
+        body = await request.read_body()
+        if (encoding := request.headers.get(b"content-encoding", b"identity")) != b"identity":
+            limit = self._settings.max_body_bytes
+            request.hold(body := await asyncio.to_thread(oip_wire.inflate, body, encoding, limit))
+        length = request.headers.get(HEADER_LENGTH.lower().encode())
+        return await asyncio.to_thread(oip_wire.parse_request, body, length)
+
+    async def _run_images(
+        self, request: RequestContext, model: LoadedModel[Any], parsed: InferRequest
+    ) -> Tensors:
+        images, params = list(parsed.inputs[_IMAGES.name]), model.default_params
+        check_count(len(images), self._settings.max_images)
+        require_images(Upload(images))
+        if model.task.params_apply_to_tensors:
+            fields = [
+                each for each in parsed.parameters.items() if each[0] not in _TRITON_PARAMETERS
+            ]
+            params = model.resolve(query_fields(request.query), fields)
+        with request.running(len(images)):
+            found = await self._inference.predict(model, images, params._replace(rounded=False))
+        return model.task.to_tensors([each.result for each in found])
+
+    async def _run_tensors(
+        self, request: RequestContext, model: LoadedModel[Any], parsed: InferRequest
+    ) -> Tensors:
+        jobs: list[Tensors] = [parsed.inputs]
+        if model.task.splits_rows:
+            ((name, rows),) = parsed.inputs.items()
+            check_count(len(rows), self._settings.max_images)
+            jobs = [{name: row[None]} for row in rows]
+        with request.running(len(jobs)):
+            return join_rows(await self._inference.infer(model, jobs))
 
 
-def _check_version(request: Request) -> None:
+def _check_version(request: RequestContext) -> None:
     if (version := request.path_params.get("version", "1")) != "1":
         raise Refusal("unknown_model", f"There is no version {quoted(version)}. Use 1, or none.")
 
 
-def _input_forms(model: CatalogModel) -> list[Sequence[TensorInfo]]:
-    """A classifier takes either its own tensor or images."""
-    own: list[Sequence[TensorInfo]] = (
-        [model.layout.inputs] if isinstance(model.layout, TensorIO) else []
-    )
-    return own if model.task == "tensors" else [*own, [_IMAGES]]
-
-
-def _outputs(model: CatalogModel) -> Sequence[TensorInfo]:
-    return model.layout.outputs if isinstance(model.layout, TensorIO) else _DETECTIONS
+def _input_forms(task: Task) -> list[Sequence[TensorInfo]]:
+    """The sets of inputs that a request may have: the model's own tensors, or image files."""
+    return [form for form in (task.input_tensors, [_IMAGES] * task.takes_images) if form]
 
 
 def _metadata(tensor: TensorInfo) -> dict[str, Any]:
     return {"name": tensor.name, "datatype": DATATYPES[tensor.dtype], "shape": tensor.shape}
 
 
-async def _read_request(exchange: Exchange, max_bytes: int) -> InferRequest:
-    body = await exchange.read_body()
-    if (encoding := exchange.headers.get(b"content-encoding", b"identity")) != b"identity":
-        body = await asyncio.to_thread(oip_wire.inflate, body, encoding, max_bytes)
-        exchange.share.check_size(len(body))
-        exchange.share.add_bytes(len(body))
-    length = exchange.headers.get(HEADER_LENGTH.lower().encode())
-    return await asyncio.to_thread(oip_wire.parse_request, body, length)
+def _check_tensors(model: LoadedModel[Task], parsed: InferRequest) -> Sequence[TensorInfo]:
+    """Returns the set of inputs that the request has."""
 
-
-def _check_tensors(model: CatalogModel, asked: InferRequest) -> None:
     def refuse(problem: str) -> Refusal:
         return Refusal("invalid_tensor", f"{model.name} {problem}.")
 
-    forms = _input_forms(model)
-    form = next((f for f in forms if {each.name for each in f} == asked.inputs.keys()), None)
+    forms = _input_forms(model.task)
+    form = next((f for f in forms if {each.name for each in f} == parsed.inputs.keys()), None)
     if form is None:
         names = " or ".join(str([each.name for each in f]) for f in forms)
-        raise refuse(f"takes the inputs {names}, not {quoted(list(asked.inputs))}")
+        raise refuse(f"takes the inputs {names}, not {quoted(list(parsed.inputs))}")
     for each in form:
-        given = asked.inputs[each.name]
+        given = parsed.inputs[each.name]
         if given.dtype.name != each.dtype:
             raise refuse(
                 f"takes {each.name} as {DATATYPES[each.dtype]}, not {DATATYPES[given.dtype.name]}"
             )
-        # A classifier's rows are run one by one, so there may be any number of them.
+        # Where rows are run one by one, there may be any number of them.
         shape = (min(len(given), 1), *given.shape[1:]) if given.ndim else ()
-        is_rows = model.task == "classify" and each is not _IMAGES
+        is_rows = model.task.splits_rows and each is not _IMAGES
         if not each.allows(shape if is_rows else given.shape) or (is_rows and not given.size):
             raise refuse(
                 f"takes {str(each).replace(BYTES, 'bytes')}, not the shape {list(given.shape)}"
             )
-    names = str(known := [each.name for each in _outputs(model)])
-    if unknown := asked.outputs.keys() - known:
+    names = str(known := [each.name for each in model.task.output_tensors])
+    if unknown := parsed.outputs.keys() - known:
         raise refuse(f"gives the outputs {names}, not {quoted(min(unknown))}")
-
-
-async def _run(service: Service, exchange: Exchange, asked: InferRequest) -> Tensors:
-    model = exchange.model
-    if model.task == "tensors":
-        with exchange.running(1):
-            return (await infer(service, asked.inputs, model)).outputs
-    ((name, rows),) = asked.inputs.items()
-    check_count(len(rows), service.settings.max_images)
-    if name == _IMAGES.name:
-        require_images(Upload(list(rows)))
-    with exchange.running(len(rows)):
-        if model.task == "detect":
-            # Triton's clients may add these, which are for its own scheduler.
-            fields = [
-                each for each in asked.parameters.items() if each[0] not in ("priority", "timeout")
-            ]
-            wish = model.pack(DetectOptions(**dict(model.choose(Asked, exchange.query, fields))))
-            return _as_tensors(await detect_all(service, list(rows), model, wish), model)
-        if name == _IMAGES.name:
-            pairs = await for_each_image(
-                list(rows), lambda row: infer_from_image(service, row, model)
-            )
-            inferred = [each for _, each in pairs]
-        else:
-            inferred = await all_or_none([infer(service, {name: row[None]}, model) for row in rows])
-    return {
-        key: np.concatenate([each.outputs[key] for each in inferred]) for key in inferred[0].outputs
-    }
-
-
-def _as_tensors(images: list[Found], model: CatalogModel) -> Tensors:
-    """Padded to the image with the most detections."""
-    counts = np.array([len(image.rows) for image in images], np.int32)
-    table = np.zeros((len(images), counts.max(), 6), np.float32)
-    table[..., 5] = -1
-    for padded, image in zip(table, images, strict=True):
-        padded[: len(image.rows)] = image.rows
-    classes = table[..., 5].astype(np.int32)
-    labels = np.array([*model.spec.class_names, ""], object)[classes]
-    tensors = counts, table[..., :4], table[..., 4], classes, labels
-    return {info.name: values for info, values in zip(_DETECTIONS, tensors, strict=True)}
+    return form

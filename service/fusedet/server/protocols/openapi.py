@@ -1,95 +1,31 @@
-"""The replies and requests as OpenAPI shows them. For speed, routes build replies without these."""
+"""The OpenAPI document, made from the endpoints' pydantic models."""
 
-from typing import Any, Literal
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from pydantic import BaseModel, Field
+from pydantic.json_schema import models_json_schema
+from starlette.responses import Response
 
-from fusedet.server.http.errors import STATUSES
-from fusedet.spec.model import MAX_DETECTIONS, Fallback, NmsParams, Precision, Recipe, Task
+from fusedet import __version__
+from fusedet.server.http.context import RequestContext
+from fusedet.server.http.endpoint import Endpoint, Operation, WireProtocol, json_response
+from fusedet.server.status_codes import STATUSES
+from fusedet.spec.params import parameter_schemas
 
-MAX_LABELS = 1000
-
-
-class Box(BaseModel):
-    """Corners, in the pixels of the upright image."""
-
-    x1: float
-    y1: float
-    x2: float
-    y2: float
-
-
-class Label(BaseModel):
-    class_id: int = Field(alias="class")
-    name: str
-    confidence: float
-
-
-class Detection(Label):
-    box: Box
-
-
-class Speed(BaseModel):
-    """Milliseconds. Work on a batch counts in full for each of its images."""
-
-    preprocess: float
-    inference: float
-    postprocess: float
-
-
-class ImageResults(BaseModel):
-    shape: tuple[int, int] = Field(description="Height and width.", examples=[[1080, 810]])
-    results: list[Detection] = Field(description="By falling confidence.")
-    speed: Speed
-
-
-class Metadata(BaseModel):
-    imageCount: int
-    model: str
-    sourceSha256: str
-    backend: Literal["tensorrt", "cpu"]
-
-
-class Detections(BaseModel):
-    images: list[ImageResults]
-    metadata: Metadata
-
-
-class ImageLabels(BaseModel):
-    shape: tuple[int, int] = Field(description="Height and width.", examples=[[1080, 810]])
-    results: list[Label] = Field(description="By falling confidence.")
-    speed: Speed
-
-
-class Classifications(BaseModel):
-    images: list[ImageLabels]
-    metadata: Metadata
-
-
-class ModelEntry(BaseModel):
-    name: str
-    task: Task
-    sourceSha256: str
-    recipe: Recipe
-    precision: Precision
-    imageSize: tuple[int, int] | None = Field(description="Height and width; null for tensors.")
-    maxBatch: int
-    classes: tuple[str, ...]
-    unusedClasses: list[int] = Field(description="Ids in `classes` that are gaps, and never found.")
-    defaults: NmsParams
-    fallbacks: list[Fallback] = Field(description="Faster engines that were given up, and why.")
-
-
-class Models(BaseModel):
-    models: list[ModelEntry]
-    backend: Literal["tensorrt", "cpu"]
-    device: str
-    runtimeVersion: str
-    jpegDecoder: Literal["nvjpeg", "cpu"]
-
-
-class Status(BaseModel):
-    status: Literal["ok"] = "ok"
+_Json = dict[str, Any]
+_REFERENCE = "#/components/schemas/{model}"
+_FILE = {"type": "string", "format": "binary"}
+_BASE64 = {"type": "string", "description": "Base64, or a data URL."}
+_GREY_PIXEL = (  # a PNG
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGMoAgAAdABznPQ6lgAAAABJRU5ErkJggg=="
+)
+_KEY_SCHEMES = {
+    "bearer": {"type": "http", "scheme": "bearer"},
+    "header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
+}
 
 
 class Cause(BaseModel):
@@ -101,75 +37,88 @@ class Error(BaseModel):
     error: Cause
 
 
-def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    def codes(status: int) -> str:
-        return ", ".join(f"`{code}`" for code, its in STATUSES.items() if its == status)
+class OpenApi(WireProtocol):
+    def __init__(self, protocols: Iterable[WireProtocol], has_keys: bool) -> None:
+        self._endpoints = [each for protocol in protocols for each in protocol.endpoints()]
+        self._has_keys = has_keys
 
-    return {status: {"model": Error, "description": codes(status)} for status in statuses}
+    def endpoints(self) -> Iterator[Endpoint]:
+        yield Endpoint("GET", "/openapi.json", self._serve)
+
+    async def _serve(self, _request: RequestContext) -> Response:
+        return json_response(self.document)
+
+    @functools.cached_property
+    def document(self) -> _Json:
+        described = [(each, each.operation) for each in self._endpoints if each.operation]
+        replies: list[type[BaseModel]] = [Error, *(e.reply for _, e in described if e.reply)]
+        _, schemas = models_json_schema(
+            [(reply, "serialization") for reply in replies], ref_template=_REFERENCE
+        )
+        keys = {"securitySchemes": _KEY_SCHEMES} if self._has_keys else {}
+        return {
+            "openapi": "3.1.0",
+            "info": {"title": "fusedet", "version": __version__},
+            "paths": {
+                endpoint.path: {endpoint.method.lower(): self._describe(endpoint, operation)}
+                for endpoint, operation in described
+            },
+            "components": {"schemas": schemas["$defs"], **keys},
+        }
+
+    def _describe(self, endpoint: Endpoint, operation: Operation) -> _Json:
+        text = {"text/plain": {"schema": {"type": "string"}}}
+        content = _json_content(operation.reply) if operation.reply else text
+        if operation.can_reply_with_image:
+            content |= {f"image/{kind}": {"schema": _FILE} for kind in ("jpeg", "png")}
+        responses = {"200": {"description": "Successful Response", "content": content}}
+        for status in operation.errors:
+            codes = ", ".join(f"`{code}`" for code, its in STATUSES.items() if its == status)
+            responses[str(status)] = {"description": codes, "content": _json_content(Error)}
+        described: _Json = {"operationId": operation.id, "summary": operation.summary}
+        if operation.params:
+            described |= _image_request(endpoint.path, operation.params)
+        if self._has_keys and endpoint.needs_key_header:
+            described["security"] = [{name: []} for name in _KEY_SCHEMES]
+        return described | {"responses": responses}
 
 
-IMAGE_ERRORS = error_responses(400, 401, 404, 408, 413, 415, 429, 503)
-_FRACTION = {"type": "number", "minimum": 0, "maximum": 1}
-DETECT_PARAMETERS: dict[str, dict[str, Any]] = {
-    "conf": {**_FRACTION, "description": "Keep boxes that score above this. Usually 0.25."},
-    "iou": {**_FRACTION, "description": "Drop a box that overlaps a better one more. Usually 0.7."},
-    "max_det": {
-        "type": "integer",
-        "minimum": 1,
-        "maximum": MAX_DETECTIONS,
-        "description": "The most boxes for an image. Usually 300.",
-    },
-    "classes": {"type": "string", "description": "Names or ids to keep, with commas between."},
-    "agnostic_nms": {"type": "boolean", "description": "Let boxes suppress other classes too."},
-    "tile": {"type": "boolean", "description": "Also look in tiles, for small objects."},
-    "format": {
-        "type": "string",
-        "enum": ["json", "jpeg", "png"],
-        "description": "A picture has the boxes drawn.",
-    },
-}
-CLASSIFY_PARAMETERS: dict[str, dict[str, Any]] = {
-    "top_k": {
-        "type": "integer",
-        "minimum": 1,
-        "maximum": MAX_LABELS,
-        "description": "The number of labels. Usually 5.",
-    },
-}
-_FILE = {"type": "string", "format": "binary"}
-IMAGE_REPLY: dict[int | str, dict[str, Any]] = {
-    200: {"content": {f"image/{kind}": {"schema": _FILE} for kind in ("jpeg", "png")}}
-}
-_BASE64 = {"type": "string", "description": "Base64, or a data URL."}
-_GREY_PIXEL = (  # a PNG
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGMoAgAAdABznPQ6lgAAAABJRU5ErkJggg=="
-)
-_CLASS_LIST = {"type": "array", "items": {"type": ["string", "integer"]}}
+def _json_content(model: type[BaseModel]) -> _Json:
+    return {"application/json": {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}}}
 
 
-def image_request(parameters: dict[str, dict[str, Any]], *path_parameters: str) -> dict[str, Any]:
-    """The form lists no parameter: Swagger UI would make up values that override the query's."""
-    form = {"file": {"type": "array", "items": _FILE, "minItems": 1}}
-    in_json = {"image": _BASE64, "images": {"type": "array", "items": _BASE64}, **parameters}
-    if "classes" in parameters:
-        in_json["classes"] = {"anyOf": [parameters["classes"], _CLASS_LIST]}
-    bodies = {
-        "multipart/form-data": {"type": "object", "properties": form, "required": ["file"]},
-        "application/octet-stream": _FILE,
-        "application/json": {"type": "object", "properties": in_json},
-    }
-    in_path = [
+def _image_request(path: str, params: type[BaseModel]) -> _Json:
+    parameters: list[_Json] = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-        for name in path_parameters
+        for name in re.findall(r"{(\w+)}", path)
     ]
-    in_query = [
-        {"name": name, "in": "query", "description": schema["description"], "schema": schema}
-        for name, schema in parameters.items()
-    ]
-    content: dict[str, dict[str, Any]] = {
-        kind: {"schema": schema} for kind, schema in bodies.items()
+    in_json: _Json = {"image": _BASE64, "images": {"type": "array", "items": _BASE64}}
+    for name, schema in parameter_schemas(params).items():
+        # Not as "default": a model may have its own, and Swagger UI would send this one.
+        if (usual := schema.pop("default", None)) and not isinstance(usual, str):
+            schema["description"] += f" Usually {usual}."
+        in_json[name] = schema
+        if schema["type"] == "array":  # In a query, a list is text with commas.
+            schema = {"type": "string", "description": schema["description"]}
+            in_json[name] = {"anyOf": [schema, in_json[name]]}
+        parameters.append(
+            {"name": name, "in": "query", "description": schema["description"], "schema": schema}
+        )
+    # The form lists no parameter, or Swagger UI would make up values that override the query's.
+    form = {"file": {"type": "array", "items": _FILE, "minItems": 1}}
+    content = {
+        "multipart/form-data": {
+            "schema": {"type": "object", "properties": form, "required": ["file"]}
+        },
+        "application/octet-stream": {"schema": _FILE},
+        "application/json": {
+            "schema": {"type": "object", "properties": in_json},
+            "example": {"image": _GREY_PIXEL},
+        },
     }
-    content["application/json"]["example"] = {"image": _GREY_PIXEL}
-    description = "A form or JSON may also hold the parameters, and then overrides the query."
-    body = {"required": True, "description": description, "content": content}
-    return {"parameters": in_path + in_query, "requestBody": body}
+    about = (
+        "A raw image, multipart `file` parts, or base64 in JSON. A form or JSON may also hold the "
+        "parameters, and then overrides the query."
+    )
+    body = {"required": True, "description": about, "content": content}
+    return {"parameters": parameters, "requestBody": body}

@@ -1,30 +1,74 @@
 """What is served, and how it is doing."""
 
 import asyncio
+from collections.abc import Iterator
+from typing import Literal
 
-from fastapi import FastAPI, Response
-from fastapi.responses import PlainTextResponse
+from pydantic import BaseModel, Field
+from starlette.responses import Response
 
-from fusedet.core.errors import Refusal
-from fusedet.server.http.errors import refusal_response
-from fusedet.server.http.inference import Service
-from fusedet.server.protocols import openapi as schemas
-
-
-def not_ready(service: Service, path: str = "") -> Response:
-    """Returned, not raised: a probe is no refused request."""
-    state = "stopping" if service.draining else "starting, or restarting a process"
-    return refusal_response(Refusal("not_ready", f"fusedet is {state}."), path)
+from fusedet.server.http.context import RequestContext
+from fusedet.server.http.endpoint import Endpoint, Operation, WireProtocol, json_response
+from fusedet.server.http.health import Health
+from fusedet.server.http.inference import Inference
+from fusedet.server.metrics.metrics import Metrics
+from fusedet.spec.options import Fallback, Precision, Recipe, TaskName
+from fusedet.spec.params import NmsParams
 
 
-def add_status_routes(app: FastAPI, service: Service) -> None:
-    @app.get("/v1/models", operation_id="list_models", responses=schemas.error_responses(401, 503))
-    async def list_models() -> schemas.Models:
-        info = service.catalog().info
+class Parameters(NmsParams):
+    """What a request gets for the parameters that it leaves out."""
+
+
+class ModelEntry(BaseModel):
+    name: str
+    task: TaskName
+    sourceSha256: str
+    recipe: Recipe
+    precision: Precision
+    imageSize: tuple[int, int] | None = Field(description="Height and width; null for tensors.")
+    maxBatch: int
+    classes: tuple[str, ...]
+    unusedClasses: list[int] = Field(description="Ids in `classes` that are gaps, and never found.")
+    defaults: Parameters
+    fallbacks: list[Fallback] = Field(description="Faster engines that were given up, and why.")
+
+
+class Models(BaseModel):
+    models: list[ModelEntry]
+    backend: Literal["tensorrt", "cpu"]
+    device: str
+    runtimeVersion: str
+    jpegDecoder: Literal["nvjpeg", "cpu"]
+
+
+class Status(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class Monitoring(WireProtocol):
+    def __init__(self, inference: Inference, metrics: Metrics, health: Health) -> None:
+        self._inference, self._metrics, self._health = inference, metrics, health
+
+    def endpoints(self) -> Iterator[Endpoint]:
+        listing = Operation("list_models", "List the served models", Models, (401, 503))
+        yield Endpoint("GET", "/v1/models", self._list_models, operation=listing)
+        live = Operation("liveness", "200 from start-up on, even during a build", Status)
+        ready = Operation("readiness", "200 while every process is up and warm", Status, (503,))
+        metrics = Operation("metrics", "Prometheus metrics, summed over all processes", None)
+        for path, handler, operation in (
+            ("/healthz", self._liveness, live),
+            ("/readyz", self._readiness, ready),
+            ("/metrics", self._render_metrics, metrics),
+        ):
+            yield Endpoint("GET", path, handler, needs_key_header=False, operation=operation)
+
+    async def _list_models(self, _request: RequestContext) -> Response:
+        info = self._inference.models.info
         entries = [
-            schemas.ModelEntry(
+            ModelEntry(
                 name=model.name,
-                task=model.spec.task,
+                task=model.key.task,
                 sourceSha256=model.spec.source_sha256,
                 recipe=model.spec.recipe,
                 precision=model.precision,
@@ -32,39 +76,29 @@ def add_status_routes(app: FastAPI, service: Service) -> None:
                 maxBatch=model.max_batch,
                 classes=model.spec.class_names,
                 unusedClasses=model.spec.unused_ids,
-                defaults=model.spec.defaults,
+                defaults=Parameters(**model.spec.defaults.model_dump()),
                 fallbacks=model.fallbacks,
             )
             for model in info.models
         ]
-        return schemas.Models(
+        listing = Models(
             models=entries,
             backend=info.backend,
             device=info.device,
             runtimeVersion=info.runtime_version,
             jpegDecoder="nvjpeg" if info.max_jpeg_pixels else "cpu",
         )
+        return json_response(listing.model_dump())
 
-    @app.get("/healthz", operation_id="liveness")
-    async def liveness() -> schemas.Status:
-        """200 from start-up on, even while an engine is being built."""
-        return schemas.Status()
+    async def _liveness(self, _request: RequestContext) -> Response:
+        return json_response(Status().model_dump())
 
-    @app.get(
-        "/readyz",
-        operation_id="readiness",
-        response_model=schemas.Status,
-        responses=schemas.error_responses(503),
-    )
-    async def readiness() -> Response | schemas.Status:
-        """200 while every process is up and warm, and the service is not stopping."""
-        if service.ready:
-            return schemas.Status()
-        return not_ready(service)
+    async def _readiness(self, request: RequestContext) -> Response:
+        if self._health.ready:
+            return await self._liveness(request)
+        return self.error_response(self._health.why_not_ready())
 
-    @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse)
-    async def metrics() -> Response:
-        """For Prometheus, summed over all processes."""
-        service.metrics.ready = service.ready
-        text = await asyncio.to_thread(service.metrics.render)
+    async def _render_metrics(self, _request: RequestContext) -> Response:
+        self._metrics.ready = self._health.ready
+        text = await asyncio.to_thread(self._metrics.render)
         return Response(text, media_type="text/plain; version=0.0.4")

@@ -1,21 +1,21 @@
 """POST /predict, as clients of Ultralytics' hosted API call it."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import orjson
-from fastapi import FastAPI, Request, Response
 from pydantic import Field
+from starlette.responses import Response
 
-from fusedet.pipeline.pipeline import Found, detect_all
-from fusedet.pipeline.registry import DetectOptions
-from fusedet.server.http.context import Exchange
-from fusedet.server.http.inference import Service
-from fusedet.tasks.params import Asked
-from fusedet.vision.results import rounded
+from fusedet.server.http.context import RequestContext, query_fields
+from fusedet.server.http.endpoint import Endpoint, WireProtocol
+from fusedet.server.http.inference import Inference
+from fusedet.server.protocols.native import results_response
+from fusedet.tasks.detect import DetectParams, DetectTask
+from fusedet.tasks.detections import Detections
 
 
-class _Predict(Asked):
+class _PredictParams(DetectParams):
     normalize: bool = False
     decimals: int = Field(default=5, ge=0, le=10)
     # Clients send these, but the served model settles both.
@@ -23,23 +23,26 @@ class _Predict(Asked):
     model: Any = None
 
 
-def add_ultralytics_routes(app: FastAPI, service: Service) -> None:
-    @app.post("/predict", include_in_schema=False)
-    async def predict(request: Request) -> Response:
-        exchange = Exchange(service, request.scope, request.receive, None, "detect")
-        model = exchange.model
-        with exchange.share:
-            upload = await exchange.read_upload()
-            asked = model.choose(_Predict, exchange.query, upload.fields)
-            wish = model.pack(DetectOptions(**asked.model_dump(include=set(Asked.model_fields))))
-            with exchange.running(len(upload.images)):
-                found = await detect_all(service, upload.images, model, wish)
-        reply = model.reply([each.as_entry(model, _rows(each, asked)) for each in found])
-        return Response(orjson.dumps(reply), media_type="application/json")
+class Ultralytics(WireProtocol):
+    def __init__(self, inference: Inference) -> None:
+        self._inference = inference
+
+    def endpoints(self) -> Iterator[Endpoint]:
+        yield Endpoint("POST", "/predict", self._predict)
+
+    async def _predict(self, request: RequestContext) -> Response:
+        model = self._inference.admit(request, None, DetectTask)
+        upload = await request.read_upload()
+        params = model.resolve(query_fields(request.query), upload.fields, kind=_PredictParams)
+        with request.running(len(upload.images)):
+            exact = params._replace(rounded=False)
+            predictions = await self._inference.predict(model, upload.images, exact)
+        for each in predictions:
+            each.result = _scaled_and_rounded(each.result, params.values)
+        return results_response(model, predictions)
 
 
-def _rows(found: Found, asked: _Predict) -> np.ndarray:
-    height, width = found.shape if asked.normalize else (1, 1)
-    return rounded(
-        found.rows / (width, height, width, height, 1, 1), np.full(6, 10.0**asked.decimals)
-    )
+def _scaled_and_rounded(found: Detections, params: _PredictParams) -> Detections:
+    height, width = found.shape if params.normalize else (1, 1)
+    boxes = (found.boxes / (width, height, width, height)).round(params.decimals)
+    return replace(found, boxes=boxes, confidences=found.confidences.round(params.decimals))

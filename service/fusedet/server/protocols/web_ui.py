@@ -1,16 +1,20 @@
 """The pages at / and /docs, and the routes that only they use."""
 
-from importlib import resources
+import importlib.util
+from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
-from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.responses import FileResponse
 from PIL import Image
+from starlette.responses import FileResponse, Response
 
-from fusedet.server.http.context import Exchange
-from fusedet.server.http.inference import Service
+from fusedet.pipeline.registry import LoadedModel
+from fusedet.server.http.context import RequestContext
+from fusedet.server.http.endpoint import Endpoint, WireProtocol, json_response
+from fusedet.server.http.inference import Inference
+from fusedet.server.settings import ServerSettings
+from fusedet.tasks.base import Task
 from fusedet.vision.drawing import encode_image
 
 _FOLDER = Path(__file__).with_name("page")
@@ -21,7 +25,6 @@ _OWN_FILES = {
     **{f"/page/{file.name}": file for kind in ("*.css", "*.js") for file in _FOLDER.glob(kind)},
 }
 _SWAGGER_FILES = ("/page/swagger-ui-bundle.js", "/page/swagger-ui.css")
-PAGE_FILES = frozenset((*_OWN_FILES, *_SWAGGER_FILES))
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -31,46 +34,47 @@ _HEADERS = {
 _MAX_PREVIEW_SIDE = 2048
 
 
-def add_page_routes(app: FastAPI, service: Service) -> None:
-    router, settings = APIRouter(include_in_schema=False), service.settings
-    files = {path: (file.read_bytes(), _TYPES[file.suffix]) for path, file in _OWN_FILES.items()}
+class WebUi(WireProtocol):
+    def __init__(self, inference: Inference, settings: ServerSettings) -> None:
+        self._inference, self._settings = inference, settings
+        self._contents = {path: file.read_bytes() for path, file in _OWN_FILES.items()}
 
-    async def own_file(request: Request) -> Response:
-        content, kind = files[request.scope["path"]]
-        return Response(content, 200, _HEADERS, kind)
+    def endpoints(self) -> Iterator[Endpoint]:
+        # A page has to load before it can ask for a key.
+        for path in _OWN_FILES:
+            yield Endpoint("GET", path, self._own_file, needs_key_header=False)
+        for path in _SWAGGER_FILES:
+            yield Endpoint("GET", path, self._swagger_file, needs_key_header=False)
+        yield Endpoint("GET", "/page/limits", self._limits)
+        yield Endpoint("POST", "/page/preview/{name}", self._preview)
 
-    async def swagger_file(request: Request) -> Response:
-        """From the disk: they are large, and seldom asked for."""
-        path = Path(request.scope["path"])
-        file = resources.files("fastapi_offline") / "static" / path.name
-        return FileResponse(str(file), 200, _HEADERS, _TYPES[path.suffix])
+    async def _own_file(self, request: RequestContext) -> Response:
+        kind = _TYPES[_OWN_FILES[request.path].suffix]
+        return Response(self._contents[request.path], 200, _HEADERS, kind)
 
-    for path in PAGE_FILES:
-        router.add_api_route(path, own_file if path in files else swagger_file)
+    async def _swagger_file(self, request: RequestContext) -> Response:
+        """These are large and seldom asked for, so they are read from the disk each time."""
+        # Importing the package would import FastAPI, which is slow to load.
+        path, package = Path(request.path), importlib.util.find_spec("fastapi_offline")
+        assert package and package.origin
+        file = Path(package.origin).with_name("static") / path.name
+        return FileResponse(file, 200, _HEADERS, _TYPES[path.suffix])
 
-    @router.get("/page/limits")
-    async def limits() -> dict[str, float]:
-        seconds = settings.upload_timeout + settings.request_timeout
-        return {"bytes": settings.max_body_bytes, "seconds": seconds}
+    async def _limits(self, _request: RequestContext) -> Response:
+        seconds = self._settings.upload_timeout + self._settings.request_timeout
+        return json_response({"bytes": self._settings.max_body_bytes, "seconds": seconds})
 
-    @router.post("/page/preview/{name}")
-    async def preview(request: Request) -> Response:
+    async def _preview(self, request: RequestContext) -> Response:
         """The image as the models get it. Browsers turn, blend and animate by other rules."""
-        name = request.path_params["name"]
-        try:
-            exchange = Exchange(service, request.scope, request.receive, name, None)
-        finally:
-            del request.scope["state"]["model"]  # No model runs, so none's metrics count it.
-        with exchange.share:
-            upload = await exchange.read_upload()
-            with exchange.running(1):
-                jpeg = await service.pictures.decode(upload.images[0], exchange.model, _preview)
+        model: LoadedModel[Task] = self._inference.models.find(request.path_params["name"])
+        request.admit(self._inference.admission, model.name)
+        upload = await request.read_upload()
+        with request.running(1):
+            jpeg = await self._inference.render(model, upload.images[0], _small_jpeg)
         return Response(jpeg, media_type="image/jpeg")
 
-    app.include_router(router)
 
-
-def _preview(pixels: np.ndarray) -> bytes:
+def _small_jpeg(pixels: np.ndarray) -> bytes:
     height, width = pixels.shape[:2]
     if (scale := _MAX_PREVIEW_SIDE / max(height, width)) < 1:
         size = max(round(width * scale), 1), max(round(height * scale), 1)

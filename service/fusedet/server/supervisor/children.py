@@ -1,4 +1,4 @@
-"""One of the supervisor's child processes, through its restarts."""
+"""The supervisor's handles on its child processes. A handle outlives its process's restarts."""
 
 import os
 import time
@@ -12,6 +12,8 @@ from fusedet.loader.devices import VisibleGpu
 from fusedet.loader.options import LoadOptions
 from fusedet.server.settings import ServerSettings
 
+_USE_LESS = "Lower --shared-memory-mb or --http-processes, or give fusedet more memory."
+
 
 class Child:
     role: Literal["http", "inference"]
@@ -19,7 +21,7 @@ class Child:
     def __init__(self) -> None:
         self.ready = self.running = False
         self.failed_starts = 0
-        self.reason = ""  # for its end, where that is known
+        self.reason = ""  # why it ended, if that is known
 
     def start(self) -> None:
         raise NotImplementedError
@@ -63,11 +65,11 @@ class HttpChild(Child):
     ) -> None:
         super().__init__()
         self._table, self._arguments = table, (slot, settings, models, gpus)
-        self._arena_bytes, self.links = settings.shared_memory_mb << 20, 0
+        self._arena_bytes, self.channels = settings.shared_memory_mb << 20, 0
 
     def start(self) -> None:
         # A new arena, since batches may still be reading the last one.
-        self.arena, self.links = create_shared_memory(self._arena_bytes), 0
+        self.arena, self.channels = create_shared_memory(self._arena_bytes, _USE_LESS), 0
         shared = [self.arena, self._table]
         self._start(
             "fusedet.server.http_process:main", *self._arguments, descriptors=shared, variables={}

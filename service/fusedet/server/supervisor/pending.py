@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Iterator
 
-_MAX_STAY, _MAX_WAITING = 0.25, 512
+_MAX_WAIT_SECONDS, _MAX_WAITING = 0.25, 512
 
 
 class PendingConnections:
@@ -17,20 +17,20 @@ class PendingConnections:
         """Readable once a connection has sent something, or has gone."""
         return self._readable.fileno()
 
-    def enter(self, client: socket.socket) -> None:
+    def add(self, client: socket.socket) -> None:
         self._readable.register(client, select.EPOLLIN)
-        self._waiting[client.fileno()] = client, time.monotonic() + _MAX_STAY
+        self._waiting[client.fileno()] = client, time.monotonic() + _MAX_WAIT_SECONDS
 
-    def leaving(self, everyone: bool = False) -> Iterator[socket.socket]:
-        """Those that have spoken, and those whose time is up or that there is no room for."""
+    def take_due(self, everything: bool = False) -> Iterator[socket.socket]:
+        """Removes the connections that have sent something, waited too long, or do not fit."""
         for descriptor, _ in self._readable.poll(0):
-            yield self._let_go(descriptor)
+            yield self._remove(descriptor)
         while self._waiting:
             descriptor, (_, until) = next(iter(self._waiting.items()))
-            if not everyone and len(self._waiting) <= _MAX_WAITING and time.monotonic() < until:
+            if not everything and len(self._waiting) <= _MAX_WAITING and time.monotonic() < until:
                 return
-            yield self._let_go(descriptor)
+            yield self._remove(descriptor)
 
-    def _let_go(self, descriptor: int) -> socket.socket:
+    def _remove(self, descriptor: int) -> socket.socket:
         self._readable.unregister(descriptor)
         return self._waiting.pop(descriptor)[0]

@@ -1,4 +1,4 @@
-"""The first process: starts and joins the others, deals out connections, restarts what fails."""
+"""The first process. It starts, connects and restarts the others, and hands out connections."""
 
 import logging
 import os
@@ -15,10 +15,10 @@ from fusedet.core.errors import FusedetError
 from fusedet.core.processes import describe_exit
 from fusedet.ipc.arena import create_shared_memory
 from fusedet.ipc.control import HEARTBEAT_SECONDS, Message
-from fusedet.ipc.pixel_budget import PixelBank
-from fusedet.ipc.quarantine import Quarantine
+from fusedet.ipc.pixel_budget import PixelBudget
 from fusedet.loader.devices import VisibleGpu
 from fusedet.loader.options import LoadOptions
+from fusedet.scheduler.quarantine import Quarantine
 from fusedet.server.metrics.shared import table_bytes
 from fusedet.server.settings import ServerSettings
 from fusedet.server.supervisor.children import Child, HttpChild, InferenceChild
@@ -59,9 +59,9 @@ class Supervisor:
         self._settings, self._listener, self._pending = settings, listener, PendingConnections()
         self._http, self._inference = deque(http), inference
         self._children: list[Child] = [*inference, *http]
-        self._bank, self._suspects = PixelBank(settings.max_pixels), Quarantine()
+        self._budget, self._quarantine = PixelBudget(settings.max_pixels), Quarantine()
         self._restarts = Counter({"http": 0, "inference": 0})
-        self._whole = self._has_been_whole = self._stopping = False
+        self._all_up = self._has_been_up = self._stopping = False
         self._signals, self._summary = 0, ""
 
     def run(self) -> None:
@@ -85,7 +85,7 @@ class Supervisor:
     def _drain(self) -> None:
         _log.info("Stopping: finishing accepted requests. Signal again to stop at once.")
         self._stopping = True
-        self._deal_connections()
+        self._hand_out_connections()
         self._listener.close()
         for child in self._http:
             child.control.send("drain")
@@ -104,7 +104,7 @@ class Supervisor:
             poll.register(
                 descriptor, select.POLLIN | (select.POLLOUT if child.control.unsent else 0)
             )
-        if dealing := not self._stopping and any(
+        if accepting := not self._stopping and any(
             child.ready and not child.control.unsent for child in self._http
         ):
             poll.register(self._listener, select.POLLIN)
@@ -112,23 +112,23 @@ class Supervisor:
         before = time.monotonic()
         for descriptor, _ in poll.poll(HEARTBEAT_SECONDS * 1000):
             if descriptor in running:
-                self._attend(running[descriptor])
-        if dealing:  # After the children's news, so that no probe is answered on an old state.
-            self._deal_connections()
+                self._read_messages(running[descriptor])
+        if accepting:  # After the children's messages, so that no probe gets a stale answer.
+            self._hand_out_connections()
         self._kill_hung(was_paused=time.monotonic() - before > 4 * HEARTBEAT_SECONDS)
 
-    def _deal_connections(self) -> None:
+    def _hand_out_connections(self) -> None:
         if not any(child.ready for child in self._http):
             return
         for client in accept_waiting(self._listener):
-            self._pending.enter(client)
-            self._empty_lobby()
-        self._empty_lobby(everyone=self._stopping)
+            self._pending.add(client)
+            self._hand_out_pending()
+        self._hand_out_pending(everything=self._stopping)
 
-    def _empty_lobby(self, everyone: bool = False) -> None:
-        """In turn: left to the kernel, one process gets most of the kept-alive connections."""
-        ready = self._whole and not self._stopping
-        for client in self._pending.leaving(everyone):
+    def _hand_out_pending(self, everything: bool = False) -> None:
+        """Round robin: the kernel would give one process most of the kept-alive connections."""
+        ready = self._all_up and not self._stopping
+        for client in self._pending.take_due(everything):
             if ready and answer_if_probe(client, self._settings.access_log):
                 continue
             child = min((c for c in self._http if c.ready), key=lambda c: len(c.control.unsent))
@@ -136,7 +136,7 @@ class Supervisor:
             self._http.append(child)
             child.control.send("connection", [client.detach()])
 
-    def _attend(self, child: Child) -> None:
+    def _read_messages(self, child: Child) -> None:
         child.control.flush()
         try:
             for message, _ in child.control.receive():
@@ -149,48 +149,48 @@ class Supervisor:
             case "alive":
                 child.healthy_until = message["until"]
             case "ready":
-                self._welcome(child, message)
-            case "linked" if isinstance(child, HttpChild):
-                child.links = message["count"]
+                self._on_ready(child, message)
+            case "channels" if isinstance(child, HttpChild):
+                child.channels = message["count"]
                 self._publish_state()
             case "failed":
                 child.reason = message["reason"]
-            case "borrow":
-                self._bank.ask(child.control, message["loan"], message["pixels"])
-            case "settle":
-                self._bank.settle(child.control, message["loan"])
-            case "suspect":
-                self._suspects.add(message["size"], message["sha256"])
+            case "reserve":
+                self._budget.reserve(child.control, message["number"], message["pixels"])
+            case "release":
+                self._budget.release(child.control, message["number"])
+            case "quarantine":
+                self._quarantine.add(message["size"], message["sha256"])
                 self._tell_http(**message)
 
-    def _welcome(self, child: Child, message: Message) -> None:
+    def _on_ready(self, child: Child, message: Message) -> None:
         child.ready, child.failed_starts, child.healthy_until = True, 0, time.monotonic()
         if isinstance(child, InferenceChild):
-            self._summary, needed_mb = message["summary"], 1 + (message["picture_bytes"] >> 20)
+            self._summary, needed_mb = message["summary"], 1 + (message["image_bytes"] >> 20)
             if needed_mb > self._settings.shared_memory_mb:
                 raise FusedetError(
-                    f"One picture needs {needed_mb} MB of shared memory. Raise --shared-memory-mb."
+                    f"One image needs {needed_mb} MB of shared memory. Raise --shared-memory-mb."
                 )
         else:
-            for size, sha256 in self._suspects.known:
-                child.control.send("suspect", size=size, sha256=sha256)
+            for size, sha256 in self._quarantine.fingerprints:
+                child.control.send("quarantine", size=size, sha256=sha256)
         for http in self._http:
             for inference in self._inference:
                 if child in (http, inference) and http.ready and inference.ready:
                     ends = socket.socketpair()
-                    http.control.send("link", [ends[0].detach()])
-                    inference.control.send("link", [ends[1].detach(), os.dup(http.arena)])
+                    http.control.send("channel", [ends[0].detach()])
+                    inference.control.send("channel", [ends[1].detach(), os.dup(http.arena)])
 
     def _replace(self, child: Child) -> None:
         with suppress(subprocess.TimeoutExpired):
             child.process.wait(1)  # for its own status
         child.failed_starts += not child.ready
         status = child.stop()
-        self._bank.settle(child.control)
+        self._budget.release(child.control)
         if self._stopping:
             return
         cause = child.reason or f"The {child.role} process {describe_exit(status)}."
-        if not self._has_been_whole or child.failed_starts >= _MAX_FAILED_STARTS:
+        if not self._has_been_up or child.failed_starts >= _MAX_FAILED_STARTS:
             raise FusedetError(cause)
         _log.error("%s Starting another.", cause)
         self._restarts[child.role] += 1
@@ -207,12 +207,12 @@ class Supervisor:
                 child.process.kill()
 
     def _publish_state(self) -> None:
-        whole = all(child.ready for child in self._children)
-        whole = whole and all(child.links == len(self._inference) for child in self._http)
-        self._tell_http("state", whole=whole, restarts=self._restarts)
-        if whole and not self._whole and not self._stopping:
+        all_up = all(child.ready for child in self._children)
+        all_up = all_up and all(child.channels == len(self._inference) for child in self._http)
+        self._tell_http("state", all_up=all_up, restarts=self._restarts)
+        if all_up and not self._all_up and not self._stopping:
             _log.info("Ready on %s: %s", url_of(self._listener), self._summary)
-        self._whole, self._has_been_whole = whole, self._has_been_whole or whole
+        self._all_up, self._has_been_up = all_up, self._has_been_up or all_up
 
     def _tell_http(self, kind: str, **fields: object) -> None:
         for child in self._http:

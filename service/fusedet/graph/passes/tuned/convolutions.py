@@ -3,9 +3,9 @@
 import onnx_graphsurgeon as gs
 
 from fusedet.graph.editing import add_custom_node, other_input, sole_consumer, tidy, values_of
-from fusedet.graph.families.yolo_head import is_feature_convolution
 from fusedet.graph.passes.tuned.layers import ConvLayer, read_conv_layer
 from fusedet.graph.passes.tuned.ranges import ChannelRange, trace_ranges, whole
+from fusedet.graph.passes.yolo_head import is_feature_convolution
 from fusedet.ops.fused_conv import CHANNEL_MULTIPLE, FUSED_CONV, MAX_SOURCES
 
 # Longer sums are bound by arithmetic, at which TensorRT's own kernels are better. They stay

@@ -9,11 +9,11 @@ import onnx_graphsurgeon as gs
 
 from fusedet.graph.editing import BATCH, add_custom_node, add_definition, ancestors, tidy
 from fusedet.graph.exporting import evaluate, export_model
-from fusedet.graph.families.yolo_head import is_feature_convolution
 from fusedet.graph.network import Network
 from fusedet.graph.passes.nms import append_nms
+from fusedet.graph.passes.yolo_head import is_feature_convolution
 from fusedet.ops.detect_head import DETECT_HEAD, MAX_LEVELS, decoding
-from fusedet.spec.model import MAX_DETECTIONS
+from fusedet.spec.params import MAX_DETECTIONS
 
 
 def fuse_head(network: Network) -> None:

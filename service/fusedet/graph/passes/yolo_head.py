@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from fusedet.core.errors import ModelError
+from fusedet.core.errors import ModelError, OtherFamily
 from fusedet.graph.editing import (
     add_node,
     axis_of,
@@ -16,8 +16,9 @@ from fusedet.graph.editing import (
     values_of,
 )
 from fusedet.graph.loading import EXPORT_HINT
-from fusedet.spec.model import MAX_DETECTIONS, NmsParams
+from fusedet.spec.params import MAX_DETECTIONS, NmsParams
 
+_DETECTION = "detect"  # the task in the metadata of an Ultralytics export
 _OTHER_TASKS = {
     "segment": "a segmentation model",
     "pose": "a pose model",
@@ -27,7 +28,7 @@ _OTHER_TASKS = {
 _HEADLESS = "a model with no YOLO head"
 
 
-class NoDetector(ModelError):
+class NoDetector(OtherFamily):
     def __init__(self, what: str) -> None:
         super().__init__(what)
         self.what = what
@@ -40,7 +41,7 @@ class NoDetector(ModelError):
 
 
 def refuse_other_task(task: Any) -> None:
-    if isinstance(task, str) and task != "detect":
+    if isinstance(task, str) and task != _DETECTION:
         raise NoDetector(_OTHER_TASKS.get(task, f"a model for the task '{task}'"))
 
 

@@ -1,0 +1,33 @@
+"""Counts the CPU cores that this process may use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def usable_cores(
+    cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int:
+    """A CPU limit counts, though it hides no core. It may be on any cgroup above this process."""
+    cores = len(os.sched_getaffinity(0))
+    for folder in _cpu_cgroups(cgroups, membership):
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            try:
+                quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
+            except (OSError, ValueError):  # another cgroup version, or "max"
+                continue
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def _cpu_cgroups(cgroups: Path, membership: Path) -> Iterator[Path]:
+    """In version 2 and in version 1. A container may see its own cgroup as the root."""
+    yield from (cgroups, cgroups / "cpu")
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if not controllers or "cpu" in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            root = cgroups / "cpu" if controllers else cgroups
+            yield from (root / each for each in (own, *own.parents))

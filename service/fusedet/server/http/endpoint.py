@@ -1,0 +1,62 @@
+"""What a protocol gives the server. docs/development.md shows how to add one."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+import orjson
+from pydantic import BaseModel
+from starlette.responses import Response
+
+from fusedet.core.errors import Refusal
+from fusedet.server.http.context import RequestContext
+from fusedet.server.status_codes import STATUSES
+
+Handler = Callable[[RequestContext], Awaitable[Response]]
+_RETRY = {"Retry-After": "1"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
+
+
+class Endpoint(NamedTuple):
+    method: Literal["GET", "POST"]
+    path: str  # `{name}` stands for one segment, which goes to `path_params`
+    handler: Handler
+    needs_key_header: bool = True
+    operation: "Operation | None" = None  # None keeps it out of the OpenAPI document
+
+
+@dataclass(frozen=True)
+class Operation:
+    """What the OpenAPI document says about an endpoint."""
+
+    id: str
+    summary: str
+    reply: type[BaseModel] | None  # None for plain text
+    errors: Sequence[int] = ()  # statuses
+    params: type[BaseModel] | None = None  # With these, the body is an image.
+    can_reply_with_image: bool = False
+
+
+class WireProtocol(ABC):
+    """A set of endpoints that turn one wire format into calls to the pipeline, and back."""
+
+    error_prefix: ClassVar[str | None] = None  # Errors at or under this path take its form.
+
+    @abstractmethod
+    def endpoints(self) -> Iterable[Endpoint]: ...
+
+    @staticmethod
+    def error_response(refusal: Refusal) -> Response:
+        body = {"error": {"code": refusal.code, "message": str(refusal)}}
+        return error_response(body, STATUSES[refusal.code])
+
+
+def json_response(content: object) -> Response:
+    return Response(orjson.dumps(content), media_type="application/json")
+
+
+def error_response(body: object, status: int) -> Response:
+    # Not orjson, which refuses the lone surrogates that a user's text may have.
+    return Response(json.dumps(body), status, _HEADERS.get(status), "application/json")

@@ -1,0 +1,26 @@
+"""The HTTP status for each refusal's code."""
+
+STATUSES = {
+    "no_image": 400,
+    "malformed_body": 400,
+    "damaged_image": 400,
+    "invalid_parameter": 400,
+    "unknown_class": 400,
+    "wrong_task": 400,
+    "invalid_tensor": 400,
+    "unauthorized": 401,
+    "unknown_model": 404,
+    "unknown_route": 404,
+    "wrong_method": 405,
+    "upload_timeout": 408,
+    "body_too_large": 413,
+    "image_too_large": 413,
+    "too_many_images": 413,
+    "not_an_image": 415,
+    "overloaded": 429,
+    "client_gone": 499,
+    "internal_error": 500,
+    "not_ready": 503,
+    "backend_restarted": 503,
+    "deadline_exceeded": 503,
+}

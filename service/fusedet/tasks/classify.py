@@ -1,0 +1,100 @@
+"""Classification: an image in, its likeliest classes out."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from fusedet.spec.model import ModelSpec
+from fusedet.spec.tensor_io import TensorIO
+from fusedet.spec.tensors import Tensors, join_rows, unpack_tensors
+from fusedet.tasks.base import NO_IMAGE, ImageTask, Label, ModelInput
+from fusedet.tasks.params import ResolvedParams
+from fusedet.tasks.tensors import NamedTensorsTask
+from fusedet.vision.geometry import Placement
+
+MAX_LABELS = 1000
+
+
+class ClassifyParams(BaseModel):
+    top_k: int = Field(default=5, ge=1, le=MAX_LABELS, description="The number of labels.")
+
+
+@dataclass(frozen=True, eq=False)
+class Classification:
+    """One image's likeliest classes, best first."""
+
+    class_ids: list[int]
+    names: list[str]
+    confidences: list[float]
+    shape: tuple[int, int]  # the image's height and width
+    outputs: Tensors  # the model's own, for all classes
+
+
+class ClassifyTask(NamedTensorsTask, ImageTask[Classification]):
+    name, noun = "classify", "classifier"
+    params_type, entry_schema = ClassifyParams, Label
+    schema_names = "ImageLabels", "Classifications"
+    splits_rows = True
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        assert self.io.preprocessing and self.io.image_size
+        self._preprocessing, self._size = self.io.preprocessing, self.io.image_size
+
+    @staticmethod
+    def describes(spec: ModelSpec) -> bool:
+        return isinstance(spec.layout, TensorIO) and bool(spec.layout.preprocessing)
+
+    @property
+    def summary(self) -> str:
+        return f"a classifier, {self._size[0]} x {self._size[1]}, {self.io.classes} classes"
+
+    def with_preprocessing(self, changes: Mapping[str, Any]) -> ModelSpec:
+        preprocessing = self._preprocessing.model_copy(update=changes)
+        layout = self.io.model_copy(update={"preprocessing": preprocessing})
+        return self.spec.model_copy(update={"layout": layout})
+
+    @property
+    def image_bytes(self) -> int:
+        return math.prod(self._size) * 3 * 4  # RGB in FP32
+
+    def prepare(self, pixels: np.ndarray) -> ModelInput:
+        from fusedet.vision.cropping import centre_crop
+
+        planes = centre_crop(pixels, self._size, self._preprocessing)
+        placement = NO_IMAGE._replace(width=pixels.shape[1], height=pixels.shape[0])
+        return ModelInput.from_tensors({self.io.inputs[0].name: planes}, placement)
+
+    def finish(
+        self, inputs: Sequence[ModelInput], outputs: Sequence[memoryview], params: ResolvedParams
+    ) -> list[Classification]:
+        return [
+            self._best(unpack_tensors(output), each.placement, params.values.top_k)
+            for each, output in zip(inputs, outputs, strict=True)
+        ]
+
+    @staticmethod
+    def to_json(result: Classification) -> list[dict[str, Any]]:
+        return [
+            {"class": class_id, "name": name, "confidence": round(confidence, 5)}
+            for class_id, name, confidence in zip(
+                result.class_ids, result.names, result.confidences, strict=True
+            )
+        ]
+
+    def to_tensors(self, results: Sequence[Classification]) -> Tensors:
+        return join_rows([each.outputs for each in results])
+
+    def _best(self, outputs: Tensors, placement: Placement, count: int) -> Classification:
+        ((scores,),) = outputs.values()
+        chances = scores.astype(np.float64)
+        if self.io.gives_logits:
+            chances = np.exp(chances - chances.max())
+            chances /= chances.sum()
+        ids = np.argsort(-scores, kind="stable")[:count].tolist()
+        names, shape = [self.spec.class_names[each] for each in ids], placement.image_shape
+        return Classification(ids, names, chances[ids].tolist(), shape, outputs)

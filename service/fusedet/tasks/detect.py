@@ -1,0 +1,233 @@
+"""Object detection: an image in, boxes with classes and confidences out."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.model import ModelSpec
+from fusedet.spec.options import TaskName
+from fusedet.spec.params import NmsParams, pack_params
+from fusedet.spec.tensor_io import FREE, TensorInfo
+from fusedet.spec.tensors import Tensors
+from fusedet.tasks.base import ImageTask, Label, ModelInput
+from fusedet.tasks.classes import kept_class_ids, split_classes
+from fusedet.tasks.detections import Detections
+from fusedet.tasks.params import Fields, ResolvedParams
+from fusedet.vision.boxes import BYTES_PER_BOX, Boxes
+from fusedet.vision.geometry import place_image, to_images
+from fusedet.vision.jpeg import PlainJpeg, read_plain_jpeg
+from fusedet.vision.tiling import Window, merge_windows
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_log = logging.getLogger(__name__)
+_OUTPUT_TENSORS = (
+    TensorInfo(name="counts", dtype="int32", shape=(FREE,)),
+    TensorInfo(name="boxes", dtype="float32", shape=(FREE, FREE, 4)),
+    TensorInfo(name="scores", dtype="float32", shape=(FREE, FREE)),
+    TensorInfo(name="classes", dtype="int32", shape=(FREE, FREE)),
+    TensorInfo(name="labels", dtype="object", shape=(FREE, FREE)),
+)
+
+
+class DetectParams(NmsParams):
+    tile: bool = Field(default=False, description="Also search in tiles, to find small objects.")
+
+
+class Box(BaseModel):
+    """Corners, in the pixels of the upright image."""
+
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+
+
+class Detection(Label):
+    box: Box
+
+
+def prepare_image(io: DetectorIO, image: np.ndarray | PlainJpeg) -> ModelInput:
+    """Pixels are resized here. A JPEG is left for the GPU to decode and resize."""
+    if isinstance(image, PlainJpeg):
+        placement = place_image(image.width, image.height, io.width, io.height, io.stretches)
+        return ModelInput(image.parts, sum(map(len, image.parts)), placement, image.orientation)
+    from fusedet.vision.letterbox import resize_to_fit
+
+    placement = place_image(image.shape[1], image.shape[0], io.width, io.height, io.stretches)
+    pixels = np.ascontiguousarray(resize_to_fit(image, placement, io.stretches)).reshape(-1)
+    return ModelInput([pixels.data], pixels.size, placement)
+
+
+class DetectTask(ImageTask[Detections]):
+    name, noun = "detect", "detector"
+    params_type, entry_schema = DetectParams, Detection
+    schema_names = "ImageResults", "Detections"
+    has_recipes = can_draw = has_default_route = params_apply_to_tensors = True
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        assert isinstance(spec.layout, DetectorIO)
+        self.io = spec.layout
+
+    @staticmethod
+    def describes(spec: ModelSpec) -> bool:
+        return isinstance(spec.layout, DetectorIO)
+
+    @property
+    def summary(self) -> str:
+        io = self.io
+        recipe = f"{self.spec.recipe} recipe{'' if io.suppresses else ', NMS-free'}"
+        size = f"{'stretched to ' * io.stretches}{io.height} x {io.width}"
+        return f"{recipe}, {size}{' in greyscale' * io.from_greyscale}, {io.classes} classes"
+
+    @property
+    def label(self) -> str:
+        return self.spec.recipe
+
+    def report(self) -> Iterator[tuple[str, str]]:
+        yield "Served as", f"a detector: {self.summary}"
+        if note := self._unused_thresholds():
+            yield "Thresholds", note
+
+    def log_notes(self, model_name: str) -> None:
+        if note := self._unused_thresholds():
+            _log.warning("%s: %s", model_name, note)
+
+    @property
+    def also_serves_as(self) -> TaskName | None:
+        """Version 0.1.0 served greyscale detectors as plain tensors."""
+        return "tensors" if self.io.from_greyscale else None
+
+    @property
+    def image_bytes(self) -> int:
+        return self.io.input_pixels * 3
+
+    def warm_up_batches(self, max_batch: int, takes_jpegs: bool) -> Iterator[list[ModelInput]]:
+        """A full batch is among them, so that a lack of memory shows at start-up."""
+        import cv2
+
+        pixels = np.random.default_rng(0).integers(0, 256, (*self.io.image_size, 3), np.uint8)
+        jpeg = read_plain_jpeg(cv2.imencode(".jpg", pixels)[1].tobytes()) if takes_jpegs else None
+        image = prepare_image(self.io, jpeg or pixels)
+        return ([image] * size for size in {max_batch, 1})
+
+    def collect(self, fields: Fields) -> dict[str, Any]:
+        """Repeated `classes` add up."""
+        values = super().collect(fields := list(fields))
+        if lists := [value for name, value in fields if name == "classes"]:
+            names = self.spec.class_names
+            values["classes"] = [each for one in lists for each in split_classes(one, names)]
+        return values
+
+    def resolve(self, params: DetectParams, model_name: str, mask_classes: int) -> ResolvedParams:
+        kept = kept_class_ids(params.classes, self.spec, model_name)
+        return ResolvedParams(params, pack_params(params, kept, mask_classes), params.tile)
+
+    def prepare(self, pixels: np.ndarray) -> ModelInput:
+        return prepare_image(self.io, pixels)
+
+    def prepare_jpeg(self, jpeg: PlainJpeg) -> ModelInput:
+        return prepare_image(self.io, jpeg)
+
+    def finish(
+        self, inputs: Sequence[ModelInput], outputs: Sequence[memoryview], params: ResolvedParams
+    ) -> list[Detections]:
+        boxes, counts = _read_boxes(inputs, outputs)
+        shapes = [each.placement.image_shape for each in inputs]
+        return self._split(boxes, counts, shapes, params.rounded)
+
+    def merge(
+        self,
+        windows: Sequence[Window],
+        inputs: Sequence[ModelInput],
+        outputs: Sequence[memoryview],
+        params: ResolvedParams,
+    ) -> Detections:
+        (boxes, counts), at = _read_boxes(inputs, outputs), 0
+        found = [boxes[at : (at := at + count)] for count in counts]
+        merged, shape = (
+            merge_windows(windows, found, params.values),
+            inputs[0].placement.image_shape,
+        )
+        return self._split(merged, [len(merged)], [shape], params.rounded)[0]
+
+    @staticmethod
+    def to_json(result: Detections) -> list[dict[str, Any]]:
+        return [
+            {
+                "class": class_id,
+                "name": name,
+                "confidence": confidence,
+                "box": {"x1": x1, "y1": y1, "x2": x2, "y2": y2},
+            }
+            for class_id, name, confidence, (x1, y1, x2, y2) in zip(
+                result.class_ids.tolist(),
+                result.names,
+                result.confidences.tolist(),
+                result.boxes.tolist(),
+                strict=True,
+            )
+        ]
+
+    @property
+    def output_tensors(self) -> Sequence[TensorInfo]:
+        return _OUTPUT_TENSORS
+
+    def to_tensors(self, results: Sequence[Detections]) -> Tensors:
+        """Each image's rows are padded to the largest count, with the class -1."""
+        counts = np.array(list(map(len, results)), np.int32)
+        shape = len(results), counts.max()
+        boxes, scores = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.float32)
+        classes = np.full(shape, -1, np.int32)
+        for at, found in enumerate(results):
+            boxes[at, : len(found)], scores[at, : len(found)] = found.boxes, found.confidences
+            classes[at, : len(found)] = found.class_ids
+        labels = np.array([*self.spec.class_names, ""], object)[classes]
+        tensors = counts, boxes, scores, classes, labels
+        return {info.name: each for info, each in zip(_OUTPUT_TENSORS, tensors, strict=True)}
+
+    def draw(self, pixels: np.ndarray, result: Detections) -> "Image":
+        from fusedet.vision.drawing import draw_detections
+
+        return draw_detections(pixels, result)
+
+    def _split(
+        self, boxes: Boxes, counts: list[int], shapes: list[tuple[int, int]], rounded: bool
+    ) -> list[Detections]:
+        corners, confidences, ids = boxes.corners, boxes.confidences, boxes.class_ids
+        if rounded:
+            corners, confidences = np.rint(corners * 100) / 100, np.rint(confidences * 1e5) / 1e5
+        names, results, end = list(map(self.spec.class_names.__getitem__, ids.tolist())), [], 0
+        for count, shape in zip(counts, shapes, strict=True):
+            own = slice(end, end := end + count)
+            results.append(Detections(corners[own], confidences[own], ids[own], names[own], shape))
+        return results
+
+    def _unused_thresholds(self) -> str | None:
+        """A note for the user, if the export's thresholds are not the defaults in force."""
+        in_force, exported = self.spec.defaults.model_dump(), self.spec.exported_thresholds
+        if not (keys := [key for key, own in exported.items() if own != in_force[key]]):
+            return None
+        own, used = (
+            ", ".join(f"`{key} = {values[key]}`" for key in keys) for values in (exported, in_force)
+        )
+        return (
+            f"The defaults in force ({used}) differ from the thresholds of the export's NMS. "
+            f"To use the export's, put these lines under [defaults] in model.toml: {own}."
+        )
+
+
+def _read_boxes(
+    inputs: Sequence[ModelInput], outputs: Sequence[memoryview]
+) -> tuple[Boxes, list[int]]:
+    """All images' boxes in their own pixels, and each image's count. One pass is the quickest."""
+    boxes = Boxes.from_bytes(b"".join(outputs))
+    counts = [len(each) // BYTES_PER_BOX for each in outputs]
+    boxes.corners = to_images(boxes.corners, [each.placement for each in inputs], counts)
+    return boxes, counts
