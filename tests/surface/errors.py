@@ -47,9 +47,8 @@ _BAD_REQUESTS = (
 
 
 def error_facts(server):
-    client = server.client
+    client, before = server.client, _refusals(server)
     for path, cause, body in _BAD_REQUESTS:
-        before = _refusals(server)
         yield from reply_facts(place := f"error POST {path} ({cause})", client.post(path, **body))
         yield from _counted(place, before, server)
     for path in (_DETECT, _DEEPSTACK, _INFER):
@@ -100,10 +99,14 @@ def _refusals(server):
 
 
 def _counted(place, before, server):
-    """The metrics are the only place where other protocols' errors show their code."""
+    """The metrics are the only place where other protocols' errors show their code.
+
+    Brings the counts in `before` up to date.
+    """
     for code, count in _refusals(server).items():
         if count > before.get(code, 0):
             yield f"{place}: counted as {code}"
+        before[code] = count
 
 
 def _read_reply(connection):
