@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from tests.support.pictures import blank
+from tests.support.images import blank
 from tests.support.server import eventually, request_bytes
 from tests.surface.routes import IMAGE, KEY, infer_request, reply_facts, without_key
 

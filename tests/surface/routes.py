@@ -3,7 +3,7 @@
 import base64
 import json
 
-from tests.support.pictures import encode, noise
+from tests.support.images import encode, noise
 from tests.surface.values import fields
 
 KEY = "surface"
