@@ -1,4 +1,4 @@
-"""The manual's examples run, and its commands have the options that it gives them."""
+"""The manual's examples run, its links work, and it names only options and names that exist."""
 
 import contextlib
 import io
@@ -9,6 +9,7 @@ import subprocess
 import click
 import pytest
 
+import fusedet
 from fusedet.cli.main import main
 from tests.support import data
 from tests.support.backends import model_folder
@@ -42,6 +43,7 @@ def served(tmp_path_factory):
     model_folder(folder / "yolo11n", data.weights())
     for name, content in (("bus.jpg", data.bus()), ("a.jpg", blank()), ("b.png", encode(noise()))):
         (folder / name).write_bytes(content)
+    (folder / "photo.jpg").symlink_to("bus.jpg")
     with Server("--model", folder / "yolo11n", "--backend", "cpu") as server:
         yield folder, f"127.0.0.1:{server.port}"
 
@@ -78,3 +80,48 @@ def test_a_command_has_the_options_that_the_manual_gives_it(line):
         command = command.commands[words.pop(0)]
     known = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
     assert command is not main and {word for word in words if word.startswith("-")} <= known
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+
+
+def links(page):
+    """The file and the anchor of each link that stays in the repository."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def anchors(page):
+    """As GitHub derives them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = [
+        f"{page.name}: {target.name}#{anchor}"
+        for page in PAGES
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert not broken
+
+
+def test_the_readme_links_to_every_page():
+    readme, *others = PAGES
+    assert {each.resolve() for each in others} <= {target for target, _ in links(readme)}
+
+
+def test_the_readme_repeats_the_figures_of_the_performance_page():
+    def figures(text):
+        return set(re.findall(r"\d[\d,.]+\d", text))
+
+    headline = figures(prose(PAGES[0]).split("## Speed and accuracy")[1].split("\n## ")[0])
+    assert headline and headline <= figures(prose(data.ROOT / "docs/performance.md"))
+
+
+def test_the_pages_for_users_name_no_internal_module():
+    text = "".join(page.read_text() for page in PAGES if page.name != "development.md")
+    assert set(re.findall(r"\bfusedet\.(\w+)", text)) <= set(fusedet.__all__)
+    assert "service/" not in text
