@@ -22,7 +22,7 @@ lint: $(VENV)/installed-test
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
-	$(VENV)/bin/lint-imports --no-cache --no-logo
+	$(VENV)/bin/lint-imports --no-cache
 
 # With the plugin library in it, for every GPU from Turing on.
 wheel: $(VENV)/installed-compiler$(if $(filter 12,$(CUDA)),-cu12)

@@ -8,6 +8,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from fusedet.core.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from fusedet.core.errors import FusedetError, Refusal
     from fusedet.repository.weights import read_wts, write_wts
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
 # ONNX Runtime would report to its maker, from a thread that makes a forked process hang at exit.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__version__ = "0.1.0"
 __all__ = [
     "Client",
     "Detection",

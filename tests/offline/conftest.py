@@ -21,10 +21,10 @@ def detector(tiny):
 def detect(detector, monkeypatch, tmp_path):
     """Runs the command in this process and in `tmp_path`, on one loaded model."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(fusedet, "Detector", lambda *_, **__: detector)
+    monkeypatch.setattr("fusedet.sdk.detector.Detector", lambda *_, **__: detector)
     monkeypatch.setattr(detector, "close", lambda: None)
-    pace = detector._batching()._replace(chunk=2)
-    monkeypatch.setattr(detector, "_batching", lambda: pace)
+    batching = detector._batching()._replace(chunk_size=2)
+    monkeypatch.setattr(detector, "_batching", lambda: batching)
     monkeypatch.setattr("fusedet.cli.main.configure_logs", lambda _: None)
     monkeypatch.setattr("gc.freeze", lambda: None)
 

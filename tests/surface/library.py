@@ -37,9 +37,10 @@ def library_facts(model, url, parameters):
                     if _is_error(base) and base is not value and issubclass(value, base):
                         yield f"python {name}: is caught as {other}"
 
-        # A `Client` drops what is None, so only a `Detector` can tell which names exist.
-        names = [each for each in {*parameters, *_OPTIONS} if _takes(detector.detect, {each: None})]
-        options = {name: _OPTIONS.get(name) for name in names}
+        # Only a `Detector` can tell which names exist: a `Client` passes any on to the server.
+        tried = dict.fromkeys(parameters, 1) | _OPTIONS
+        names = [each for each in tried if _takes(detector.detect, {each: tried[each]})]
+        options = {name: tried[name] for name in names}
         for place, call in {
             "Detector.detect": detector.detect,
             "Detector.detect_many": lambda image, **o: list(detector.detect_many([image], **o)),

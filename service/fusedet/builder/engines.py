@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from fusedet import __version__
 from fusedet.builder.fallback import BuildConstraints
 from fusedet.builder.plan import assemble_plan, build_plan, workspace_bytes
 from fusedet.builder.verify import check_against_cpu
 from fusedet.core.errors import BuildFailed, FusedetError, GpuError, ModelError
+from fusedet.core.version import __version__
 from fusedet.graph.families.architectures import CLASSIFIERS
 from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.loading import is_dynamically_quantised

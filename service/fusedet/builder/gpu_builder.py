@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from fusedet import __version__
 from fusedet.builder.fallback import BuildConstraints
 from fusedet.core.errors import FusedetError, GpuError
 from fusedet.core.processes import call_in_child
+from fusedet.core.version import __version__
 from fusedet.ops import BUILT_IN_VERSIONS
 from fusedet.ops.elementwise import SIGMOID_MUL
 from fusedet.repository.files import sha256_of

@@ -47,11 +47,13 @@ def detector_options(command: Callable[..., Any]) -> Callable[..., Any]:
             refuse_loading_options(loading)
 
         def open_detector() -> "BaseDetector":
-            import fusedet
-
             if url:
-                return fusedet.Client(url, model=model, api_key=api_key, timeout=300)
-            return fusedet.Detector(model or "yolo11n", **loading)
+                from fusedet.sdk.client import Client
+
+                return Client(url, model=model, api_key=api_key, timeout=300)
+            from fusedet.sdk.detector import Detector
+
+            return Detector(model or "yolo11n", **loading)
 
         return command(open_detector=open_detector, parameters=parameters, **others)
 

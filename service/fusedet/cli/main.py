@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from fusedet import __version__
 from fusedet.cli.bench import bench
 from fusedet.cli.build import build
 from fusedet.cli.detect import detect
@@ -21,6 +20,7 @@ from fusedet.cli.serve import serve
 from fusedet.cli.wts import wts
 from fusedet.core.errors import FusedetError
 from fusedet.core.logs import LogStyle, configure_logs
+from fusedet.core.version import __version__
 from fusedet.repository.files import NO_SPACE
 
 

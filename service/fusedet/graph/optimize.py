@@ -7,8 +7,8 @@ from pathlib import Path
 import onnx
 from pydantic import ValidationError
 
-from fusedet import __version__
 from fusedet.core.errors import ModelError
+from fusedet.core.version import __version__
 from fusedet.graph.changes import Changes
 from fusedet.graph.exporting import export_model
 from fusedet.graph.families import convert, read_source

@@ -6,11 +6,11 @@ import onnx_graphsurgeon as gs
 from fusedet.core.errors import ModelError
 from fusedet.graph.changes import Changes
 from fusedet.graph.editing import fresh_name
-from fusedet.graph.families import yolo_head as head
 from fusedet.graph.families.base import Converted, ModelFamily, ModelSource
 from fusedet.graph.importing import image_shape, import_graph
 from fusedet.graph.loading import EXPORT_HINT, is_dynamically_quantised, metadata_value
 from fusedet.graph.network import Network, fix_image_size
+from fusedet.graph.passes import yolo_head as head
 from fusedet.graph.passes.greyscale import take_rgb
 from fusedet.graph.passes.precision import widen
 from fusedet.graph.passes.shapes import free_batch

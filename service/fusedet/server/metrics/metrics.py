@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fusedet import __version__
+from fusedet.core.version import __version__
 from fusedet.loader.devices import VisibleGpu
 from fusedet.pipeline.pipeline import Timing
 from fusedet.runtime.backend import BackendInfo

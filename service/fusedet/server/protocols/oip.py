@@ -6,8 +6,8 @@ from typing import Any
 
 from starlette.responses import Response
 
-from fusedet import __version__
 from fusedet.core.errors import Refusal, quoted
+from fusedet.core.version import __version__
 from fusedet.pipeline.registry import LoadedModel
 from fusedet.server.http.bodies import Upload, check_count, require_images
 from fusedet.server.http.context import RequestContext, query_fields

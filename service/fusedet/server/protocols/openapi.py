@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 from starlette.responses import Response
 
-from fusedet import __version__
+from fusedet.core.version import __version__
 from fusedet.server.http.context import RequestContext
 from fusedet.server.http.endpoint import Endpoint, Operation, WireProtocol, json_response
 from fusedet.server.status_codes import STATUSES
