@@ -1,4 +1,4 @@
-"""From a model to a checked plan in the repository."""
+"""Builds a model's TensorRT plan, checks it and stores it in the repository."""
 
 import hashlib
 import logging
@@ -38,7 +38,7 @@ _log = logging.getLogger(__name__)
 
 
 def read_constraints(model: Model, libraries: Sequence[Path]) -> BuildConstraints:
-    """Needs no GPU."""
+    """Reads the model to learn which recipes and precision it can use. Needs no GPU."""
     load_libraries(libraries)
     optimized = optimize(model.source, "native", model.image_size, None, model.graph_options)
     spec = optimized.spec
@@ -57,9 +57,10 @@ def build_engine(
     keeps_labels: bool = False,
     progress: Progress = _log.debug,
 ) -> plans.StoredPlan:
-    """With the recipe of `options`. Returns at once if this very plan is already stored.
+    """Builds, checks and stores a plan, unless the same plan is already stored.
 
-    With `keeps_labels`, the model's labels become the plan's own, for every later use of it.
+    `options` must name a recipe. With `keeps_labels`, the model's labels are stored in the plan's
+    manifest, and apply wherever the plan is used.
     """
     assert options.recipe
     target, api = current_target(), installed_tensorrt()
@@ -142,7 +143,7 @@ def _as_build_failure() -> Iterator[None]:
 def check_plan(
     plan: bytes, layout: ModelIO, options: BuildOptions, reference: OptimizedModel
 ) -> float:
-    """The share of its results that agree with the CPU's on `reference`. Raises if it is low."""
+    """Returns the fraction of results that match ONNX Runtime's, or raises if it is too low."""
     worker = GpuWorker({0: Engine(installed_tensorrt(), plan, layout, options.max_batch)})
     on_cpu = CpuModel(reference.model.SerializeToString(), reference.spec.layout, threads=2)
     return check_against_cpu(

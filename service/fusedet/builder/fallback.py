@@ -26,6 +26,8 @@ _MAX_REASON = 1000
 
 
 class Step(NamedTuple):
+    """A combination of recipe and precision to try."""
+
     recipe: Recipe
     precision: Precision
 
@@ -39,11 +41,11 @@ _STEPS = _TUNED, Step("standard", "fp16"), _NATIVE, Step("native", "fp32")
 
 @dataclass(frozen=True)
 class BuildConstraints:
-    """What a model's source leaves to choose."""
+    """The limits that a model's source file puts on how it is built."""
 
-    recipe: Recipe | None  # the only one that it can have
-    precision: Precision  # unless the user names one
-    needs_library: bool  # whatever the recipe
+    recipe: Recipe | None  # set if the model can use only this recipe
+    precision: Precision  # the default, if the user names no precision
+    needs_library: bool  # whether every recipe needs the plugin library
 
 
 class Builder(Protocol):
@@ -52,11 +54,11 @@ class Builder(Protocol):
 
     @property
     def library_problem(self) -> str | None:
-        """Why there is no plugin library. The first use compiles it, if it is missing."""
+        """Why there is no plugin library, or None. The first access compiles a missing library."""
 
     @property
     def software(self) -> str:
-        """What a failed build depends on, besides the target."""
+        """Identifies fusedet, the driver and the plugin libraries, for recording a failed build."""
 
     def traits(self, model: Model) -> BuildConstraints: ...
 
@@ -65,12 +67,14 @@ class Builder(Protocol):
 
 class Choice(NamedTuple):
     plan: StoredPlan
-    fallbacks: list[Fallback]  # the faster engines that were given up
+    fallbacks: list[Fallback]  # why each faster engine is not used
 
 
-def find_or_build(model: Model, wanted: PlanQuery, builder: Builder, may_build: bool) -> Choice:
+def find_or_build(model: Model, query: PlanQuery, builder: Builder, may_build: bool) -> Choice:
+    """Returns the best stored plan that matches the query, or builds one if `may_build`."""
+
     def choose(plugins: Mapping[str, str]) -> tuple[StoredPlan | None, list[str]]:
-        return choose_plan(model, wanted, builder.target, plugins)
+        return choose_plan(model, query, builder.target, plugins)
 
     stored, reasons = choose(BUILT_IN_VERSIONS | builder.plugins)
     if stored and stored.manifest.model.plugins_lacking_from(builder.plugins):
@@ -78,35 +82,40 @@ def find_or_build(model: Model, wanted: PlanQuery, builder: Builder, may_build: 
         stored, reasons = choose(builder.plugins)
         reasons += [problem.rstrip(".")] if problem and not stored else []
     if stored:
-        if wanted.recipe:
+        if query.recipe:
             return Choice(stored, [])
-        return _Search(model, stored.manifest.options, builder).improve(stored, wanted, may_build)
+        return _FallbackChain(model, stored.manifest.options, builder).improve(
+            stored, query, may_build
+        )
     problem = f"No stored engine fits {model.name}: {'; '.join(reasons) or 'none has been built'}."
     if not may_build:
         raise ModelError(
             f"{problem} Run `{_build_command(model)}` on this kind of GPU, or leave out --no-build."
         )
     _log.info("%s", problem)
-    return _Search(model, wanted.as_options(), builder).build()
+    return _FallbackChain(model, query.as_options(), builder).build()
 
 
 def build_fastest(model: Model, options: BuildOptions, builder: Builder) -> Choice:
-    """Tries again what has failed before."""
-    return _Search(model, options, builder, retries=True).build()
+    """Builds the fastest engine that works, retrying builds that failed before."""
+    return _FallbackChain(model, options, builder, retries=True).build()
 
 
-def _steps(traits: BuildConstraints, options: BuildOptions) -> list[Step]:
-    """Best first."""
+def _steps(constraints: BuildConstraints, options: BuildOptions) -> list[Step]:
+    """The builds to try, fastest engine first."""
     if options.recipe:
-        return [Step(options.recipe, options.precision or traits.precision)]
-    precision = options.precision or traits.precision
-    if traits.recipe:
-        widens = precision == "fp16" and traits.recipe != "tuned"
-        return [Step(traits.recipe, precision), *[Step(traits.recipe, "fp32")] * widens]
+        return [Step(options.recipe, options.precision or constraints.precision)]
+    precision = options.precision or constraints.precision
+    if constraints.recipe:
+        can_use_fp32 = precision == "fp16" and constraints.recipe != "tuned"
+        return [
+            Step(constraints.recipe, precision),
+            *[Step(constraints.recipe, "fp32")] * can_use_fp32,
+        ]
     return list(_STEPS) if precision == "fp16" else [Step("standard", "fp32"), _STEPS[-1]]
 
 
-class _Search:
+class _FallbackChain:
     def __init__(
         self, model: Model, options: BuildOptions, builder: Builder, retries: bool = False
     ) -> None:
@@ -115,18 +124,18 @@ class _Search:
         self._fallbacks: list[Fallback] = []
 
     @functools.cached_property
-    def _traits(self) -> BuildConstraints:
+    def _constraints(self) -> BuildConstraints:
         return self._builder.traits(self._model)
 
     def build(self) -> Choice:
-        *better, last = _steps(self._traits, self._options)
+        *better, last = _steps(self._constraints, self._options)
         is_named = bool(self._options.recipe or self._options.precision)
         for step in better:
             if self._lacks_library(step):
                 continue
             if plan := self._build(step) if is_named else self._try(step):
                 return self._choose(plan)
-        # The last is always tried, so that an old failure alone never stops the service.
+        # The last step is always tried, so that a recorded failure cannot stop the service.
         if self._lacks_library(last):
             raise GpuError(
                 f"{self._model.name} needs the plugin library, and there is none. "
@@ -134,16 +143,16 @@ class _Search:
             )
         return self._choose(self._build(last))
 
-    def improve(self, stored: StoredPlan, wanted: PlanQuery, may_build: bool) -> Choice:
-        """Whatever goes wrong, the stored plan will do."""
+    def improve(self, stored: StoredPlan, query: PlanQuery, may_build: bool) -> Choice:
+        """Tries to build a faster plan than the stored one, which is kept on any error."""
         try:
-            for step in self._worth_trying(stored, wanted):
+            for step in self._worth_trying(stored, query):
                 failure = self._failures.find(step.of(self._options))
                 if may_build:
                     if not self._lacks_library(step) and (plan := self._try(step)):
                         return self._choose(plan)
                 elif failure:
-                    self._recall(failure)
+                    self._report_known_failure(failure)
                 else:
                     _log.warning(
                         "%s has only a native engine, at about half the rate of a tuned one. "
@@ -155,21 +164,30 @@ class _Search:
             _log.warning("Serving the stored engine, since no better one can be built. %s", error)
         return self._choose(stored)
 
-    def _worth_trying(self, stored: StoredPlan, wanted: PlanQuery) -> list[Step]:
-        """What failed on the way to this plan; and `tuned`, for one made with no library."""
-        own = Step(stored.manifest.model.recipe, self._options.precision or "fp16")
-        if own.precision == wanted.precision == "fp32":
+    def _worth_trying(self, stored: StoredPlan, query: PlanQuery) -> list[Step]:
+        """The faster steps that failed before, plus `tuned` if the stored plan is native."""
+        stored_step = Step(stored.manifest.model.recipe, self._options.precision or "fp16")
+        if stored_step.precision == query.precision == "fp32":
             return []
-        halves = [each for each in _STEPS if each.precision == "fp16"]
-        better = halves[: halves.index(own)] if own in halves else halves
+        fp16_steps = [each for each in _STEPS if each.precision == "fp16"]
+        better = (
+            fp16_steps[: fp16_steps.index(stored_step)] if stored_step in fp16_steps else fp16_steps
+        )
         steps = [each for each in better if self._failures.find(each.of(self._options))]
         is_export = self._model.has_recipes(stored.manifest.model)
-        if own == _NATIVE and _TUNED not in steps and is_export and not self._traits.recipe:
+        if (
+            stored_step == _NATIVE
+            and _TUNED not in steps
+            and is_export
+            and not self._constraints.recipe
+        ):
             steps.insert(0, _TUNED)
         return steps
 
     def _lacks_library(self, step: Step) -> bool:
-        needs = self._traits.needs_library or (step.recipe != "native" and not self._traits.recipe)
+        needs = self._constraints.needs_library or (
+            step.recipe != "native" and not self._constraints.recipe
+        )
         if not (problem := needs and self._builder.library_problem):
             return False
         if all(each.cause != "no_plugin_library" for each in self._fallbacks):
@@ -182,11 +200,14 @@ class _Search:
         return plan
 
     def _try(self, step: Step) -> StoredPlan | None:
-        """Mistakes in the model's settings, and a full disk, are raised: no recipe avoids them."""
+        """Builds a step, or records its failure and returns None.
+
+        Errors that no other recipe would avoid, such as bad settings or a full disk, are raised.
+        """
         options = step.of(self._options)
         known = None if self._retries else self._failures.find(options)
         if known and known.software == self._builder.software:
-            self._recall(known)
+            self._report_known_failure(known)
             return None
         try:
             return self._build(step)
@@ -199,7 +220,7 @@ class _Search:
         _log.warning("Giving up %s %s for %s. %s", *step, self._model.name, fallback.reason)
         return None
 
-    def _recall(self, failure: Failure) -> None:
+    def _report_known_failure(self, failure: Failure) -> None:
         self._fallbacks.append(fallback := failure.fallback)
         _log.warning(
             "Giving up %s %s for %s, since it failed before. %s To try again, run `%s`.",
@@ -217,7 +238,7 @@ class _Search:
         return Choice(plan, self._fallbacks)
 
 
-@functools.cache  # once, however many models there are
+@functools.cache  # to warn once, not for every model
 def _warn_of_no_library(problem: str) -> None:
     _log.warning(
         "There is no plugin library, so the native recipe is used, at about half the rate of "

@@ -69,7 +69,7 @@ class GpuBuilder:
             self._api.major,
             Path(root) if root else None,
         )
-        # By name, so that what is wrong with it is an error, and so that builds use it too.
+        # Passed explicitly, so that a failure to load it is raised, and builds load it too.
         libraries = [*self._libraries, path]
         self.plugins = load_plugin_libraries(self._api, libraries)
         self._libraries = libraries

@@ -13,7 +13,7 @@ from fusedet.spec.tensor_io import Shape
 def assemble(
     trt: Any, network: Any, arch: Architecture, weights: Weights, shape: Shape, precision: Precision
 ) -> list[np.ndarray]:
-    """Returns the arrays that TensorRT points to, which must be kept until the build ends."""
+    """Adds the layers to `network`. Keep the returned weights alive until the build ends."""
     half = precision == "fp16"
     layers = _TensorRtLayers(trt, network, np.float16 if half else np.float32)
     x = network.add_input(INPUT, trt.float32, (-1, *shape))
@@ -24,25 +24,25 @@ def assemble(
         x = network.add_cast(x, trt.float32).get_output(0)
     x.name = OUTPUT
     network.mark_output(x)
-    return layers.held
+    return layers.arrays
 
 
 class _TensorRtLayers:
     def __init__(self, trt: Any, network: Any, dtype: type[np.floating]) -> None:
         self._trt, self._network, self._dtype = trt, network, dtype
-        self.held: list[np.ndarray] = []
+        self.arrays: list[np.ndarray] = []
 
-    def _hold(self, values: np.ndarray) -> Any:
-        self.held.append(np.ascontiguousarray(values, self._dtype))
-        return self._trt.Weights(self.held[-1])
+    def _weights(self, values: np.ndarray) -> Any:
+        self.arrays.append(np.ascontiguousarray(values, self._dtype))
+        return self._trt.Weights(self.arrays[-1])
 
     def convolve(self, x: Any, weights: np.ndarray, stride: int) -> Any:
         out, _, size, _ = weights.shape
-        layer = self._network.add_convolution_nd(x, out, (size, size), self._hold(weights))
+        layer = self._network.add_convolution_nd(x, out, (size, size), self._weights(weights))
         return _windowed(layer, size, stride)
 
     def scale(self, x: Any, scale: np.ndarray, shift: np.ndarray) -> Any:
-        factors = map(self._hold, (shift, scale, np.ones_like(scale)))  # the last is the power
+        factors = map(self._weights, (shift, scale, np.ones_like(scale)))  # the last is the power
         return self._network.add_scale(x, self._trt.ScaleMode.CHANNEL, *factors).get_output(0)
 
     def relu(self, x: Any) -> Any:
@@ -55,17 +55,17 @@ class _TensorRtLayers:
         layer = self._network.add_pooling_nd(x, self._trt.PoolingType.MAX, (size, size))
         return _windowed(layer, size, stride)
 
-    def average_pixels(self, x: Any) -> Any:
+    def global_average_pool(self, x: Any) -> Any:
         rows_and_columns, mean = 1 << 2 | 1 << 3, self._trt.ReduceOperation.AVG
         return self._network.add_reduce(x, mean, rows_and_columns, False).get_output(0)
 
     def linear(self, x: Any, weights: np.ndarray, bias: np.ndarray) -> Any:
-        network, how = self._network, self._trt.MatrixOperation
+        network, operation = self._network, self._trt.MatrixOperation
         matrix, row = (
-            network.add_constant(each.shape, self._hold(each)).get_output(0)
+            network.add_constant(each.shape, self._weights(each)).get_output(0)
             for each in (weights, bias[None])
         )
-        product = network.add_matrix_multiply(x, how.NONE, matrix, how.TRANSPOSE)
+        product = network.add_matrix_multiply(x, operation.NONE, matrix, operation.TRANSPOSE)
         return self.add(product.get_output(0), row)
 
 

@@ -1,4 +1,4 @@
-"""From an optimised graph, or from weights alone, to a TensorRT plan."""
+"""Builds a TensorRT plan from an optimised graph, or from a file of weights."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,14 +16,14 @@ from fusedet.spec.options import Architecture, BuildOptions, Precision
 from fusedet.spec.tensor_io import Profile
 
 _WORKSPACE_BYTES = 1 << 30
-_BYTES_FOR_A_PIXEL = 80  # which is that much for 32 images of 640 x 640
-_NMS_BYTES_FOR_A_SCORE = 32  # TensorRT 8.6 needs 24.
+_BYTES_PER_PIXEL = 80  # about 1 GiB for 32 images of 640 x 640
+_NMS_BYTES_PER_SCORE = 32  # TensorRT 8.6 needs 24.
 
 
 def workspace_bytes(layout: ModelIO, max_batch: int) -> int:
-    """The most scratch memory that a layer may have. With no cap, engines would take more."""
+    """The limit on a layer's scratch memory. Without a limit, engines would use more."""
     pixels, scores = max_batch * layout.input_pixels, max_batch * layout.nms_scores
-    return max(_WORKSPACE_BYTES, pixels * _BYTES_FOR_A_PIXEL) + scores * _NMS_BYTES_FOR_A_SCORE
+    return max(_WORKSPACE_BYTES, pixels * _BYTES_PER_PIXEL) + scores * _NMS_BYTES_PER_SCORE
 
 
 def build_plan(
@@ -34,7 +34,7 @@ def build_plan(
     progress: Progress,
     workspace: int = _WORKSPACE_BYTES,
 ) -> bytes:
-    """`typed` comes from `for_tensorrt`."""
+    """Builds a plan from `typed`, a model that `for_tensorrt` has prepared."""
     builder = api.trt.Builder(api.logger)
     network = api.create_network(builder)
     parser = api.trt.OnnxParser(network, api.logger)  # It owns the weights until the build ends.
@@ -43,10 +43,10 @@ def build_plan(
             f"TensorRT {api.version} cannot read the model: {errors}. "
             "`fusedet inspect` names what it lacks."
         )
-    wanted = sum(node.op_type in OPERATORS for node in typed.graph.node)
-    if (found := api.count_plugin_layers(network)) != wanted:
+    expected = sum(node.op_type in OPERATORS for node in typed.graph.node)
+    if (found := api.count_plugin_layers(network)) != expected:
         raise GpuError(
-            f"The graph has {wanted} custom nodes, but TensorRT made {found} plugin layers. "
+            f"The graph has {expected} custom nodes, but TensorRT made {found} plugin layers. "
             "Rebuild the plugin library, or use --recipe native."
         )
     for tensor in map(network.get_input, range(network.num_inputs)):
@@ -60,7 +60,7 @@ def build_plan(
 
 
 def parse_into(parser: Any, typed: onnx.ModelProto) -> list[tuple[str, str]]:
-    """What TensorRT refuses: each node's operator, where it names one, and its reason."""
+    """Parses the model. Returns each error as its node's operator (or "") and its message."""
     if parser.parse(typed.SerializeToString()):
         return []
     errors, nodes = map(parser.get_error, range(parser.num_errors)), typed.graph.node
@@ -82,11 +82,11 @@ def assemble_plan(
     options: BuildOptions,
     progress: Progress,
 ) -> bytes:
-    """Through TensorRT's layers, with no ONNX."""
+    """Builds a plan with TensorRT's layer API, without ONNX."""
     builder, precision = api.trt.Builder(api.logger), options.precision or "fp16"
     network = api.create_network(builder)
     ((_, _, largest),) = profile.values()
-    _held = assemble(api.trt, network, arch, weights, largest[1:], precision)
+    _keep_alive = assemble(api.trt, network, arch, weights, largest[1:], precision)
     return _build(api, builder, network, profile, {"the layers": precision}, options, progress)
 
 

@@ -17,32 +17,33 @@ from fusedet.spec.params import MAX_DETECTIONS, NmsParams
 from fusedet.spec.tensor_io import Shape, TensorIO
 from fusedet.vision.boxes import Boxes
 
-# IoU, the boxes compared, and the share that must agree. The first suppresses nothing. With the
-# second, rounding decides which of two nearly equal boxes survives.
+# Each trial is an IoU threshold, the number of boxes to compare, and the fraction that must match.
+# The first suppresses nothing. In the second, rounding decides which of two similar boxes survives.
 _TRIALS = ((1.0, 200, 0.9), (0.7, 50, 0.6))
-# Scores on drawn images are tiny, so they are compared as logits.
+# Scores on synthetic images are tiny, so they are compared as logits.
 _LOGIT_TOLERANCE = 0.2
-_CORNER_PIXELS, _CORNER_SHARE = 1.0, 0.02
+_CORNER_PIXELS, _CORNER_FRACTION = 1.0, 0.02
 _IMAGES = 3
-# For other tensors: the error allowed, as a share of a value plus its tensor's mean size.
+# For other models: the tolerance, relative to a value's magnitude plus its tensor's mean magnitude.
 _TOLERANCES = {"fp32": 2e-3, "fp16": 4e-2}
 _MIN_VALUES_AGREEING = 0.99
 
 
 def draw_image(seed: int, height: int, width: int) -> np.ndarray:
+    """Draws a synthetic test image of random ellipses."""
     random = np.random.default_rng(seed)
     image = cv2.resize(random.integers(0, 256, (6, 6, 3), np.uint8), (width, height))
     for _ in range(40):
-        x, y, across, down = (
+        x, y, radius_x, radius_y = (
             (random.random(4) * (width, height, width / 6, height / 6)).astype(int).tolist()
         )
         colour = random.integers(0, 256, 3).tolist()
-        cv2.ellipse(image, (x, y), (across, down), random.random() * 180, 0, 360, colour, -1)
+        cv2.ellipse(image, (x, y), (radius_x, radius_y), random.random() * 180, 0, 360, colour, -1)
     return image
 
 
 def checked_batches(max_batch: int) -> list[int]:
-    """One, an odd size and the largest: TensorRT may run other kernels for each."""
+    """Batch sizes to check: 1, an odd size and the maximum. Each may use different kernels."""
     return sorted({1, min(max(max_batch // 2 | 1, 3), max_batch), max_batch})
 
 
@@ -53,7 +54,7 @@ def check_against_cpu(
     max_batch: int,
     precision: Precision = "fp16",
 ) -> float:
-    """Returns the least share of boxes or values that agree, or raises if it is too low."""
+    """Returns the lowest fraction of boxes or values that match, or raises if it is too low."""
     return _CHECKS[type(layout)](worker, reference, layout, max_batch, precision)
 
 
@@ -62,17 +63,17 @@ def _check_detections(
 ) -> float:
     images = [draw_image(seed, layout.height, layout.width) for seed in range(_IMAGES)]
     agreements = []
-    for iou, compared, least in _TRIALS:
+    for iou, compared, min_agreement in _TRIALS:
         parameters = NmsParams(conf=0, iou=iou, max_det=MAX_DETECTIONS)
         expected = [run_images(reference, layout, [each], parameters)[0] for each in images]
         for batch in checked_batches(max_batch):
             actual = _in_batches(worker, layout, images, parameters, batch)
-            # Each image counts with its worst answer, or a large batch would hide a wrong one.
-            shares = [
-                min(_agreement(boxes, wanted, compared) for boxes in answers)
-                for answers, wanted in zip(actual, expected, strict=True)
+            # Each image counts with its worst result, or a large batch would hide an error.
+            fractions = [
+                min(_agreement(boxes, cpu_boxes, compared) for boxes in results)
+                for results, cpu_boxes in zip(actual, expected, strict=True)
             ]
-            if (agreement := float(np.mean(shares))) < least:
+            if (agreement := float(np.mean(fractions))) < min_agreement:
                 raise WrongResults(
                     f"Only {agreement:.0%} of the engine's boxes and scores agree with ONNX "
                     f"Runtime's, at batch {batch}. Try --precision fp32, --recipe native, or "
@@ -85,58 +86,64 @@ def _check_detections(
 def _in_batches(
     worker: Worker, layout: DetectorIO, images: list[np.ndarray], parameters: NmsParams, batch: int
 ) -> list[list[Boxes]]:
-    """Each image's different answers, from batches that hold the images in turn."""
-    answers: list[dict[bytes, Boxes]] = [{} for _ in images]
+    """Runs batches that cycle through the images, and returns each image's distinct results."""
+    distinct: list[dict[bytes, Boxes]] = [{} for _ in images]
     for first in range(0, len(images), batch):
         chosen = [index % len(images) for index in range(first, first + batch)]
         results = run_images(worker, layout, [images[index] for index in chosen], parameters)
         for index, boxes in zip(chosen, results, strict=True):
-            answers[index][pickle.dumps(boxes)] = boxes
-    return [list(each.values()) for each in answers]
+            distinct[index][pickle.dumps(boxes)] = boxes
+    return [list(each.values()) for each in distinct]
 
 
 def _agreement(actual: Boxes, expected: Boxes, compared: int) -> float:
-    both = _share_found(actual[:compared], expected), _share_found(expected[:compared], actual)
+    both = (
+        _fraction_found(actual[:compared], expected),
+        _fraction_found(expected[:compared], actual),
+    )
     return sum(both) / 2
 
 
 def _check_tensors(
     worker: Worker, reference: Worker, io: TensorIO, max_batch: int, precision: Precision
 ) -> float:
-    profile, shares = io.profile(max_batch), []
-    least, usual, largest = ({n: ends[end] for n, ends in profile.items()} for end in range(3))
+    profile, fractions = io.profile(max_batch), []
+    smallest, optimal, largest = (
+        {n: shape_range[index] for n, shape_range in profile.items()} for index in range(3)
+    )
     odd = {
         name: (min(shape[0] | 1, largest[name][0]), *shape[1:]) if shape else shape
-        for name, shape in usual.items()
+        for name, shape in optimal.items()
     }
-    for shapes in _without_repeats([least, usual, odd, largest]):
+    for shapes in _without_repeats([smallest, optimal, odd, largest]):
         inputs = io.sample(shapes)
         expected = None
         try:
             expected = run_tensors(reference, io, inputs)
             actual = run_tensors(worker, io, inputs)
         except Refusal as error:
-            if expected is None and shapes not in (least, usual):
+            if expected is None and shapes not in (smallest, optimal):
                 continue  # The model does not take every size between its limits.
             raise GpuError(
                 f"The engine cannot be checked on inputs of the shapes {shapes}. {error} "
                 "Correct --shape, or use --backend cpu."
             ) from error
-        for name, wanted in expected.items():
-            shares.append(share := _share_close(actual[name], wanted, precision))
-            if share < _MIN_VALUES_AGREEING:
+        for name, cpu_values in expected.items():
+            fractions.append(fraction := _fraction_close(actual[name], cpu_values, precision))
+            if fraction < _MIN_VALUES_AGREEING:
                 raise WrongResults(
-                    f"Only {share:.0%} of the engine's values in {name} agree with ONNX Runtime's. "
-                    "Try --precision fp32; check custom operators with `fusedet ops check`."
+                    f"Only {fraction:.0%} of the engine's values in {name} agree with ONNX "
+                    "Runtime's. Try --precision fp32; check custom operators with "
+                    "`fusedet ops check`."
                 )
-    return min(shares)
+    return min(fractions)
 
 
 def _without_repeats(choices: list[dict[str, Shape]]) -> list[dict[str, Shape]]:
     return [each for index, each in enumerate(choices) if each not in choices[:index]]
 
 
-def _share_close(actual: np.ndarray, expected: np.ndarray, precision: Precision) -> float:
+def _fraction_close(actual: np.ndarray, expected: np.ndarray, precision: Precision) -> float:
     if actual.shape != expected.shape or not expected.size:
         return float(actual.shape == expected.shape)
     if expected.dtype.kind != "f":
@@ -146,12 +153,12 @@ def _share_close(actual: np.ndarray, expected: np.ndarray, precision: Precision)
     return float(np.isclose(actual, expected, tolerance, tolerance * size, equal_nan=True).mean())
 
 
-def _share_found(boxes: Boxes, among: Boxes) -> float:
+def _fraction_found(boxes: Boxes, among: Boxes) -> float:
     if not len(boxes):
         return float(not len(among))
     ours = boxes.corners[:, None]
     size = np.abs(ours[..., 2:] - ours[..., :2]).max(axis=2)
-    near = np.abs(ours - among.corners).max(axis=2) <= _CORNER_PIXELS + _CORNER_SHARE * size
+    near = np.abs(ours - among.corners).max(axis=2) <= _CORNER_PIXELS + _CORNER_FRACTION * size
     alike = (
         np.abs(_logit(boxes.confidences[:, None]) - _logit(among.confidences)) <= _LOGIT_TOLERANCE
     )

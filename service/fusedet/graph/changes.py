@@ -1,4 +1,4 @@
-"""Keeps note of the passes that changed a graph, for `fusedet inspect`."""
+"""Records which passes changed a graph, for `fusedet inspect`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,10 +9,11 @@ import onnx_graphsurgeon as gs
 
 
 class Changes(dict[str, Counter[str]]):
-    """By pass, the nodes of each operator that it added or, if negative, removed."""
+    """Maps each pass's title to the change in the number of nodes of each operator."""
 
     @contextmanager
     def by(self, title: str, graph: gs.Graph | onnx.ModelProto) -> Iterator[None]:
+        """Records under `title` how the block changes the graph."""
         before = _count(graph)
         yield
         after = _count(graph)

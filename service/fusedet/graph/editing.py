@@ -15,6 +15,7 @@ _numbers = count()
 
 
 def fresh_name(stem: str) -> str:
+    """A unique name for a new node or tensor."""
     return f"fusedet/{stem}_{next(_numbers)}"
 
 
@@ -23,6 +24,7 @@ def constant(values: Any, dtype: type[np.generic] = np.int64) -> gs.Constant:
 
 
 def values_of(tensor: gs.Tensor) -> np.ndarray | None:
+    """A constant tensor's values, or None if the tensor is not constant."""
     return tensor.values if isinstance(tensor, gs.Constant) else None
 
 
@@ -57,13 +59,13 @@ def ancestors(
 ) -> list[gs.Node]:
     """The nodes that `tensors` depend on, up to and including those where `stop` holds."""
     found: dict[int, gs.Node] = {}
-    waiting = list(tensors)
-    while waiting:
-        for node in waiting.pop().inputs:
+    stack = list(tensors)
+    while stack:
+        for node in stack.pop().inputs:
             if id(node) not in found:
                 found[id(node)] = node
                 if not stop(node):
-                    waiting.extend(node.inputs)
+                    stack.extend(node.inputs)
     return list(found.values())
 
 
@@ -86,7 +88,7 @@ def add_custom_node(
     outputs: Sequence[gs.Tensor],
     **attributes: Any,
 ) -> None:
-    """Makes `outputs` with a custom operator, in place of whatever made them."""
+    """Adds a custom node that replaces the current producers of `outputs`."""
     for output in outputs:
         output.inputs.clear()
     attributes |= {"plugin_namespace": DOMAIN, "plugin_version": operator.version}
@@ -121,7 +123,7 @@ def add_definition(
 
 
 def redirect(graph: gs.Graph, old: gs.Tensor, new: gs.Tensor) -> None:
-    """Whatever read `old` now reads `new`."""
+    """Replaces `old` with `new` in every node's inputs and in the graph's outputs."""
     for node in list(old.outputs):
         for index, tensor in enumerate(node.inputs):
             if tensor is old:
@@ -130,4 +132,5 @@ def redirect(graph: gs.Graph, old: gs.Tensor, new: gs.Tensor) -> None:
 
 
 def tidy(graph: gs.Graph) -> None:
+    """Removes unused nodes and sorts the graph topologically."""
     graph.cleanup().toposort()

@@ -1,4 +1,4 @@
-"""From an edited graph to an ONNX model, with a local function for each custom node."""
+"""Exports an edited graph as an ONNX model, with a local function for each custom node."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,8 +12,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 from fusedet.ops import OPERATORS
 from fusedet.ops.operator import DOMAIN
 
-_IR_VERSION = 8  # the first with local functions
-CANNOT_RUN = (
+_IR_VERSION = 8  # the first version with local functions
+ONNXRUNTIME_ERRORS = (
     runtime_errors.Fail,
     runtime_errors.InvalidArgument,
     runtime_errors.InvalidGraph,
@@ -23,6 +23,7 @@ CANNOT_RUN = (
 
 
 def export_plain(graph: gs.Graph) -> onnx.ModelProto:
+    """Exports the graph without local functions, so its custom nodes have no definitions."""
     model: onnx.ModelProto = gs.export_onnx(graph, do_type_check=False)
     model.ir_version = _IR_VERSION
     versions = {each.domain: each.version for each in model.opset_import}
@@ -38,13 +39,15 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def operator_name(op_type: str) -> str:
+    """Removes the numeric suffix that `export_model` may add to an operator's name."""
     return op_type.partition(".")[0]
 
 
 def export_model(graph: gs.Graph) -> onnx.ModelProto:
-    """An operator's second and later definitions are called NAME.1, NAME.2 and so on.
+    """Exports the graph with a local function for each custom node, so ONNX Runtime can run it.
 
-    ONNX's function overloads would say the same, but ONNX Runtime confuses them.
+    An operator's second and later definitions are called NAME.1, NAME.2 and so on. ONNX has
+    function overloads for this, but ONNX Runtime confuses them.
     """
     model = export_plain(graph)
     variants: dict[str, list[str]] = {}

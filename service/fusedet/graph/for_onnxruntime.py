@@ -10,7 +10,7 @@ from fusedet.graph.importing import opset_of
 
 
 def for_onnxruntime(optimized: onnx.ModelProto) -> onnx.ModelProto:
-    """Spells out DFL's Softmax, which ONNX Runtime would transpose into thousands of short rows."""
+    """Decomposes DFL's Softmax, which ONNX Runtime would transpose into thousands of short rows."""
     model = onnx.ModelProto()
     model.CopyFrom(optimized)
     del model.graph.node[:]
@@ -18,18 +18,18 @@ def for_onnxruntime(optimized: onnx.ModelProto) -> onnx.ModelProto:
         if node.op_type != "Softmax" or attributes_of(node).get("axis") != 1:
             model.graph.node.append(node)
             continue
-        axes, most, lowered, powers, total = (fresh_name("softmax") for _ in range(5))
+        axes, maximum, shifted, exponentials, total = (fresh_name("softmax") for _ in range(5))
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1], np.int64), axes))
         (x,) = node.input
         model.graph.node.extend(
             [
-                make_node("ReduceMax", [x, axes], [most])
+                make_node("ReduceMax", [x, axes], [maximum])
                 if opset_of(model) >= 18
-                else make_node("ReduceMax", [x], [most], axes=[1]),
-                make_node("Sub", [x, most], [lowered]),
-                make_node("Exp", [lowered], [powers]),
-                make_node("ReduceSum", [powers, axes], [total]),
-                make_node("Div", [powers, total], node.output),
+                else make_node("ReduceMax", [x], [maximum], axes=[1]),
+                make_node("Sub", [x, maximum], [shifted]),
+                make_node("Exp", [shifted], [exponentials]),
+                make_node("ReduceSum", [exponentials, axes], [total]),
+                make_node("Div", [exponentials, total], node.output),
             ]
         )
     return model

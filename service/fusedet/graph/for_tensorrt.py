@@ -6,20 +6,23 @@ import onnx_graphsurgeon as gs
 
 from fusedet.graph.editing import nodes_of, tidy
 from fusedet.graph.exporting import export_plain, operator_name
-from fusedet.graph.passes.precision import FLOAT, HALF, narrow_detector, narrow_layers
+from fusedet.graph.passes.precision import FLOAT, HALF, detector_to_fp16, layers_to_fp16
 from fusedet.ops import OPERATORS
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.model import ModelIO
 from fusedet.spec.options import Precision
 from fusedet.spec.tensor_io import TensorIO
 
-_TO_FP16 = {DetectorIO: narrow_detector, TensorIO: narrow_layers}
+_TO_FP16 = {DetectorIO: detector_to_fp16, TensorIO: layers_to_fp16}
 
 
 def for_tensorrt(
     model: onnx.ModelProto, precision: Precision, io_type: type[ModelIO] = DetectorIO
 ) -> onnx.ModelProto:
-    """Typed, with no local functions: the parser would silently run one in its plugin's place."""
+    """Converts the model to `precision`, and removes its local functions.
+
+    TensorRT's parser would silently run a local function in place of its plugin.
+    """
     bare = onnx.shape_inference.infer_shapes(model)
     del bare.functions[:]
     for each in bare.graph.node:
@@ -35,7 +38,7 @@ def for_tensorrt(
 
 
 def tensor_precisions(typed: onnx.ModelProto) -> dict[str, Precision]:
-    """By name, the precision of the part of the graph that each tensor is in."""
+    """Maps each tensor's name to the precision of the part of the graph that it is in."""
     names: dict[int, Precision] = {HALF: "fp16", FLOAT: "fp32"}
     found = {each.name: names.get(each.type.tensor_type.elem_type) for each in typed.graph.input}
     for node in typed.graph.node:

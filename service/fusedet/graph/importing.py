@@ -1,4 +1,4 @@
-"""The first steps for any ONNX model: from the file's spelling to an editable graph."""
+"""Normalises any ONNX model and imports it as an editable graph."""
 
 import onnx
 import onnx.inliner
@@ -13,7 +13,7 @@ from fusedet.graph.passes.padding import lower_padding_plugins
 from fusedet.ops import OPERATORS
 
 EFFICIENT_NMS = "EfficientNMS_TRT"
-_MIN_OPSET = 13  # in which operators' definitions are written
+_MIN_OPSET = 13  # the opset in which custom operators are defined
 
 
 def opset_of(model: onnx.ModelProto) -> int:
@@ -22,7 +22,7 @@ def opset_of(model: onnx.ModelProto) -> int:
 
 
 def normalize(original: onnx.ModelProto, changes: Changes) -> onnx.ModelProto:
-    """A copy whose only custom nodes are the loaded operators' and those that nothing can run."""
+    """Returns a copy in which every custom node is a loaded operator or has no implementation."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
     for function in [each for each in model.functions if each.name in OPERATORS]:
@@ -42,7 +42,7 @@ def normalize(original: onnx.ModelProto, changes: Changes) -> onnx.ModelProto:
 
 def import_graph(original: onnx.ModelProto, changes: Changes) -> gs.Graph:
     model, opset = normalize(original, changes), opset_of(original)
-    require_implemented(model, aside_from=[EFFICIENT_NMS])
+    require_implemented(model, ignored=[EFFICIENT_NMS])
     try:
         if opset < _MIN_OPSET:
             model = onnx.version_converter.convert_version(model, _MIN_OPSET)
@@ -58,21 +58,27 @@ def import_graph(original: onnx.ModelProto, changes: Changes) -> gs.Graph:
 
 
 def image_shape(
-    graph: gs.Graph, wanted: tuple[int, int] | None, noted: object, channels: int = 3
+    graph: gs.Graph,
+    requested_size: tuple[int, int] | None,
+    metadata_size: object,
+    channels: int = 3,
 ) -> tuple[int, int, int, int] | None:
-    """The input's shape if it is one image. A size that nothing fixes is 0."""
+    """The input's NCHW shape, or None if the input is not one image. An unknown size is 0.
+
+    A dynamic height and width come from `requested_size`, or else from `metadata_size`.
+    """
     shapes = [list(tensor.shape or ()) for tensor in graph.inputs]
     if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][1] != channels:
         return None
     batch, _, height, width = (max(size, 0) if isinstance(size, int) else 0 for size in shapes[0])
     if height and width:
-        if wanted and wanted != (height, width):
+        if requested_size and requested_size != (height, width):
             raise ModelError(
                 f"The model was exported for {height},{width} alone, so --imgsz cannot change it. "
-                f"Export it again for {wanted[0]},{wanted[1]}."
+                f"Export it again for {requested_size[0]},{requested_size[1]}."
             )
-    elif wanted:
-        height, width = wanted
-    elif isinstance(noted, list | tuple) and len(noted) == 2:
-        height, width = noted
+    elif requested_size:
+        height, width = requested_size
+    elif isinstance(metadata_size, list | tuple) and len(metadata_size) == 2:
+        height, width = metadata_size
     return max(batch, 1), channels, height, width

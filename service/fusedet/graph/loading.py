@@ -32,7 +32,7 @@ def is_dynamically_quantised(model: onnx.ModelProto) -> bool:
 
 
 def is_plan(start: bytes) -> bool:
-    """Ultralytics puts a length and JSON in front of its plans."""
+    """Whether a file's first bytes are a plan's. Ultralytics puts a length and JSON first."""
     return start.startswith((b"ptrt", b"ftrt")) or start[4:6] == b'{"'
 
 
@@ -58,7 +58,7 @@ def _identify(path: Path) -> str:
 
 
 def metadata_value(model: onnx.ModelProto, key: str) -> Any:
-    """Ultralytics stores Python literals, and some plain words."""
+    """Reads a metadata entry. Ultralytics stores most as Python literals, and some as text."""
     for entry in model.metadata_props:
         if entry.key == key:
             try:

@@ -8,7 +8,7 @@ import onnx_graphsurgeon as gs
 from fusedet.core.errors import ModelError
 from fusedet.graph.changes import Changes
 from fusedet.graph.editing import BATCH
-from fusedet.graph.exporting import CANNOT_RUN
+from fusedet.graph.exporting import ONNXRUNTIME_ERRORS
 from fusedet.graph.passes.padding import merge_zero_pads
 from fusedet.graph.passes.shapes import freeze
 from fusedet.spec.detector_io import DetectorIO
@@ -22,13 +22,14 @@ class Network:
     graph: gs.Graph
     layout: DetectorIO
     defaults: NmsParams
-    rows: int | None = None  # that an NMS-free export gives for an image
+    rows: int | None = None  # detections per image, if the export is NMS-free
     exported_thresholds: dict[str, int | float] = field(default_factory=dict)
 
     def change_layout(self, **changes: object) -> None:
         self.layout = self.layout.model_copy(update=changes)
 
     def add_parameter_inputs(self) -> dict[str, gs.Variable]:
+        """Adds a graph input for each request parameter, such as `conf`, and returns them."""
         inputs = {
             name: gs.Variable(
                 name, np.dtype(spec.dtype), [BATCH, *spec.shape] if spec.batched else spec.shape
@@ -40,12 +41,13 @@ class Network:
 
 
 def fix_image_size(graph: gs.Graph, shape: tuple[int, ...], changes: Changes) -> None:
+    """Makes the input's shape static, then folds the constants and pads that depend on it."""
     try:
         with changes.by("Fold constants, computed pads among them", graph):
             freeze(graph, shape)
-    except CANNOT_RUN as error:
+    except ONNXRUNTIME_ERRORS as error:
         raise ModelError(
-            f"The model does not run on a {shape[2]} x {shape[3]} picture. Its size "
+            f"The model does not run on a {shape[2]} x {shape[3]} image. Its size "
             f"must be a multiple of its stride (usually 32): {error}"
         ) from error
     with changes.by("Merge zero pads into convolutions", graph):

@@ -39,7 +39,7 @@ def optimize(
     labels: Sequence[str] | None = None,
     options: GraphOptions = _NO_OPTIONS,
 ) -> OptimizedModel:
-    """A file that is already optimised stays as it is."""
+    """Converts a model file with `recipe`. An already optimised file keeps its graph."""
     source = read_source(path, image_size, options)
     model, spec, has_recipes = source.model, stored_spec(source.model), False
     if spec is None:
@@ -78,6 +78,7 @@ def _export(source: ModelSource, converted: Converted) -> tuple[onnx.ModelProto,
 
 
 def stored_spec(model: onnx.ModelProto) -> ModelSpec | None:
+    """The spec in an optimised model's metadata, or None if fusedet has not optimised it."""
     for entry in model.metadata_props:
         if entry.key == _METADATA_KEY:
             try:

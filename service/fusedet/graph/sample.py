@@ -27,7 +27,7 @@ def save_tensor_sample(folder: Path) -> Path:
 def write_detector(
     w: Writer, shape: Sequence[int], classes: int = 3, bins: int = 16, width: int = 16
 ) -> tuple[str, str]:
-    """From `images` to boxes [B,4,A], as centres and sizes, and scores [B,C,A]."""
+    """Adds a detector from `images` to boxes [B,4,A], as centres and sizes, and scores [B,C,A]."""
     batch, rows, centres, strides = shape[0], [], [], []
     for stride, x in _features(w, shape, width).items():
         distances = w.conv(x, (width, 4 * bins), linear_bias=2)
@@ -42,9 +42,9 @@ def write_detector(
     distances, logits = w.split(w.op("Concat", *rows, axis=2), [4 * bins, classes])
     if bins > 1:
         sides = w.op("Reshape", distances, [batch, 4, bins, len(strides)])
-        chances = w.op("Softmax", w.op("Transpose", sides, perm=[0, 3, 1, 2]), axis=3)
+        probabilities = w.op("Softmax", w.op("Transpose", sides, perm=[0, 3, 1, 2]), axis=3)
         steps = np.arange(float(bins)).reshape(1, bins, 1, 1)
-        means = w.op("Conv", w.op("Transpose", chances, perm=[0, 3, 2, 1]), steps)
+        means = w.op("Conv", w.op("Transpose", probabilities, perm=[0, 3, 2, 1]), steps)
         distances = w.op("Reshape", means, [batch, 4, len(strides)])
     (before, after), anchors = w.split(distances, [2, 2]), np.hstack(centres)[None]
     low, high = w.op("Sub", anchors, before), w.op("Add", anchors, after)
@@ -53,7 +53,7 @@ def write_detector(
 
 
 def _features(w: Writer, shape: Sequence[int], width: int) -> dict[int, str]:
-    """By stride."""
+    """Adds the backbone and neck, and returns their feature maps by stride."""
     x = w.conv(w.conv("images", (3, 16), 3, 2), (16, 2 * width), 3, 2)
     left, right = w.split(w.conv(x, (2 * width, 2 * width), 3, 2), [width, width])
     added = w.op("Add", right, w.conv(right, (width, width), 3))
@@ -66,14 +66,14 @@ def _features(w: Writer, shape: Sequence[int], width: int) -> dict[int, str]:
     coarse = w.conv(mixed, (VALUE_CHANNELS, width))
     region, scales = w.constant([], np.float32), w.constant([1, 1, 2, 2], np.float32)
     nearest = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
-    raised = w.op("Resize", coarse, region, scales, outputs=1, mode="nearest", **nearest)
-    return {8: w.conv(w.op("Concat", raised, fine, axis=1), (2 * width, width)), 16: coarse}
+    upsampled = w.op("Resize", coarse, region, scales, outputs=1, mode="nearest", **nearest)
+    return {8: w.conv(w.op("Concat", upsampled, fine, axis=1), (2 * width, width)), 16: coarse}
 
 
 def _attend(w: Writer, x: str, batch: int, height: int, width: int) -> str:
     flat, swap = w.op("Reshape", x, [batch, 1, HEAD_CHANNELS, height * width]), [0, 1, 3, 2]
     query, key, value = w.split(flat, [KEY_CHANNELS, KEY_CHANNELS, VALUE_CHANNELS], axis=2)
     products = w.op("MatMul", w.op("Transpose", query, perm=swap), key)
-    shares = w.op("Softmax", w.op("Mul", products, KEY_CHANNELS**-0.5), axis=3)
-    mixed = w.op("MatMul", value, w.op("Transpose", shares, perm=swap))
+    attention = w.op("Softmax", w.op("Mul", products, KEY_CHANNELS**-0.5), axis=3)
+    mixed = w.op("MatMul", value, w.op("Transpose", attention, perm=swap))
     return w.op("Reshape", mixed, [batch, VALUE_CHANNELS, height, width])

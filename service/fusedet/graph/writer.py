@@ -25,7 +25,7 @@ class Writer:
         return name
 
     def op(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        """Inputs are tensors' names, or values. Returns a name, or a list of them."""
+        """Adds a node and returns its output's name, or a list. Inputs are names or constants."""
         names = [next(self._names) for _ in range(outputs)]
         read = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         self._nodes.append(helper.make_node(kind, read, names, **attributes))
@@ -45,7 +45,7 @@ class Writer:
         groups: int = 1,
         linear_bias: float | None = None,
     ) -> str:
-        """Of random weights. With SiLU, unless it has a `linear_bias`."""
+        """Adds a convolution with random weights, and SiLU unless `linear_bias` is given."""
         shape = (channels[1], channels[0] // groups, kernel, kernel)
         weights = self._random.normal(0, 1.6 / np.sqrt(np.prod(shape[1:])), shape)
         bias = self._random.normal(linear_bias or 0, 0.1, channels[1])

@@ -1,4 +1,4 @@
-"""Attributes as plugins/include/fusedet/attributes.h stores them in a plan."""
+"""Serialises attributes in the format that plugins/include/fusedet/attributes.h uses in plans."""
 
 import struct
 from collections.abc import Mapping
@@ -23,10 +23,10 @@ def serialize(attributes: Mapping[str, Any]) -> bytes:
 
 
 def deserialize(stored: bytes) -> dict[str, str | np.ndarray]:
-    fields, at = [], 0
-    while at < len(stored):
-        (size,) = struct.unpack_from("<Q", stored, at)
-        fields.append(stored[at + 8 : (at := at + 8 + size)])
+    fields, offset = [], 0
+    while offset < len(stored):
+        (size,) = struct.unpack_from("<Q", stored, offset)
+        fields.append(stored[offset + 8 : (offset := offset + 8 + size)])
     return {
         name.decode(): data.decode(errors="replace")
         if kind[0] == _TEXT

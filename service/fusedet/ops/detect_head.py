@@ -1,7 +1,7 @@
-"""From a YOLO head's raw convolutions to final detections, with every parameter set per image.
+"""Turns a YOLO head's raw convolutions into final detections, with parameters for each image.
 
 Inputs: distances and class logits for each level; then conf, iou, max_det, agnostic, class_mask.
-Attributes: strides (one a level), classes, bins (1 without DFL), slots (output rows an image).
+Attributes: strides (one per level), classes, bins (1 without DFL), slots (output rows per image).
 """
 
 from collections.abc import Mapping
@@ -69,7 +69,7 @@ def decoding(strides: list[float], classes: int, bins: int) -> Definition:
     return Definition(inputs, ["all_boxes", "all_scores"], body)
 
 
-# NonMaxSuppression takes one IoU a call, so the images take turns. Ties go by anchor.
+# NonMaxSuppression takes one IoU per call, so a Loop runs it per image. Anchor order breaks ties.
 _ONE_IMAGE = """
     position = Unsqueeze (image, axis0)
     own_boxes = Gather (all_boxes, position)

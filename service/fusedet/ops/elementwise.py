@@ -1,6 +1,6 @@
 """The built-in elementwise operators. Each is declared once, beside its kernel.
 
-The declaration is read from the source, since the CPU backend has to work with nothing compiled.
+Declarations are read from the CUDA source, since the CPU backend must work with nothing compiled.
 """
 
 import re

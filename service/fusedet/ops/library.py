@@ -1,4 +1,4 @@
-"""A compiled operator library, through plugins/adapters/direct.cpp. Loading one needs no GPU."""
+"""Loads a compiled operator library through plugins/adapters/direct.cpp. Loading needs no GPU."""
 
 import ctypes
 import functools
@@ -18,7 +18,7 @@ from fusedet.ops.operator import Definition, Kind, Operator
 
 BUILD_HINT = "Compile it with `fusedet plugins build`"
 _RECOMPILE = "Compile it again here: with `fusedet plugins build`, or `fusedet ops compile`."
-# TensorRT's major versions that take the same compiled plugins.
+# Each set holds major versions of TensorRT that can load the same compiled plugins.
 _PLUGIN_INTERFACES = ({8, 9}, {10, 11})
 _ERROR_HANDLER = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _TYPES = [np.dtype(each) for each in ("f4", "f2", "i4", "f8")]  # in the order of operator.h
@@ -27,7 +27,7 @@ _WATCHER = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_siz
 
 @dataclass
 class FeatureMap:
-    """FP16 in TensorRT's HWC8 layout. The padding holds NaN, which no result may pick up."""
+    """An FP16 tensor in TensorRT's HWC8 layout. Padding is NaN, to expose kernels that use it."""
 
     stored: np.ndarray
     channels: int
@@ -81,9 +81,9 @@ class Library:
                 f"{path} is not a usable fusedet plugin library ({error}). {BUILD_HINT}, "
                 "or your own with `fusedet ops compile`."
             ) from error
-        described = json.loads(code.fusedetDescribe(), strict=False)
-        self.tensorrt_major: int = described["tensorrt_major"]
-        self.declarations = {each["name"]: each for each in described["declarations"]}
+        description = json.loads(code.fusedetDescribe(), strict=False)
+        self.tensorrt_major: int = description["tensorrt_major"]
+        self.declarations = {each["name"]: each for each in description["declarations"]}
         self.versions: dict[str, str] = {n: d["version"] for n, d in self.declarations.items()}
 
     def require_tensorrt(self, major: int) -> None:
@@ -94,7 +94,10 @@ class Library:
             )
 
     def require_gpu(self) -> None:
-        """Starts CUDA. A library with no plugins/adapters/probe.cu is taken on trust."""
+        """Raises if the library cannot run on this GPU. Initialises CUDA.
+
+        A library that was compiled without plugins/adapters/probe.cu is not checked.
+        """
         if probe := getattr(self._code, "fusedetProbe", None):
             probe.restype = ctypes.c_char_p
             if error := probe():
@@ -104,11 +107,13 @@ class Library:
                 )
 
     def report_errors_to(self, handle: Callable[[str], None]) -> None:
-        """For the errors of plugins. Call it once TensorRT has loaded the library."""
+        """Sends the plugins' errors to `handle`. Call it after TensorRT has loaded the library."""
         if hasattr(self._code, "fusedetSetErrorHandler"):
             self._handler = _ERROR_HANDLER(lambda text: handle(text.decode(errors="replace")))
             self._code.fusedetSetErrorHandler(self._handler)
-        else:  # An older one would crash in another TensorRT's ILogger. With none, it prints.
+        else:
+            # An older library would crash in the ILogger of a different TensorRT version.
+            # Without a logger, it prints its errors.
             self._code.setLoggerFinder(None)
 
     def operator(self, name: str) -> Operator:
@@ -130,10 +135,18 @@ class Library:
         )
 
     def accepts(
-        self, name: str, attributes: Mapping[str, Any], position: int, own: Operand, first: Operand
+        self,
+        name: str,
+        attributes: Mapping[str, Any],
+        position: int,
+        operand: Operand,
+        first: Operand,
     ) -> bool:
-        formats = _describe(own).format, _describe(first).format
-        return bool(self._code.fusedetAccepts(*_naming(name, attributes), position, *formats))
+        """Whether the operator supports `operand`'s format at `position`, given its first input."""
+        formats = _describe(operand).format, _describe(first).format
+        return bool(
+            self._code.fusedetAccepts(*_operator_arguments(name, attributes), position, *formats)
+        )
 
     def run(
         self,
@@ -142,16 +155,18 @@ class Library:
         inputs: Sequence[Operand],
         outputs: Sequence[Operand],
     ) -> None:
-        """On the GPU, with no TensorRT. Fills `outputs`."""
+        """Runs an operator on the GPU without TensorRT, and fills `outputs`."""
         tensors = [_describe(each) for each in (*inputs, *outputs)]
         table = (_Tensor * len(tensors))(*tensors)
-        error = self._code.fusedetRun(*_naming(name, attributes), table, len(inputs), len(outputs))
+        error = self._code.fusedetRun(
+            *_operator_arguments(name, attributes), table, len(inputs), len(outputs)
+        )
         if error:
             raise GpuError(error.decode(errors="replace"))
 
     @contextmanager
     def watching_restores(self, restored: list[tuple[str, dict[str, Any]]]) -> Iterator[None]:
-        """Adds the name and attributes of each plugin that TensorRT reads from a plan."""
+        """Appends to `restored` the name and attributes of each plugin that TensorRT loads."""
 
         def note(name: bytes, data: int, size: int) -> None:
             restored.append((name.decode(), deserialize(ctypes.string_at(data, size))))
@@ -164,7 +179,9 @@ class Library:
             self._code.fusedetWatchRestores(None)
 
 
-def _naming(name: str, attributes: Mapping[str, Any]) -> tuple[bytes, bytes, ctypes.c_size_t]:
+def _operator_arguments(
+    name: str, attributes: Mapping[str, Any]
+) -> tuple[bytes, bytes, ctypes.c_size_t]:
     stored = serialize(attributes)
     return name.encode(), stored, ctypes.c_size_t(len(stored))
 
@@ -175,7 +192,7 @@ def shares_plugin_interface(major: int, other: int) -> bool:
 
 @functools.cache
 def load_library(path: Path) -> Library:
-    """Adds its operators to OPERATORS."""
+    """Loads a library once, and adds its operators to OPERATORS."""
     library = Library(path)
     for name in library.declarations.keys() - OPERATORS.keys():
         OPERATORS[name] = library.operator(name)

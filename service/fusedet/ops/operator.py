@@ -1,4 +1,4 @@
-"""A custom operator as the Python side knows it. The kit in plugins/include is its GPU side."""
+"""The Python side of a custom operator. The kit in plugins/include is its GPU side."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ _REFERENCE = re.compile(r"\s*\((.*?)\)\s*=>\s*\((.*?)\)\s*\{(.*)\}\s*", re.DOTAL
 
 @dataclass(frozen=True)
 class Definition:
-    """A computation in ONNX's text syntax, using only operators that opsets 13 on spell alike."""
+    """A computation in ONNX's text syntax. It must be valid in every opset from 13 on."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
@@ -23,15 +23,15 @@ class Definition:
 
     @classmethod
     def parse(cls, reference: str) -> "Definition":
-        """From a declaration's "(x) => (y) { y = Relu (x) }"."""
+        """Parses a declaration's reference, such as "(x) => (y) { y = Relu (x) }"."""
         if not (found := _REFERENCE.fullmatch(reference)):
             raise ValueError("write it as (x) => (y) { y = Relu (x) }")
         definition = cls(re.findall(r"\w+", found[1]), re.findall(r"\w+", found[2]), found[3])
         try:
             definition.to_function("checked", 17)
         except onnx.parser.ParseError as error:
-            said = error.args[0]
-            raise ValueError(said.decode() if isinstance(said, bytes) else said) from error
+            message = error.args[0]
+            raise ValueError(message.decode() if isinstance(message, bytes) else message) from error
         return definition
 
     def to_function(self, name: str, opset: int) -> onnx.FunctionProto:
@@ -47,19 +47,20 @@ class Definition:
 class Operator:
     name: str
     version: str
-    # The meaning of a node with these attributes, which ONNX Runtime runs.
+    # Makes the reference implementation for a node's attributes, which ONNX Runtime runs.
     define: Callable[[Mapping[str, Any]], Definition]
     attributes: Mapping[str, Kind] = field(default_factory=dict)
     # Trailing constant inputs that the plugin takes as attributes, so that it can repack them.
     stored_inputs: tuple[str, ...] = ()
     # Whether it reads FP16 feature maps but gives FP32 results.
     widens: bool = False
-    # Whether it is one of a detector's layers, so that all before it is FP16 too.
+    # Whether it is one of a detector's layers, so that the nodes before it run in FP16 too.
     is_layer: bool = False
     takes_half: bool = True
     elementwise: bool = False
 
 
+# Each function below returns lines of a `Definition` body that compute the tensor `name`.
 def _constant(name: str, kind: str, values: Sequence[float]) -> str:
     listed = ", ".join(map(str, values))
     return f"{name} = Constant <value = {kind}[{len(values)}] {{{listed}}}> ()\n"

@@ -1,11 +1,11 @@
-"""Which boxes enter NMS, or are kept without it: the rules that every recipe shares."""
+"""Defines which boxes enter NMS, or are kept without NMS. Every recipe shares these rules."""
 
 from fusedet.ops.operator import Definition, floats, ints, reshaped
 from fusedet.spec.options import MAX_BATCH
 
 
 def candidates(classes: int) -> Definition:
-    """From `all_scores` [B,A,C] to `contenders` [B,C,A], which is 0 where a box does not compete.
+    """Turns `all_scores` [B,A,C] into `contenders` [B,C,A], which is 0 for boxes that skip NMS.
 
     Only a box's best class competes, and only if it passes its image's `conf` and `class_mask`.
     An agnostic image's boxes all compete in row 0. `floor` is a threshold that all contenders pass.
@@ -46,9 +46,10 @@ def candidates(classes: int) -> Definition:
 
 
 def best_rows(classes: int, rows: int) -> Definition:
-    """The `rows` best pairs of box and class, less those that fail `conf` or `class_mask`.
+    """Selects the `rows` best pairs of box and class, and drops those that fail a filter.
 
-    A box may appear with several classes, unless its image is agnostic. The outputs are slots.
+    The filters are `conf` and `class_mask`. A box may appear with several classes, unless its image
+    is agnostic. The outputs have a fixed number of slots for each image.
     """
     body = (
         ints("row_count", rows)

@@ -1,4 +1,4 @@
-"""Models that can be asked for by name."""
+"""Downloads the published models that users can ask for by name."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ DETR = "detr-resnet-50"
 class PublishedModel:
     size: int
     sha256: str
-    hub: str | None = None  # its repository on Hugging Face; or else it is Ultralytics' ONNX file
+    hub: str | None = None  # its Hugging Face repository, or None for an Ultralytics ONNX file
     arch: Architecture | None = None
 
 
@@ -47,7 +47,7 @@ _IMAGENET_NAMES = "microsoft/resnet-50"
 
 
 def download(name: str) -> Path:
-    """Downloads once, to the cache."""
+    """Returns the path of a published model, which is downloaded unless it is in the cache."""
     expected = PUBLISHED[name]
     path = cache_folder() / "downloads" / f"{name}.{'safetensors' if expected.hub else 'onnx'}"
     if path.exists() and sha256_of(path) == expected.sha256:

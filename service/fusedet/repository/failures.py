@@ -1,4 +1,4 @@
-"""Builds that have failed, kept beside the plans so that the next start need not repeat them."""
+"""Records failed builds beside the plans, so that the next start need not repeat them."""
 
 import hashlib
 import logging
@@ -18,12 +18,12 @@ _log = logging.getLogger(__name__)
 
 class Failure(BaseModel):
     fallback: Fallback
-    # The fusedet, driver and plugin libraries that failed. None if the failure may not recur.
+    # Identifies fusedet, the driver and the plugin libraries. None if the failure may be temporary.
     software: str | None
 
 
 class Failures:
-    """Of one model, on one kind of GPU and version of TensorRT."""
+    """The failed builds of one model, on one kind of GPU and version of TensorRT."""
 
     def __init__(self, model: Model, target: Target) -> None:
         self._model, self._target = model, target

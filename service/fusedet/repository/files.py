@@ -1,4 +1,4 @@
-"""Reads and writes that leave a folder whole, whatever goes wrong."""
+"""File helpers: reads with clear errors, atomic writes and build locks."""
 
 import errno
 import hashlib
@@ -35,16 +35,16 @@ def sha256_of(path: Path) -> str:
     return digest.hexdigest()
 
 
-def read_bytes(path: Path, most: int = -1) -> bytes:
+def read_bytes(path: Path, max_bytes: int = -1) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(most)
+            return file.read(max_bytes)
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check its path.") from error
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, as Windows tools write it."""
+    """Reads UTF-8, or UTF-16 with a byte order mark, as Windows tools write it."""
     data = read_bytes(path)
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
@@ -69,7 +69,7 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def sole_builder(folder: Path) -> Iterator[None]:
-    """Waits for any other build of this folder. The lock ends with its process."""
+    """Locks the folder against other builds. The lock is released if its process dies."""
     lock = FileLock(folder.with_name(f".{folder.name}.lock"))
     with writing_to(folder.parent):
         try:
@@ -90,7 +90,7 @@ def require_writable(folder: Path) -> None:
 
 @contextmanager
 def writing_atomically(path: Path) -> Iterator[BinaryIO]:
-    path = path.resolve()  # so that a link stays a link
+    path = path.resolve()  # so that a symlink's target is replaced, not the symlink
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     with writing_to(path.parent):
         try:

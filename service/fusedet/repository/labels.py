@@ -1,4 +1,4 @@
-"""Class names from a file."""
+"""Reads class names from a file."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69,
 
 
 def read_labels(path: Path) -> tuple[str, ...]:
-    """One name on each line, in the model's order. `imagenet` names ImageNet's."""
+    """Reads one name per line, in the model's order. The path `imagenet` gives ImageNet's names."""
     if path.name == IMAGENET and not path.is_file():
         path = download_imagenet_labels()
     names = tuple(line.strip() for line in read_text(path).rstrip().split("\n"))

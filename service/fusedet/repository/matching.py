@@ -1,4 +1,4 @@
-"""Chooses among stored plans, and says why the others will not do."""
+"""Chooses among stored plans, and says why the others do not match."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class PlanQuery:
 def choose_plan(
     model: Model, wanted: PlanQuery, target: Target, plugins: Mapping[str, str]
 ) -> tuple[StoredPlan | None, list[str]]:
-    """The fastest plan that fits, or else what is wrong with each."""
+    """Returns the fastest matching plan, or else None and the reason why each was rejected."""
     reasons = []
     for plan in sorted(list_plans(model.plan_folders()), key=lambda each: _rank(each.manifest)):
         if differences := _differences(plan.manifest, model, wanted, target, plugins):
@@ -57,14 +57,14 @@ def _rank(manifest: Manifest) -> tuple[int, ...]:
 def _differences(
     manifest: Manifest, model: Model, wanted: PlanQuery, target: Target, plugins: Mapping[str, str]
 ) -> list[str]:
-    described, options = manifest.model, manifest.options
-    size = described.layout.image_size
-    has_recipes = model.has_recipes(described)
+    spec, options = manifest.model, manifest.options
+    size = spec.layout.image_size
+    has_recipes = model.has_recipes(spec)
     pairs = [
-        ("the source", described.source_sha256[:12], model.source_sha256[:12]),
+        ("the source", spec.source_sha256[:12], model.source_sha256[:12]),
         ("TensorRT", manifest.target.tensorrt_version, target.tensorrt_version),
         ("the GPU", manifest.target.gpu, target.gpu),
-        ("the recipe", described.recipe, wanted.recipe if has_recipes else None),
+        ("the recipe", spec.recipe, wanted.recipe if has_recipes else None),
         ("the precision", options.precision, wanted.precision),
         ("optimization level", options.optimization_level, wanted.optimization_level),
         (
@@ -81,7 +81,7 @@ def _differences(
     ]
     if options.max_batch < (wanted.max_batch or 1):
         found.append(f"takes batches of {options.max_batch}, not {wanted.max_batch}")
-    missing = described.plugins_lacking_from(plugins)
+    missing = spec.plugins_lacking_from(plugins)
     if missing:
         found.append(f"needs a plugin library with {', '.join(missing)} (see --plugin-library)")
     return found

@@ -1,4 +1,4 @@
-"""From what a user names (a file, a folder, a published model) to the models to serve."""
+"""Resolves what a user names (a file, a folder, a published model) to the models to serve."""
 
 import os
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ from fusedet.tasks import task_of
 
 @dataclass(frozen=True)
 class Model:
+    """A model's source file, with the user's settings for it."""
+
     name: str
     source: Path
     source_sha256: str
@@ -36,6 +38,7 @@ class Model:
         image_size: tuple[int, int] | None = None,
         labels: tuple[str, ...] | None = None,
     ) -> "Model":
+        """A copy in which the given values take precedence over the model's own."""
         return replace(
             self,
             graph_options=options.over(self.graph_options),
@@ -44,7 +47,7 @@ class Model:
         )
 
     def plan_folders(self) -> list[Path]:
-        """Where plans are looked for. New ones go to the first."""
+        """The folders to search for plans. New plans are stored in the first."""
         cached = cache_folder() / "plans" / self.source_sha256[:12]
         if self.folder is None:
             return [cached]
@@ -56,20 +59,20 @@ class Model:
         """Applies the user's labels, defaults and preprocessing, which need no rebuild."""
         if spec.source_sha256 != self.source_sha256:
             raise ModelError(f"{self.source} has changed since fusedet started. Start it again.")
-        described = spec.with_labels(self.labels)
-        defaults = described.defaults.model_copy(update=self.defaults)
-        for wanted in defaults.classes or ():
-            if not described.ids_of(wanted):
+        customised = spec.with_labels(self.labels)
+        defaults = customised.defaults.model_copy(update=self.defaults)
+        for class_ in defaults.classes or ():
+            if not customised.ids_of(class_):
                 raise ModelError(
-                    f"{self.name} has no class {wanted!r}. Correct defaults.classes in model.toml."
+                    f"{self.name} has no class {class_!r}. Correct defaults.classes in model.toml."
                 )
         if self.preprocess:
-            if not (changed := task_of(described).with_preprocessing(self.preprocess)):
+            if not (changed := task_of(customised).with_preprocessing(self.preprocess)):
                 raise ModelError(
-                    f"{self.name} is no classifier. Remove [preprocess] from model.toml."
+                    f"{self.name} is not a classifier. Remove [preprocess] from model.toml."
                 )
-            described = changed
-        return described.model_copy(update={"defaults": defaults})
+            customised = changed
+        return customised.model_copy(update={"defaults": defaults})
 
     def has_recipes(self, spec: ModelSpec) -> bool:
         """Whether the recipe matters. A network that is assembled from weights has only one."""
@@ -93,7 +96,7 @@ def open_model(given: str) -> Model:
 
 
 def open_for_folder(model: Model, folder: Path) -> Model:
-    """`model` as it would be served from `folder`, whose settings fill in what it leaves open."""
+    """Returns `model` as `folder` would serve it, with unset values from its model.toml."""
     if not (folder / settings.FILE).exists():
         return replace(model, folder=folder)
     stored = _customisations(folder, settings.read_settings(folder))
@@ -164,19 +167,19 @@ def _name_of(folder: Path) -> str:
 
 def _open_folder(folder: Path) -> Model:
     stored, name = settings.read_settings(folder), _name_of(folder)
-    source, chosen = folder / stored.source, _customisations(folder, stored)
+    source, overrides = folder / stored.source, _customisations(folder, stored)
     if stored.source in PUBLISHED:
-        return _open_published(name, stored.source, folder=folder, **chosen)
+        return _open_published(name, stored.source, folder=folder, **overrides)
     if (source / transformers_folders.CONFIG).is_file():
-        return _open_transformers_folder(name, source, folder=folder, **chosen)
+        return _open_transformers_folder(name, source, folder=folder, **overrides)
     if not source.is_file():
         raise ModelError(f"There is no {source}. Correct `source` in {folder / settings.FILE}.")
-    return Model(name, source, source_sha256(source), **chosen, folder=folder)
+    return Model(name, source, source_sha256(source), **overrides, folder=folder)
 
 
-def _open_published(name: str, published: str, **chosen: Any) -> Model:
-    """Weights alone say nothing of their network or classes."""
-    model = Model(name, download(published), PUBLISHED[published].sha256, **chosen)
+def _open_published(name: str, published: str, **overrides: Any) -> Model:
+    """Opens a published model, adding the architecture and labels that bare weights lack."""
+    model = Model(name, download(published), PUBLISHED[published].sha256, **overrides)
     match arch := PUBLISHED[published].arch:
         case None:
             return model
@@ -187,9 +190,9 @@ def _open_published(name: str, published: str, **chosen: Any) -> Model:
     return model.overridden(GraphOptions(arch=arch), labels=labels)
 
 
-def _open_transformers_folder(name: str, saved: Path, **chosen: Any) -> Model:
+def _open_transformers_folder(name: str, saved: Path, **overrides: Any) -> Model:
     source = transformers_folders.find_weights(saved)
-    model = Model(name, source, sha256_of(source), **chosen)
+    model = Model(name, source, sha256_of(source), **overrides)
     labels = model.labels or _detr_labels(model, saved / transformers_folders.CONFIG)
     return model.overridden(GraphOptions(arch="detr"), labels=labels)
 

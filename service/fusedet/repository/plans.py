@@ -1,4 +1,4 @@
-"""Plans and their manifests. Each has a folder, which appears whole and never changes."""
+"""Stores plans with their manifests. A plan's folder is created atomically and never changes."""
 
 import functools
 import hashlib
@@ -38,7 +38,7 @@ class Manifest(BaseModel):
     fusedet_version: str
     target: Target
     options: BuildOptions
-    image_size: tuple[int, int] | None  # as asked for; None is the export's own
+    image_size: tuple[int, int] | None  # as requested; None means the export's own size
     graph_options: GraphOptions = GraphOptions()
     model: ModelSpec
     plan_sha256: str
@@ -71,6 +71,7 @@ def plan_name(
     image_size: tuple[int, int] | None,
     graph_options: GraphOptions | None = None,
 ) -> str:
+    """The name of a plan's folder, which ends in a hash of the build's inputs."""
     key = (
         model.source_sha256,
         target.model_dump(),
@@ -99,6 +100,7 @@ def list_plans(folders: Sequence[Path]) -> list[StoredPlan]:
 
 
 def whole_plan(folder: Path) -> StoredPlan | None:
+    """The plan in `folder`, or None if it is missing or damaged."""
     try:
         plan = open_plan(folder)
         _ = plan.content
@@ -108,7 +110,7 @@ def whole_plan(folder: Path) -> StoredPlan | None:
 
 
 def store_plan(folder: Path, plan: bytes, manifest: Manifest) -> StoredPlan:
-    """Call as the `sole_builder`. Replaces only a plan that is not whole."""
+    """Stores a plan, unless an intact one is there. The caller must hold `sole_builder`."""
     partial = folder.with_name(f".{folder.name}.partial")
     with writing_to(folder.parent):
         try:

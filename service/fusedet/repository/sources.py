@@ -1,4 +1,4 @@
-"""A model's file, together with the weights that an ONNX file may keep beside it."""
+"""Reads a model's file, together with the external weights that an ONNX file may have."""
 
 import hashlib
 import mmap
@@ -12,19 +12,19 @@ from fusedet.repository.files import read_bytes, sha256_of
 if TYPE_CHECKING:
     import onnx
 
-_EXTERNAL = b"\x0a\x08location"  # how protobuf writes the key that names such a file
+_EXTERNAL = b"\x0a\x08location"  # the protobuf encoding of the key that names a weights file
 _MAX_BYTES = 2**31 - 1  # in one protobuf message
 
 
 def source_sha256(path: Path) -> str:
-    """It covers external weights, so that a plan cannot outlive a retraining."""
-    joined = _joined(path)
+    """Hashes a model with its external weights, so that new weights invalidate its plans."""
+    joined = _with_external_weights(path)
     return sha256_of(path) if joined is None else hashlib.sha256(joined).hexdigest()
 
 
 def source_bytes(path: Path) -> bytes:
-    """As one file, whose hash is `source_sha256`."""
-    return _joined(path) or read_bytes(path)
+    """The model as one self-contained file, whose hash is `source_sha256`."""
+    return _with_external_weights(path) or read_bytes(path)
 
 
 def load_external_weights(model: "onnx.ModelProto", path: Path) -> None:
@@ -38,7 +38,7 @@ def load_external_weights(model: "onnx.ModelProto", path: Path) -> None:
     ]
     try:
         onnx.load_external_data_for_model(model, str(path.absolute().parent))
-        # Older versions of onnx do not notice.
+        # Older versions of onnx do not detect a truncated weights file.
         if any(len(tensor.raw_data) < int(length) for tensor, length in lengths):
             raise ValueError("it is cut short")
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
@@ -48,8 +48,11 @@ def load_external_weights(model: "onnx.ModelProto", path: Path) -> None:
         ) from error
 
 
-def _joined(path: Path) -> bytes | None:
-    """None if the file stands alone. Most do, and that is seen without importing onnx."""
+def _with_external_weights(path: Path) -> bytes | None:
+    """The model with its external weights embedded, or None if it has none.
+
+    Most models have none, which is detected without importing onnx.
+    """
     if not _mentions_external_data(path):
         return None
     import onnx
@@ -59,11 +62,11 @@ def _joined(path: Path) -> bytes | None:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
         return None
-    alone = model.SerializeToString()
+    without_weights = model.SerializeToString()
     load_external_weights(model, path)
     with suppress(EncodeError, ValueError):
         if len(joined := model.SerializeToString()) <= _MAX_BYTES:
-            return None if joined == alone else joined
+            return None if joined == without_weights else joined
     raise ModelError(f"{path} has over 2 GB of weights, which is the limit. Use a smaller model.")
 
 
@@ -71,5 +74,5 @@ def _mentions_external_data(path: Path) -> bool:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
             return data.find(_EXTERNAL) >= 0
-    except (OSError, ValueError):  # Its next reader says why.
+    except (OSError, ValueError):  # The next read of the file reports the error.
         return False

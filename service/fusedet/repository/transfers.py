@@ -1,4 +1,4 @@
-"""Fetches a file over HTTP or from the Hugging Face hub, and shows how far it is."""
+"""Fetches a file over HTTP or from the Hugging Face hub, and shows the progress."""
 
 import logging
 import ssl
@@ -15,12 +15,12 @@ from fusedet.core.errors import DownloadError
 from fusedet.core.logs import current_style
 
 _log = logging.getLogger(__name__)
-_TIMEOUT_SECONDS = 8  # of silence; short, since a firewall may drop packets without a word
+_TIMEOUT_SECONDS = 8  # without data; short, since a firewall may drop packets silently
 _SECONDS_BETWEEN_LINES = 2
 
 
 def fetch_url(url: str, size: int, fix: str) -> bytes:
-    """Stops soon after `size` bytes, so check the result's hash."""
+    """Downloads a file, stopping soon after `size` bytes. The caller must check its hash."""
     import httpx
 
     data = bytearray()
@@ -47,11 +47,11 @@ def fetch_url(url: str, size: int, fix: str) -> bytes:
 
 
 def fetch_from_hub(repository: str, file: str, fix: str, size: int | None = None) -> bytes:
-    """Shows progress only if the `size` is given."""
+    """Downloads a file from Hugging Face. Progress is shown only if `size` is given."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.utils.tqdm import tqdm
 
-    if logging.getLogger().handlers:  # Its own would print each warning again, and not as JSON.
+    if logging.getLogger().handlers:  # The hub's handler would repeat each warning, not as JSON.
         logging.getLogger("huggingface_hub").handlers.clear()
     _log.info("Downloading %s of %s from Hugging Face.", file, repository)
     with _progress(file, size) as advance, tempfile.TemporaryDirectory() as folder:
@@ -66,7 +66,7 @@ def fetch_from_hub(repository: str, file: str, fix: str, size: int | None = None
         try:
             path = hf_hub_download(repository, file, cache_dir=folder, tqdm_class=Counter)
             return Path(path).read_bytes()
-        except Exception as error:  # Its errors are those of whichever HTTP client it uses.
+        except Exception as error:  # The error types depend on the hub's HTTP client.
             raise DownloadError(
                 f"Cannot download {file} of {repository} ({error}). {fix}"
             ) from error
@@ -74,7 +74,7 @@ def fetch_from_hub(repository: str, file: str, fix: str, size: int | None = None
 
 @contextmanager
 def _progress(name: str, size: int | None) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal, and otherwise a log line every few seconds."""
+    """Shows a progress bar on a terminal, and otherwise logs a line every few seconds."""
     if not size:
         yield lambda _: None
     elif sys.stderr.isatty() and not current_style().as_json:

@@ -13,7 +13,7 @@ from fusedet.spec.tensor_io import Preprocessing
 CONFIG = "config.json"
 _EXPORT = "Export the model to ONNX instead, to serve it as plain tensors."
 _IMAGENET = Preprocessing()
-# What graph/detr.py assumes, since the weights do not show it.
+# What graph/families/detr.py assumes, since the weights do not show it.
 _ASSUMED: dict[str, dict[str, Any]] = {
     CONFIG: {
         "model_type": "detr",
@@ -33,7 +33,7 @@ _ASSUMED: dict[str, dict[str, Any]] = {
 
 
 def find_weights(folder: Path) -> Path:
-    """Raises if the folder's model is not one that fusedet can assemble."""
+    """Returns the folder's safetensors file, or raises if fusedet cannot assemble its model."""
     for file, assumed in _ASSUMED.items():
         stated = _read_json(folder / file) if (folder / file).exists() else {}
         for key, value in assumed.items():
@@ -53,7 +53,7 @@ def find_weights(folder: Path) -> Path:
 
 
 def read_class_names(config: Path, weights: Path) -> tuple[str, ...] | None:
-    """By id. An id that the file leaves out is marked as unused."""
+    """Reads the class names in order of id. An id that the file omits is marked as unused."""
     names = _read_json(config).get("id2label")
     shape = tensor_shapes(weights).get("class_labels_classifier.bias")
     if not names or not shape:

@@ -1,4 +1,4 @@
-"""Named weights with no graph: .wts, safetensors and PyTorch checkpoints.
+"""Reads named weights that have no graph: .wts, safetensors and PyTorch checkpoints.
 
 A .wts file's first line is the number of tensors. Each further line is a name, a count, and that
 many big-endian float32 values, as 8 hex digits each.
@@ -20,20 +20,20 @@ from fusedet.repository.files import read_bytes, read_text, write_atomically
 
 _WTS_START = re.compile(rb"(\xef\xbb\xbf)?\s*\d+\s*[\r\n]")
 _VALUE, _COUNT = re.compile(r"[0-9a-fA-F]{8}"), re.compile(r"[0-9]{1,18}")
-_AGAIN = "Write the file again, with `fusedet wts`"
+_REWRITE_HINT = "Write the file again, with `fusedet wts`"
 
 
 @dataclass
 class Weights:
     path: Path
     tensors: dict[str, np.ndarray]
-    lines: dict[str, int] = field(default_factory=dict)  # in a .wts file
+    lines: dict[str, int] = field(default_factory=dict)  # each tensor's line in a .wts file
     _taken: list[str] = field(default_factory=list)
 
     def take(self, name: str, *shape: int) -> np.ndarray:
-        """A shape of -1 takes any number of values."""
+        """Returns a tensor in `shape`, and marks it as used. A size of -1 is inferred."""
         if name not in self.tensors:
-            after = f" after {self._place(self._taken[-1])}" if self._taken else " at its start"
+            after = f" after {self._location(self._taken[-1])}" if self._taken else " at its start"
             raise ModelError(
                 f"{self.path} has no tensor {name}, which the network needs{after}. "
                 "Check --arch, and that the file has the whole state dict."
@@ -41,24 +41,26 @@ class Weights:
         values = self.tensors[name]
         if -1 not in shape and values.size != math.prod(shape):
             raise ModelError(
-                f"{self.path}: {self._place(name)} has {values.size} values, and the network needs "
-                f"{math.prod(shape)}, for the shape {list(shape)}. Check --arch."
+                f"{self.path}: {self._location(name)} has {values.size} values, and the network "
+                f"needs {math.prod(shape)}, for the shape {list(shape)}. Check --arch."
             )
         self._taken.append(name)
         return values.reshape(shape).astype(np.float32)
 
     def require_all_taken(self, arch: str) -> None:
+        """Raises if the file has a tensor that the architecture did not use."""
         for name in self.tensors:
             if name not in self._taken and not name.endswith("num_batches_tracked"):
                 raise ModelError(
-                    f"{self.path}: {self._place(name)} is no part of {arch}. Check --arch."
+                    f"{self.path}: {self._location(name)} is no part of {arch}. Check --arch."
                 )
 
-    def _place(self, name: str) -> str:
+    def _location(self, name: str) -> str:
         return f"{name} (line {self.lines[name]})" if self.lines else name
 
 
 def holds_weights_alone(start: bytes) -> bool:
+    """Whether a file that begins with `start` is safetensors or .wts, and so has no graph."""
     return _is_safetensors(start) or bool(_WTS_START.match(start))
 
 
@@ -67,7 +69,7 @@ def _is_safetensors(start: bytes) -> bool:
 
 
 def read_weights(path: Path) -> Weights:
-    """The bytes decide the format."""
+    """Reads a file of weights, whose format is detected from its content."""
     start = read_bytes(path, 64)
     if _is_safetensors(start):
         return Weights(path, _read_safetensors(path))
@@ -110,12 +112,12 @@ def _read_wts(path: Path) -> Weights:
             if name in weights.lines:
                 raise ValueError(f"{name} is also on line {weights.lines[name]}")
         except ValueError as error:
-            raise ModelError(f"{path}, line {number}: {error}. {_AGAIN}.") from None
+            raise ModelError(f"{path}, line {number}: {error}. {_REWRITE_HINT}.") from None
         weights.tensors[name], weights.lines[name] = values, number
     if declared.strip() != str(len(weights.tensors)):
         raise ModelError(
             f"{path}, line {first}: it says {declared.strip()[:20]!r} tensors, but "
-            f"{len(weights.tensors)} follow. {_AGAIN}."
+            f"{len(weights.tensors)} follow. {_REWRITE_HINT}."
         )
     return weights
 
@@ -137,7 +139,7 @@ def _parse_line(line: str) -> tuple[str, np.ndarray]:
 
 
 def tensor_shapes(path: Path) -> dict[str, list[int]]:
-    """From a safetensors file's header."""
+    """Reads the tensors' shapes from a safetensors file's header."""
     with _open_safetensors(path) as file:
         return {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
 
@@ -171,7 +173,7 @@ def _read_checkpoint(path: Path) -> dict[str, np.ndarray]:
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         return {name: _as_array(each) for name, each in saved.get("state_dict", saved).items()}
-    except Exception as error:  # It raises errors of many types.
+    except Exception as error:  # torch.load raises errors of many types.
         raise ModelError(
             f"{path} is not a plain state dict. Save one: torch.save(model.state_dict(), FILE)"
         ) from error

@@ -1,4 +1,4 @@
-"""Compiles plugin libraries: fusedet's own, and one of a user's operators."""
+"""Compiles plugin libraries: fusedet's own, and those of users' operators."""
 
 import logging
 import os
@@ -18,8 +18,8 @@ from fusedet.toolchain.libraries import LIBRARY_FILE, compiled_folder
 from fusedet.toolchain.nvcc import TURING_TO_BLACKWELL, Nvcc, find_nvcc, gencode
 
 _log = logging.getLogger(__name__)
-_THROUGH_NVRTC = {"letterbox.cu", "gather.cu", "check_scan.cu"}
-_MAX_JOBS = 8  # Each takes some hundred MB.
+_NVRTC_KERNELS = {"letterbox.cu", "gather.cu", "check_scan.cu"}
+_MAX_JOBS = 8  # Each compiler process needs a few hundred MB.
 
 
 def compile_built_in(
@@ -29,7 +29,11 @@ def compile_built_in(
     tensorrt_root: Path | None,
     again: bool = False,
 ) -> Path:
-    """Into the cache, once unless `again`. With no `capabilities`, for any GPU from Turing on."""
+    """Compiles fusedet's plugin library into the cache, and returns its path.
+
+    A cached library is reused unless `again` is set. With no `capabilities`, the library runs on
+    any GPU from Turing on.
+    """
     nvcc = find_nvcc(cuda_major)
     headers = find_headers(tensorrt_root, tensorrt_major)
     if capabilities:
@@ -56,7 +60,7 @@ def compile_built_in(
 
 def _compile_and_link(command: list[str]) -> bytes:
     sources = [
-        each for each in package_path("kernels").glob("*.cu") if each.name not in _THROUGH_NVRTC
+        each for each in package_path("kernels").glob("*.cu") if each.name not in _NVRTC_KERNELS
     ]
     sources += [*package_path("plugins/operators").glob("*.cpp"), *_adapters(for_tensorrt=True)]
     jobs = min(len(os.sched_getaffinity(0)), _MAX_JOBS)
@@ -94,12 +98,12 @@ def operators_command(
     cuda_major: int,
     flags: Sequence[str],
 ) -> list[str]:
-    """For a user's operators. With no `headers`, the library has no TensorRT adapter."""
+    """The nvcc command for a user's operators. With no `headers`, it omits the TensorRT adapter."""
     on_path = shutil.which("nvcc")
     nvcc = (on_path and Nvcc.at(Path(on_path))) or find_nvcc(cuda_major)
     command = [*nvcc.command(headers), "-shared"]
     if not any(flag.startswith(("-arch", "-gencode", "--gpu-arch")) for flag in flags):
-        # The driver compiles the PTX for any GPU that has no real code.
+        # The driver compiles the PTX for any GPU that the library has no machine code for.
         turing = TURING_TO_BLACKWELL[0]
         command += [*nvcc.code_for([turing, *capabilities]), gencode(turing, ptx=True)]
     files = [*sources, *_adapters(for_tensorrt=bool(headers))]

@@ -36,7 +36,7 @@ _SET_ROOT = "Set TensorRT_ROOT to a folder with TensorRT's include/"
 
 
 def find_headers(root: Path | None, tensorrt_major: int | None) -> Path:
-    """The first that fit `tensorrt_major`: from `root`, the system, or NVIDIA's package."""
+    """Finds headers that suit `tensorrt_major`: in `root`, on the system, or by download."""
 
     def fits(major: int) -> bool:
         return tensorrt_major is None or shares_plugin_interface(major, tensorrt_major)
@@ -61,6 +61,7 @@ def find_headers(root: Path | None, tensorrt_major: int | None) -> Path:
 
 
 def headers_major(folder: Path) -> int:
+    """The major version of TensorRT that the headers in `folder` belong to."""
     text = read_text(folder / _VERSION_HEADER)
     if not (found := re.search(r"#define (?:TRT_MAJOR_ENTERPRISE|NV_TENSORRT_MAJOR) +(\d+)", text)):
         raise FusedetError(f"{folder / _VERSION_HEADER} names no version. {_SET_ROOT}.")
@@ -82,19 +83,19 @@ def _download() -> Path:
     if hashlib.sha256(package).hexdigest() != _PACKAGE_SHA256:
         raise DownloadError(f"{url} is not NVIDIA's package: its SHA-256 differs. {fix}")
     headers = _headers_in(package)
-    # The version comes last, so that a folder that has it is whole.
+    # The version header is written last, so that its presence marks a complete folder.
     for name in sorted(headers, key=_VERSION_HEADER.__eq__):
         write_atomically(folder / name, headers[name])
     return folder
 
 
 def _headers_in(package: bytes) -> dict[str, bytes]:
-    """A deb is an `ar` archive: 8 bytes, then members, each with a header of 60."""
-    at = 8
-    while not package.startswith(b"data.tar", at):
-        size = int(package[at + 48 : at + 58])
-        at += 60 + size + size % 2
-    data = package[at + 60 :][: int(package[at + 48 : at + 58])]
+    """Extracts headers from a deb, an `ar` archive: 8 bytes, then members with 60-byte headers."""
+    offset = 8
+    while not package.startswith(b"data.tar", offset):
+        size = int(package[offset + 48 : offset + 58])
+        offset += 60 + size + size % 2
+    data = package[offset + 60 :][: int(package[offset + 48 : offset + 58])]
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
         return {
             name: file.read()

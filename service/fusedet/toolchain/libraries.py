@@ -24,7 +24,7 @@ _INSTALLED = (
 
 
 def compiled_folder() -> Path:
-    """The cache's libraries for these very sources."""
+    """The cache folder for libraries compiled from the current sources."""
     return cache_folder() / "plugins" / _sources_digest()
 
 
@@ -43,18 +43,18 @@ def installed_libraries() -> list[Path]:
 
 
 def load_libraries(
-    given: Sequence[Path], require_fit: Callable[[Library], None] = lambda _: None
+    given: Sequence[Path], check_compatible: Callable[[Library], None] = lambda _: None
 ) -> list[Library]:
-    """Those given, then the first installed one that fits.
+    """Loads the `given` libraries, then the first installed one that is compatible.
 
-    One that repeats an operator is left out. `require_fit` raises GpuError, which ends the call
-    only for a library that was given.
+    A library that repeats an operator is skipped. `check_compatible` raises GpuError for an
+    incompatible library, which is fatal only if that library was given.
     """
     libraries: list[Library] = []
 
     def add(library: Library) -> None:
         if not any(library.versions.keys() & each.versions.keys() for each in libraries):
-            require_fit(library)
+            check_compatible(library)
             libraries.append(library)
 
     for path in given:
@@ -64,10 +64,10 @@ def load_libraries(
             add(load_library(path))
             break
         except GpuError as error:
-            _note_once(str(error))
+            _log_once(str(error))
     return libraries
 
 
 @functools.cache
-def _note_once(problem: str) -> None:
-    _log.info("Passing over a plugin library: %s", problem)
+def _log_once(problem: str) -> None:
+    _log.info("Skipping a plugin library: %s", problem)

@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 NEWEST_CUDA, _OLDEST_CUDA = 13, 12
 # Code for one compute capability also runs on the later ones of its generation.
 TURING_TO_BLACKWELL = 75, 80, 86, 90, 100, 120
-# pip has no nvcc 12. These leave out conda's own g++, which is larger than all of them.
+# pip has no nvcc 12. These packages omit conda's g++, which is larger than all of them.
 _CONDA_PACKAGES = (
     "cuda-nvcc-tools",
     "cuda-nvvm-impl",
@@ -34,11 +34,11 @@ _CONDA_PACKAGES = (
 class Nvcc:
     path: Path
     major: int
-    capabilities: tuple[int, ...]  # that it compiles for, such as 90
+    capabilities: tuple[int, ...]  # the compute capabilities that it supports, such as 90
 
     @classmethod
     def at(cls, path: Path) -> "Nvcc | None":
-        """None if it does not run."""
+        """Queries the compiler at `path`. Returns None if it does not run."""
         try:
             version, codes = (
                 subprocess.check_output([path, flag], text=True, stderr=subprocess.DEVNULL)
@@ -51,21 +51,23 @@ class Nvcc:
         return cls(path, int(release[1]), tuple(capabilities)) if release else None
 
     def code_for(self, capabilities: Sequence[int]) -> list[str]:
-        """Flags for real code; and for a GPU that is newer than this compiler, for PTX."""
+        """The -gencode flags: for machine code, or for PTX if a GPU is newer than the compiler."""
         flags = []
-        for wanted in capabilities:
-            if not (known := [each for each in self.capabilities if each <= wanted]):
-                raise FusedetError(f"{self.path} cannot compile for sm_{wanted}. Use a later GPU.")
-            runs_as_it_is = known[-1] // 10 == wanted // 10
-            flags.append(gencode(known[-1], ptx=not runs_as_it_is))
+        for capability in capabilities:
+            if not (known := [each for each in self.capabilities if each <= capability]):
+                raise FusedetError(
+                    f"{self.path} cannot compile for sm_{capability}. Use a later GPU."
+                )
+            same_generation = known[-1] // 10 == capability // 10
+            flags.append(gencode(known[-1], ptx=not same_generation))
         return list(dict.fromkeys(flags))
 
     def command(self, headers: Path | None) -> list[str]:
-        """What every step of compiling and linking a library starts with."""
+        """The start of every command that compiles or links a library."""
         command = [str(self.path), "-std=c++17", "-O3", "-Xlinker", "--exclude-libs,ALL"]
         command += ["-Xcompiler", "-fPIC,-fvisibility=hidden,-Wno-deprecated-declarations"]
         command += ["-I", str(package_path("plugins/include"))]
-        # pip's nvcc 13.0 looks for this in lib64.
+        # pip's nvcc 13.0 looks for the CUDA runtime in lib64, but it is in lib.
         if (runtime := self.path.parents[1] / "lib/libcudart_static.a").exists():
             command += ["-L", str(runtime.parent)]
         return [*command, "-isystem", str(headers)] if headers else command
@@ -76,7 +78,7 @@ def gencode(capability: int, ptx: bool = False) -> str:
 
 
 def find_nvcc(cuda_major: int) -> Nvcc:
-    """One whose code runs on a driver for `cuda_major`: pip's, the system's or conda-forge's."""
+    """Finds an nvcc whose code runs on CUDA `cuda_major`: pip's, the system's or conda-forge's."""
     if not (shutil.which("g++") or os.environ.get("NVCC_CCBIN")):
         raise FusedetError("There is no C++ compiler. Install g++, as with `apt install g++`.")
     for nvcc in filter(None, map(Nvcc.at, _installed())):
@@ -107,9 +109,9 @@ def _from_conda_forge() -> Path:
         if not (done := folder / "installed").exists():
             _log.info("Downloading nvcc 12.9 from conda-forge: about 100 MB.")
             try:
-                with ThreadPoolExecutor(1) as thread:  # The caller's thread may have a loop.
+                with ThreadPoolExecutor(1) as thread:  # The caller may run an event loop.
                     thread.submit(asyncio.run, _install_from_conda_forge(folder)).result()
-            except Exception as error:  # Its errors have no common type.
+            except Exception as error:  # rattler's errors have no common base class.
                 raise DownloadError(
                     f"Cannot download nvcc 12 from conda-forge ({error}). Install a CUDA 12 "
                     "toolkit, and set CUDA_HOME to its folder."

@@ -23,7 +23,7 @@ def read_source(
 
 
 def convert(source: ModelSource, recipe: Recipe) -> tuple[ModelFamily, Converted]:
-    """Converts the model with the first family that takes it, or raises the last one's error."""
+    """Converts the model with the first family that accepts it, or raises the last one's error."""
     *earlier, last = (each for each in FAMILIES if each.is_candidate(source.options))
     for family in earlier:
         try:

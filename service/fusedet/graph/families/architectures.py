@@ -17,19 +17,19 @@ _EPSILON = 1e-5
 
 
 class Layers(Protocol):
-    """Each takes and gives the maker's own kind of tensor. Padding is half the kernel."""
+    """Builds layers in ONNX or TensorRT, on that backend's tensors. Padding is half the kernel."""
 
     def convolve(self, x: Any, weights: np.ndarray, stride: int) -> Any: ...
     def scale(self, x: Any, scale: np.ndarray, shift: np.ndarray) -> Any: ...
     def relu(self, x: Any) -> Any: ...
     def add(self, a: Any, b: Any) -> Any: ...
     def max_pool(self, x: Any, size: int, stride: int) -> Any: ...
-    def average_pixels(self, x: Any) -> Any: ...
+    def global_average_pool(self, x: Any) -> Any: ...
     def linear(self, x: Any, weights: np.ndarray, bias: np.ndarray) -> Any: ...
 
 
 def batch_norm_factors(weights: Weights, name: str, channels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The scale and the shift."""
+    """The per-channel scale and shift that are equivalent to a batch norm layer."""
     gain, bias, mean, variance = (
         weights.take(f"{name}.{part}", channels).astype(np.float64)
         for part in ("weight", "bias", "running_mean", "running_var")
@@ -39,23 +39,25 @@ def batch_norm_factors(weights: Weights, name: str, channels: int) -> tuple[np.n
 
 
 def _resnet18(layers: Layers, weights: Weights, x: Any) -> Any:
-    def normed(x: Any, conv: str, norm: str, into: int, out: int, kernel: int, stride: int) -> Any:
+    def conv_bn(x: Any, conv: str, norm: str, into: int, out: int, kernel: int, stride: int) -> Any:
         x = layers.convolve(x, weights.take(f"{conv}.weight", out, into, kernel, kernel), stride)
         return layers.scale(x, *batch_norm_factors(weights, norm, out))
 
     def block(x: Any, name: str, into: int, out: int) -> Any:
         stride = 1 if into == out else 2
-        y = layers.relu(normed(x, f"{name}.conv1", f"{name}.bn1", into, out, 3, stride))
-        y = normed(y, f"{name}.conv2", f"{name}.bn2", out, out, 3, 1)
+        y = layers.relu(conv_bn(x, f"{name}.conv1", f"{name}.bn1", into, out, 3, stride))
+        y = conv_bn(y, f"{name}.conv2", f"{name}.bn2", out, out, 3, 1)
         if into != out:
-            x = normed(x, f"{name}.downsample.0", f"{name}.downsample.1", into, out, 1, stride)
+            x = conv_bn(x, f"{name}.downsample.0", f"{name}.downsample.1", into, out, 1, stride)
         return layers.relu(layers.add(x, y))
 
-    x = layers.max_pool(layers.relu(normed(x, "conv1", "bn1", 3, 64, 7, 2)), 3, 2)
+    x = layers.max_pool(layers.relu(conv_bn(x, "conv1", "bn1", 3, 64, 7, 2)), 3, 2)
     for stage, (into, out) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
         x = block(block(x, f"layer{stage}.0", into, out), f"layer{stage}.1", out, out)
     bias = weights.take("fc.bias", -1)
-    return layers.linear(layers.average_pixels(x), weights.take("fc.weight", len(bias), 512), bias)
+    return layers.linear(
+        layers.global_average_pool(x), weights.take("fc.weight", len(bias), 512), bias
+    )
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class _OnnxLayers:
     def max_pool(self, x: str, size: int, stride: int) -> str:
         return self._op("MaxPool", x, **conv_window(size, stride))
 
-    def average_pixels(self, x: str) -> str:
+    def global_average_pool(self, x: str) -> str:
         return self._op("Flatten", self._op("GlobalAveragePool", x))
 
     def linear(self, x: str, weights: np.ndarray, bias: np.ndarray) -> str:
@@ -100,16 +102,18 @@ class _OnnxLayers:
 
 
 def conv_window(size: int, stride: int) -> dict[str, list[int]]:
+    """The ONNX attributes of a square convolution or pooling window."""
     return {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [size // 2] * 4}
 
 
 def as_onnx(
     arch: Architecture, weights: Weights, image_size: tuple[int, int] | None
 ) -> onnx.ModelProto:
-    writer, blueprint = Writer(), CLASSIFIERS[arch]
-    blueprint.assemble(_OnnxLayers(writer), weights, INPUT)
+    """Assembles a classifier from its weights as an ONNX model."""
+    writer, architecture = Writer(), CLASSIFIERS[arch]
+    architecture.assemble(_OnnxLayers(writer), weights, INPUT)
     weights.require_all_taken(arch)
-    size = image_size or blueprint.image_size
+    size = image_size or architecture.image_size
     model = writer.model({INPUT: (1, 3, *size)}, {OUTPUT: None})
     model.graph.node[-1].output[0] = OUTPUT
     return model

@@ -26,7 +26,7 @@ class ModelSource:
     image_size: tuple[int, int] | None
     options: GraphOptions
     changes: Changes = field(default_factory=Changes)
-    rejected_as: str | None = None  # what the first family that rejected it took it for
+    rejected_as: str | None = None  # how the first family to reject the model described it
 
 
 @dataclass(frozen=True)

@@ -54,20 +54,22 @@ class Detr(ModelFamily):
 
 
 def assemble_detr(weights: Weights, image_size: tuple[int, int] | None) -> Network:
-    """The numbers of layers, queries and classes are read from the weights."""
+    """Builds DETR's graph. The numbers of layers, queries and classes come from the weights."""
     height, width = image_size or _IMAGE_SIZE
-    renamed = Weights(weights.path, {_usual_name(n): v for n, v in weights.tensors.items()})
+    renamed = Weights(weights.path, {_canonical_name(n): v for n, v in weights.tensors.items()})
     detr = _Assembler(renamed)
     grid = -(-height // _STRIDE), -(-width // _STRIDE)
     positions = detr.writer.constant(_sine_positions(*grid, detr.width))
     memory = detr.encode(detr.backbone("images"), positions)
     hidden = detr.decode(memory, positions)
-    ends = {"boxes": detr.boxes(hidden, width, height), "scores": detr.scores(hidden)}
+    outputs = {"boxes": detr.boxes(hidden, width, height), "scores": detr.scores(hidden)}
     renamed.require_all_taken("detr")
 
-    model = detr.writer.model({"images": [BATCH, 3, height, width]}, dict.fromkeys(ends.values()))
+    model = detr.writer.model(
+        {"images": [BATCH, 3, height, width]}, dict.fromkeys(outputs.values())
+    )
     graph = gs.import_onnx(onnx.shape_inference.infer_shapes(model))
-    for output, name in zip(graph.outputs, ends, strict=True):
+    for output, name in zip(graph.outputs, outputs, strict=True):
         output.name = name
     layout = DetectorIO(
         height=height,
@@ -80,14 +82,14 @@ def assemble_detr(weights: Weights, image_size: tuple[int, int] | None) -> Netwo
     return Network(graph, layout, NmsParams(), rows=detr.queries)
 
 
-def _usual_name(name: str) -> str:
+def _canonical_name(name: str) -> str:
     for pattern, replacement in _RENAMES:
         name = re.sub(pattern, replacement, name)
     return name
 
 
 def _sine_positions(rows: int, columns: int, width: int) -> np.ndarray:
-    """[1, rows * columns, width]. The first half of the channels is for the row."""
+    """Position embeddings [1, rows * columns, width]. The first half encodes the row."""
     periods = 10_000 ** (np.arange(width // 4) * 4 / width)
 
     def waves(count: int) -> np.ndarray:
@@ -99,7 +101,7 @@ def _sine_positions(rows: int, columns: int, width: int) -> np.ndarray:
 
 
 class _Assembler:
-    """Each method takes and gives the names of tensors."""
+    """Adds DETR's layers to a `Writer`. The methods take and return the names of tensors."""
 
     def __init__(self, weights: Weights) -> None:
         self.writer, self._weights = Writer(), weights
@@ -126,8 +128,10 @@ class _Assembler:
 
     def encode(self, x: str, positions: str) -> str:
         for name in self._layers("encoder.layers", "fc1"):
-            placed = self._op("Add", x, positions)
-            x = self._feed_forward(self._attend(x, f"{name}.self_attn", placed, placed, x), name)
+            with_positions = self._op("Add", x, positions)
+            x = self._feed_forward(
+                self._attend(x, f"{name}.self_attn", with_positions, with_positions, x), name
+            )
         return x
 
     def decode(self, memory: str, positions: str) -> str:
@@ -135,19 +139,19 @@ class _Assembler:
         queries = self.writer.constant(
             self._weights.take("query_position_embeddings.weight", *shape)
         )
-        # For each image from the start: TensorRT's fused attention cannot broadcast a batch.
+        # Expanded to the batch size here, since TensorRT's fused attention cannot broadcast it.
         batch = op("Slice", op("Shape", memory), [0], [1])
         x = op("Expand", np.zeros(shape), op("Concat", batch, list(shape[1:]), axis=0))
         keys = op("Add", memory, positions)
         for name in self._layers("decoder.layers", "fc1"):
-            placed = op("Add", x, queries)
-            x = self._attend(x, f"{name}.self_attn", placed, placed, x)
+            with_positions = op("Add", x, queries)
+            x = self._attend(x, f"{name}.self_attn", with_positions, with_positions, x)
             x = self._attend(x, f"{name}.encoder_attn", op("Add", x, queries), keys, memory)
             x = self._feed_forward(x, name)
         return self._normalize(x, "decoder.layernorm")
 
     def boxes(self, x: str, width: int, height: int) -> str:
-        """Corners, in the input's pixels."""
+        """Adds the box head, which gives corners in the input's pixels."""
         op = self._op
         for index in range(2):
             x = op("Relu", self._linear(x, f"bbox_predictor.layers.{index}"))
@@ -159,10 +163,10 @@ class _Assembler:
         return op("Mul", corners, np.array([width, height, width, height], float))
 
     def scores(self, x: str) -> str:
-        """Each query keeps its best class alone. The last, "no object", is no class."""
+        """Adds the class head. Each query keeps only its best class other than "no object"."""
         op = self._op
-        chances = op("Softmax", self._linear(x, "class_labels_classifier"), axis=2)
-        objects = op("Slice", chances, [0], [self.classes], [2])
+        probabilities = op("Softmax", self._linear(x, "class_labels_classifier"), axis=2)
+        objects = op("Slice", probabilities, [0], [self.classes], [2])
         _, best = op("TopK", objects, [1], outputs=2, axis=2)
         numbers = np.arange(self.classes, dtype=float)
         is_best = op("Equal", op("Cast", best, to=onnx.TensorProto.FLOAT), numbers)
@@ -182,7 +186,7 @@ class _Assembler:
     def _convolve(
         self, x: str, conv: str, norm: str, channels: tuple[int, int], size: int, stride: int
     ) -> str:
-        """With the batch norm folded in."""
+        """Adds a convolution with its batch norm folded in."""
         kernels = self._weights.take(f"{conv}.weight", channels[1], channels[0], size, size)
         scale, shift = batch_norm_factors(self._weights, norm, channels[1])
         folded = kernels * scale[:, None, None, None]

@@ -17,16 +17,16 @@ from fusedet.graph.importing import image_shape, import_graph
 from fusedet.graph.loading import metadata_value
 from fusedet.graph.network import fix_image_size
 from fusedet.graph.passes.custom_nodes import require_implemented
-from fusedet.graph.passes.greyscale import take_rgb
+from fusedet.graph.passes.greyscale import accept_rgb
 from fusedet.graph.passes.padding import merge_zero_pads
-from fusedet.graph.passes.precision import widen
+from fusedet.graph.passes.precision import to_fp32
 from fusedet.graph.passes.shapes import fold_constants, free_batch
 from fusedet.repository.weights import read_weights
 from fusedet.spec.options import Architecture, GraphOptions, Recipe
 from fusedet.spec.tensor_io import FREE, Preprocessing, TensorInfo, TensorIO, parse_sizes
 
-_AS_IT_IS = Preprocessing(crop=1, mean=(0, 0, 0), std=(1, 1, 1))  # as Ultralytics has it
-_WHAT_CLASSIFIES = "A classifier takes [batch, 1 or 3, height, width] and gives [batch, classes]."
+_NO_NORMALIZATION = Preprocessing(crop=1, mean=(0, 0, 0), std=(1, 1, 1))  # as in Ultralytics
+_CLASSIFIER_SHAPES = "A classifier takes [batch, 1 or 3, height, width] and gives [batch, classes]."
 
 
 class Classifier(ModelFamily):
@@ -40,10 +40,10 @@ class Classifier(ModelFamily):
         return as_onnx(arch, read_weights(path), image_size)
 
     def convert(self, source: ModelSource, recipe: Recipe) -> Converted:
-        is_asked_for, arch = bool(source.options.task), source.options.arch
-        found = _import_classifier(source.model, source.image_size, is_asked_for, source.changes)
+        is_requested, arch = bool(source.options.task), source.options.arch
+        found = _import_classifier(source.model, source.image_size, is_requested, source.changes)
         if not found:
-            raise OtherFamily(f"This is no classifier, or it needs --imgsz. {_WHAT_CLASSIFIES}")
+            raise OtherFamily(f"This is no classifier, or it needs --imgsz. {_CLASSIFIER_SHAPES}")
         graph, io = found
         if arch:
             io = io.model_copy(update={"preprocessing": CLASSIFIERS[arch].preprocessing})
@@ -91,29 +91,29 @@ def _import_tensors(
 
 
 def _import_classifier(
-    model: onnx.ModelProto, image_size: tuple[int, int] | None, is_asked_for: bool, changes: Changes
+    model: onnx.ModelProto, image_size: tuple[int, int] | None, is_requested: bool, changes: Changes
 ) -> tuple[gs.Graph, TensorIO] | None:
-    graph, noted_size = import_graph(model, changes), metadata_value(model, "imgsz")
-    shape = image_shape(graph, image_size, noted_size)
-    if is_asked_for and not shape:  # One channel may as well be a spectrogram.
-        shape = image_shape(graph, image_size, noted_size, channels=1)
-    ends = [*graph.inputs, *graph.outputs]
-    if not shape or 0 in shape or len(ends) != 2 or len(ends[1].shape or (0, 0)) != 2:
+    graph, metadata_size = import_graph(model, changes), metadata_value(model, "imgsz")
+    shape = image_shape(graph, image_size, metadata_size)
+    if is_requested and not shape:  # Otherwise a one-channel input could be a spectrogram.
+        shape = image_shape(graph, image_size, metadata_size, channels=1)
+    io_tensors = [*graph.inputs, *graph.outputs]
+    if not shape or 0 in shape or len(io_tensors) != 2 or len(io_tensors[1].shape or (0, 0)) != 2:
         return None
-    if any(each.dtype not in (np.float16, np.float32) for each in ends):
+    if any(each.dtype not in (np.float16, np.float32) for each in io_tensors):
         return None
-    name = ends[1].name
-    widen(graph)
+    name = io_tensors[1].name
+    to_fp32(graph)
     fix_image_size(graph, shape, changes)
     if is_grey := shape[1] == 1:
-        take_rgb(graph)
+        accept_rgb(graph)
     (output,) = graph.outputs
     if len(output.shape) != 2 or output.shape[0] != shape[0] or output.shape[1] < 2:
         return None
     output.name, output.dtype = name, np.dtype(np.float32)
-    freed = graph.copy()
-    if joins := free_batch(freed):
-        graph = freed
+    dynamic = graph.copy()
+    if joins := free_batch(dynamic):
+        graph = dynamic
     elif shape[0] > 1:
         return None
     return graph, TensorIO(
@@ -121,7 +121,9 @@ def _import_classifier(
         outputs=(_describe(graph.outputs[0]),),
         joins=joins,
         classes=output.shape[1],
-        preprocessing=_AS_IT_IS if is_grey or metadata_value(model, "task") else Preprocessing(),
+        preprocessing=_NO_NORMALIZATION
+        if is_grey or metadata_value(model, "task")
+        else Preprocessing(),
         gives_logits=not producer(output, "Softmax", "Sigmoid"),
     )
 
@@ -130,7 +132,7 @@ def _describe(tensor: gs.Tensor) -> TensorInfo:
     if not isinstance(tensor.dtype, np.dtype) or tensor.dtype.kind not in "fiub":
         raise ModelError(
             f"The model's {tensor.name} is not a tensor of numbers or booleans, which is all that "
-            "fusedet serves. Export the model without that end."
+            "fusedet serves. Export the model without that tensor."
         )
     sizes = [FREE] if tensor.shape is None else tensor.shape
     shape = tuple(size if isinstance(size, int) and size >= 0 else FREE for size in sizes)
@@ -138,7 +140,7 @@ def _describe(tensor: gs.Tensor) -> TensorInfo:
 
 
 def _describe_inputs(graph: gs.Graph, shapes: Mapping[str, str]) -> tuple[TensorInfo, ...]:
-    """Also fixes the axes that `shapes` gives one size."""
+    """Describes the inputs, and makes static each axis for which `shapes` gives a single size."""
     names = [tensor.name for tensor in graph.inputs]
     if unknown := shapes.keys() - set(names):
         raise ModelError(f"--shape names {min(unknown)}, but the inputs are {', '.join(names)}.")
@@ -150,9 +152,11 @@ def _describe_inputs(graph: gs.Graph, shapes: Mapping[str, str]) -> tuple[Tensor
             inputs.append(_describe(tensor))
             continue
         sizes = parse_sizes(shapes[tensor.name])
-        own = [f"{tensor.name}{n}" for n in range(len(sizes))] if tensor.shape is None else None
-        tensor.shape = own or tensor.shape
-        if not all(_describe(tensor).allows(ends) for ends in zip(*sizes, strict=True)):
+        axis_names = (
+            [f"{tensor.name}{n}" for n in range(len(sizes))] if tensor.shape is None else None
+        )
+        tensor.shape = axis_names or tensor.shape
+        if not all(_describe(tensor).allows(bound) for bound in zip(*sizes, strict=True)):
             raise ModelError(
                 f"--shape {tensor.name}={shapes[tensor.name]} does not fit the model's "
                 f"{_describe(tensor)}. Give each fixed axis its own size."

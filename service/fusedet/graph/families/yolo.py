@@ -11,8 +11,8 @@ from fusedet.graph.importing import image_shape, import_graph
 from fusedet.graph.loading import EXPORT_HINT, is_dynamically_quantised, metadata_value
 from fusedet.graph.network import Network, fix_image_size
 from fusedet.graph.passes import yolo_head as head
-from fusedet.graph.passes.greyscale import take_rgb
-from fusedet.graph.passes.precision import widen
+from fusedet.graph.passes.greyscale import accept_rgb
+from fusedet.graph.passes.precision import to_fp32
 from fusedet.graph.passes.shapes import free_batch
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.options import Recipe
@@ -35,14 +35,14 @@ def import_network(
     image_size: tuple[int, int] | None = None,
     changes: Changes | None = None,
 ) -> Network:
-    """Raises NoDetector for a model that may still be served in another way."""
+    """Imports a YOLO export. Raises NoDetector if the model may be servable as another task."""
     changes = Changes() if changes is None else changes
     head.refuse_other_task(metadata_value(model, "task"))
-    graph, noted_size = import_graph(model, changes), metadata_value(model, "imgsz")
-    if shape := image_shape(graph, image_size, noted_size):
+    graph, metadata_size = import_graph(model, changes), metadata_value(model, "imgsz")
+    if shape := image_shape(graph, image_size, metadata_size):
         return _read_detector(model, graph, shape, changes)
-    if not (shape := image_shape(graph, image_size, noted_size, channels=1)):
-        raise head.NoDetector("a model whose input is not one RGB or greyscale picture")
+    if not (shape := image_shape(graph, image_size, metadata_size, channels=1)):
+        raise head.NoDetector("a model whose input is not one RGB or greyscale image")
     try:
         return _read_detector(model, graph, shape, changes)
     except head.NoDetector:
@@ -64,14 +64,14 @@ def _read_detector(
         )
     if 0 in input_shape:
         raise ModelError("The model takes any size and names none. Choose one with --imgsz H,W.")
-    widen(graph)
+    to_fp32(graph)
     for tensor in graph.tensors().values():
         if tensor.name in _RESERVED:
             tensor.name = fresh_name(tensor.name)
     graph.inputs[0].name = "images"
     fix_image_size(graph, input_shape, changes)
     if is_grey := input_shape[1] == 1:
-        take_rgb(graph)
+        accept_rgb(graph)
     rows, thresholds = head.rows_without_nms(graph), head.exported_thresholds(graph)
     with changes.by("End in boxes and scores", graph):
         head.end_in_boxes_and_scores(graph, head.find_head(graph), corners)

@@ -1,4 +1,4 @@
-"""Joins a model's custom nodes to the loaded operators, and finds those that have none."""
+"""Matches a model's custom nodes to the loaded operators, and finds the unimplemented nodes."""
 
 import functools
 from collections import Counter
@@ -17,7 +17,7 @@ from fusedet.ops import OPERATORS
 from fusedet.ops.operator import DOMAIN, Operator
 
 _STANDARD = ("", "ai.onnx")
-_NAMING = ("plugin_namespace", "plugin_version")
+_PLUGIN_ID_ATTRIBUTES = ("plugin_namespace", "plugin_version")
 WRITE_AN_OPERATOR = (
     "Load a library that has it with --plugin-library (docs/operators.md shows how to write one), "
     "or export the model without it"
@@ -46,7 +46,7 @@ def adopt_custom_nodes(model: onnx.ModelProto) -> None:
 
 
 def use_plugins(graph: gs.Graph, ops: Sequence[str]) -> None:
-    """Gives the nodes of each standard operator OP to the plugin OP_TRT."""
+    """Replaces the nodes of each standard operator OP in `ops` with the plugin OP_TRT."""
     for op in ops:
         if not (operator := OPERATORS.get(f"{op}_TRT")):
             raise ModelError(
@@ -65,16 +65,16 @@ def _check_node(operator: Operator, attributes: Mapping[str, Any], inputs: int) 
         return ModelError(f"A {operator.name} node {problem}. Correct the export or the operator.")
 
     if attributes.get("plugin_version", b"").decode() not in ("", operator.version):
-        raise refuse(f"asks for another version than {operator.version}")
-    if unknown := attributes.keys() - {*operator.attributes, *_NAMING}:
+        raise refuse(f"asks for a version other than {operator.version}")
+    if unknown := attributes.keys() - {*operator.attributes, *_PLUGIN_ID_ATTRIBUTES}:
         raise refuse(f"has the attribute {min(unknown)}, which the operator does not declare")
     for name, kind in operator.attributes.items():
         if name not in attributes or _kind_of(attributes[name]) != kind:
             raise refuse(f"needs the attribute {name}, as {kind}")
         if kind.startswith("int") and any(abs(n) >= 2**31 for n in np.ravel(attributes[name])):
             raise refuse(f"has a value in {name} that does not fit 32 bits")
-    if inputs != (wanted := len(operator.define(attributes).inputs)):
-        raise refuse(f"has {inputs} inputs, and the operator takes {wanted}")
+    if inputs != (expected := len(operator.define(attributes).inputs)):
+        raise refuse(f"has {inputs} inputs, and the operator takes {expected}")
 
 
 def _kind_of(value: Any) -> str:
@@ -84,6 +84,7 @@ def _kind_of(value: Any) -> str:
 
 
 def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """Yields every node, including those in subgraphs."""
     for node in graph.node:
         yield node
         for attribute in node.attribute:
@@ -91,7 +92,7 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def unimplemented(model: onnx.ModelProto) -> Counter[str]:
-    """The operators that not even ONNX Runtime can run, with the number of their nodes."""
+    """Counts the nodes of each operator that neither a plugin nor ONNX Runtime implements."""
     defined = {(each.domain, each.name) for each in model.functions} | _runtime_kernels()
     return Counter(
         node.op_type
@@ -102,8 +103,8 @@ def unimplemented(model: onnx.ModelProto) -> Counter[str]:
     )
 
 
-def require_implemented(model: onnx.ModelProto, aside_from: Sequence[str] = ()) -> None:
-    if missing := sorted(unimplemented(model).keys() - set(aside_from)):
+def require_implemented(model: onnx.ModelProto, ignored: Sequence[str] = ()) -> None:
+    if missing := sorted(unimplemented(model).keys() - set(ignored)):
         raise ModelError(f"Nothing implements {', '.join(missing)}. {WRITE_AN_OPERATOR}.")
 
 

@@ -12,11 +12,11 @@ from fusedet.graph.editing import (
     values_of,
 )
 
-_LUMA = np.array([0.299, 0.587, 0.114]).reshape(1, 3, 1, 1)  # as OpenCV and Pillow make grey
+_LUMA = np.array([0.299, 0.587, 0.114]).reshape(1, 3, 1, 1)  # as in OpenCV and Pillow
 
 
-def take_rgb(graph: gs.Graph) -> None:
-    """For a frozen graph with a one-channel input."""
+def accept_rgb(graph: gs.Graph) -> None:
+    """Changes the one-channel input of a frozen graph to RGB."""
     (grey,) = graph.inputs
     name, (batch, _, height, width) = grey.name, grey.shape
     first = sole_consumer(graph, grey, "Conv")

@@ -1,4 +1,4 @@
-"""Ends a detector in the choice of its boxes, with requests' parameters as inputs."""
+"""Appends box selection to a detector, with the request parameters as graph inputs."""
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -25,7 +25,7 @@ def append_nms(network: Network) -> None:
 
 
 def append_ranking(network: Network) -> None:
-    """For an NMS-free model: its best rows, with nothing suppressed."""
+    """Appends top-k selection to an NMS-free model, which needs no suppression."""
     graph, classes = network.graph, network.layout.classes
     assert network.rows
     rows = min(network.rows, MAX_DETECTIONS)

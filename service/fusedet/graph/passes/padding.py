@@ -1,4 +1,4 @@
-"""Repairs the ways in which exports pad. Computed pads become constant in `shapes`."""
+"""Simplifies the padding nodes of exports. The `shapes` module folds computed pads to constants."""
 
 import json
 import re
@@ -43,7 +43,7 @@ def _read_padding(info: bytes) -> list[int]:
 
 
 def merge_zero_pads(graph: gs.Graph) -> None:
-    """A convolution does the padding itself, where that gives exactly the same."""
+    """Merges Pad nodes into the convolutions that follow them, where the result is identical."""
     for conv in nodes_of(graph, "Conv"):
         if conv.attrs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
             continue

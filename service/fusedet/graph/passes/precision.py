@@ -1,4 +1,4 @@
-"""Moves a graph between FP32 and FP16."""
+"""Converts a graph between FP32 and FP16."""
 
 import numpy as np
 import onnx
@@ -19,13 +19,13 @@ from fusedet.ops import OPERATORS
 
 FLOAT, HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-_SAFE = {"Add", "Mul", "BatchNormalization", "MaxPool", "AveragePool", "GlobalAveragePool"}
-_SAFE |= {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"}
-_SAFE |= {"Concat", "Split", "Slice", "Pad", "Reshape", "Flatten", "Transpose", "Resize"}
+_FP16_SAFE = {"Add", "Mul", "BatchNormalization", "MaxPool", "AveragePool", "GlobalAveragePool"}
+_FP16_SAFE |= {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"}
+_FP16_SAFE |= {"Concat", "Split", "Slice", "Pad", "Reshape", "Flatten", "Transpose", "Resize"}
 
 
-def widen(graph: gs.Graph) -> None:
-    """Makes a `half=True` export FP32 throughout."""
+def to_fp32(graph: gs.Graph) -> None:
+    """Converts an FP16 (`half=True`) export to FP32 throughout."""
     stored = [value for node in graph.nodes for value in node.attrs.values()]
     for tensor in [*graph.tensors().values(), *stored]:
         if isinstance(tensor, gs.Constant) and tensor.dtype == np.float16:
@@ -40,8 +40,8 @@ def widen(graph: gs.Graph) -> None:
     tidy(graph)
 
 
-def narrow_detector(graph: gs.Graph) -> None:
-    """Makes all up to the last convolution or layer norm FP16. Boxes and scores stay FP32."""
+def detector_to_fp16(graph: gs.Graph) -> None:
+    """Converts to FP16 up to the last convolution or layer norm. Boxes and scores stay FP32."""
     last = [
         node
         for node in graph.nodes
@@ -50,33 +50,39 @@ def narrow_detector(graph: gs.Graph) -> None:
         or (node.op in OPERATORS and OPERATORS[node.op].is_layer)
     ]
     before = ancestors(node.outputs[0] for node in last)
-    _narrow(graph, {id(node) for node in before if node.op not in OPERATORS or _is_half(node)})
+    _nodes_to_fp16(
+        graph, {id(node) for node in before if node.op not in OPERATORS or _takes_half(node)}
+    )
 
 
-def narrow_layers(graph: gs.Graph) -> None:
-    """Makes products FP16, and what follows them while that is safe. The ends keep their types."""
+def layers_to_fp16(graph: gs.Graph) -> None:
+    """Converts convolutions, matrix products and the FP16-safe nodes after them to FP16.
+
+    The graph's inputs and outputs keep their types.
+    """
     if any(isinstance(value, gs.Graph) for node in graph.nodes for value in node.attrs.values()):
-        return  # A loop's or a branch's body reads tensors that no Cast could be put before.
+        return  # A Loop or If body reads outer tensors directly, so no Cast can be inserted.
     for output in graph.outputs:
-        for maker in list(output.inputs):
+        for producer in list(output.inputs):
             inner = gs.Variable(fresh_name("result"), output.dtype)
-            maker.outputs = [inner if each is output else each for each in maker.outputs]
+            producer.outputs = [inner if each is output else each for each in producer.outputs]
             graph.nodes.append(gs.Node("Identity", fresh_name("end"), {}, [inner], [output]))
     tidy(graph)
     body: set[int] = set()
     for node in graph.nodes:
-        follows = any(id(maker) in body for each in node.inputs for maker in each.inputs)
-        leads = node.op in _PRODUCTS or _is_half(node)
-        if node.outputs[0].dtype == np.float32 and (leads or (follows and node.op in _SAFE)):
+        follows = any(id(producer) in body for each in node.inputs for producer in each.inputs)
+        leads = node.op in _PRODUCTS or _takes_half(node)
+        if node.outputs[0].dtype == np.float32 and (leads or (follows and node.op in _FP16_SAFE)):
             body.add(id(node))
-    _narrow(graph, body)
+    _nodes_to_fp16(graph, body)
 
 
-def _is_half(node: gs.Node) -> bool:
+def _takes_half(node: gs.Node) -> bool:
     return node.op in OPERATORS and OPERATORS[node.op].takes_half
 
 
-def _narrow(graph: gs.Graph, body: set[int]) -> None:
+def _nodes_to_fp16(graph: gs.Graph, body: set[int]) -> None:
+    """Converts the nodes whose ids are in `body` to FP16, with Casts at the boundary."""
     casts: dict[str, gs.Tensor] = {}
     for node in list(graph.nodes):
         inside = id(node) in body
@@ -87,7 +93,7 @@ def _narrow(graph: gs.Graph, body: set[int]) -> None:
             if tensor.dtype is not None and tensor.dtype != np.float32:
                 continue
             values = values_of(tensor)
-            is_half = any(id(maker) in body for maker in tensor.inputs)
+            is_half = any(id(producer) in body for producer in tensor.inputs)
             if values is not None:
                 if inside:
                     node.inputs[index] = constant(values, np.float16)

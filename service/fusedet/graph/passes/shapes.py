@@ -1,4 +1,4 @@
-"""Fixes the image's size, folds all that is constant, and frees the batch size."""
+"""Makes the image size static, folds constants, and makes the batch size dynamic."""
 
 import numpy as np
 import onnx
@@ -6,11 +6,11 @@ import onnx_graphsurgeon as gs
 import onnxruntime
 
 from fusedet.graph.editing import BATCH, constant, nodes_of, redirect, tidy, values_of
-from fusedet.graph.exporting import CANNOT_RUN, evaluate, export_model
+from fusedet.graph.exporting import ONNXRUNTIME_ERRORS, evaluate, export_model
 
 
 def freeze(graph: gs.Graph, input_shape: tuple[int, ...]) -> None:
-    """One run gives each variable's shape, and the value of each that no pixel affects."""
+    """Runs the graph once to fix every shape, and folds the tensors that no pixel affects."""
     (images,) = graph.inputs
     images.shape = list(input_shape)
     tidy(graph)
@@ -50,8 +50,8 @@ def freeze(graph: gs.Graph, input_shape: tuple[int, ...]) -> None:
 
 
 def fold_constants(graph: gs.Graph) -> None:
-    """For a graph whose sizes stay free."""
-    onnxruntime.set_default_logger_severity(3)  # It warns of its own optimiser's doings.
+    """Folds constants in a graph whose shapes stay dynamic."""
+    onnxruntime.set_default_logger_severity(3)  # Hides the warnings of its graph optimiser.
     graph.fold_constants(
         error_ok=True,
         should_exclude_node=lambda node: bool(node.domain) or node.op.startswith("Random"),
@@ -60,22 +60,22 @@ def fold_constants(graph: gs.Graph) -> None:
 
 
 def free_batch(graph: gs.Graph) -> bool:
-    """Frees a frozen graph's batch size. False if the graph then gives other answers."""
+    """Makes a frozen graph's batch size dynamic. Returns False if that changes its results."""
     frozen, (images,) = export_model(graph), graph.inputs
     shape = tuple(images.shape)
     _remove_batch_size(graph)
-    # An image must get the same answer as the last one in a batch of another size.
+    # The last image in a batch of a different size must get the same result as before.
     size = 3 if shape[0] == 2 else 2
-    pictures = np.random.default_rng(0).random((size, *shape[1:]), np.float32)
-    expected = evaluate(frozen, {images.name: np.broadcast_to(pictures[-1:], shape)})
+    batch = np.random.default_rng(0).random((size, *shape[1:]), np.float32)
+    expected = evaluate(frozen, {images.name: np.broadcast_to(batch[-1:], shape)})
     try:
-        actual = evaluate(export_model(graph), {images.name: pictures})
-    except CANNOT_RUN:
+        actual = evaluate(export_model(graph), {images.name: batch})
+    except ONNXRUNTIME_ERRORS:
         return False
     return all(
         len(got) == size
-        and np.allclose(got[-1], wanted[0], 1e-2, 1e-2 * min(np.abs(wanted).max(), 1))
-        for got, wanted in zip(actual, expected, strict=True)
+        and np.allclose(got[-1], reference[0], 1e-2, 1e-2 * min(np.abs(reference).max(), 1))
+        for got, reference in zip(actual, expected, strict=True)
     )
 
 

@@ -29,6 +29,8 @@ _HEADLESS = "a model with no YOLO head"
 
 
 class NoDetector(OtherFamily):
+    """The model is not a YOLO detector. `what` says what it is, as in "a pose model"."""
+
     def __init__(self, what: str) -> None:
         super().__init__(what)
         self.what = what
@@ -46,21 +48,24 @@ def refuse_other_task(task: Any) -> None:
 
 
 def require_scores(graph: gs.Graph) -> None:
-    """A first look, which needs no sizes."""
+    """Raises unless the graph has class scores. This early check needs no shapes."""
     joins = (node for node in nodes_of(graph, "Concat") if len(node.inputs) > 1)
     if not any(_comes_from_sigmoid(node.inputs[1]) for node in joins):
         raise NoDetector(_HEADLESS)
 
 
 def rows_without_nms(graph: gs.Graph) -> int | None:
-    """An NMS-free export has the output of an `nms=True` one, but gets there through TopK."""
+    """The number of detections that an NMS-free export outputs, or None for any other export.
+
+    Its output has the same shape as an `nms=True` export's, but comes from TopK.
+    """
     shapes = [list(output.shape) for output in graph.outputs]
     ranks = nodes_of(graph, "TopK") and not nodes_of(graph, "NonMaxSuppression")
     return shapes[0][1] if ranks and [each[2:] for each in shapes] == [[6]] else None
 
 
 def exported_thresholds(graph: gs.Graph) -> dict[str, int | float]:
-    """Those of an `nms=True` export, which filters by score before its NonMaxSuppression."""
+    """Reads the thresholds of an `nms=True` export, which filters by score before its NMS."""
     found: dict[str, int | float] = {}
     for node in nodes_of(graph, "NonMaxSuppression")[:1]:
         filters = [each.inputs[1] for each in nodes_of(graph, "Greater")]
@@ -74,7 +79,7 @@ def exported_thresholds(graph: gs.Graph) -> dict[str, int | float]:
 
 
 def is_feature_convolution(node: gs.Node) -> bool:
-    """Any convolution but DFL's, whose weights only count the bins."""
+    """Whether the node is a convolution other than DFL's, whose weights are the bin indices."""
     if node.op != "Conv":
         return False
     weights = values_of(node.inputs[1])
@@ -82,7 +87,11 @@ def is_feature_convolution(node: gs.Node) -> bool:
 
 
 def remove_efficient_nms(graph: gs.Graph) -> tuple[NmsParams, bool] | None:
-    """Ends the graph in a plain export's output. Returns the defaults, and if boxes are corners."""
+    """Replaces EfficientNMS_TRT with a plain export's output.
+
+    Returns the node's thresholds and whether its boxes are corners, or None if there is no such
+    node.
+    """
     found = nodes_of(graph, "EfficientNMS_TRT")
     if not found:
         return None
@@ -126,7 +135,7 @@ def _comes_from_sigmoid(tensor: gs.Tensor) -> bool:
 
 
 def _are_corners(boxes: gs.Tensor) -> bool:
-    """Corners are (anchor - distance, anchor + distance); a centre and size end in a Sub."""
+    """Corners are (anchor - distance, anchor + distance), while centre and size end in a Sub."""
     while node := producer(boxes, "Mul", "Cast"):
         boxes = next(tensor for tensor in node.inputs if values_of(tensor) is None)
     join = producer(boxes, "Concat")
@@ -162,8 +171,10 @@ def end_in_boxes_and_scores(graph: gs.Graph, head: gs.Node, corners: bool | None
             add_node(graph, "Slice", [boxes, constant([at]), constant([at + 2]), constant([1])])
             for at in (0, 2)
         )
-        reach = add_node(graph, "Mul", [size, constant([[[0.5]]], np.float32)], [batch, 2, anchors])
-        ends = [add_node(graph, op, [centre, reach], reach.shape) for op in ("Sub", "Add")]
+        half_size = add_node(
+            graph, "Mul", [size, constant([[[0.5]]], np.float32)], [batch, 2, anchors]
+        )
+        ends = [add_node(graph, op, [centre, half_size], half_size.shape) for op in ("Sub", "Add")]
         boxes = add_node(graph, "Concat", ends, boxes.shape, axis=1)
     graph.outputs = [
         add_node(graph, "Transpose", [boxes], [batch, anchors, 4], perm=[0, 2, 1]),

@@ -18,8 +18,8 @@ try:
 except ImportError as error:
     raise GpuError(f"The GPU packages are missing. {INSTALL_GPU_PACKAGES}") from error
 
-_IMPORTED_IN = os.getpid()
-# Ours follows the bindings and not the driver, so that a new driver can run what an old one does.
+_IMPORTING_PID = os.getpid()
+# The bindings' version, not the driver's, so that a new driver can run the same code as an old one.
 _CUDA_MAJOR = driver.CUDA_VERSION // 1000
 OUT_OF_MEMORY = (
     "The GPU has too little free memory. Lower --workers or --max-batch, or stop what else uses it."
@@ -27,6 +27,7 @@ OUT_OF_MEMORY = (
 
 
 def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+    """Calls a CUDA driver function and returns its results. Raises GpuError if it fails."""
     status, *values = function(*arguments)
     if status:
         _fail(function.__name__, status)
@@ -34,7 +35,7 @@ def call(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
 
 
 def _fail(name: str, status: Any) -> NoReturn:
-    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED and os.getpid() != _IMPORTED_IN:
+    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED and os.getpid() != _IMPORTING_PID:
         raise GpuError(
             f"{name} failed with {status.name}, in a process that was forked after CUDA had "
             'started. Use multiprocessing\'s "spawn" method, or make no Detector before forking.'
@@ -45,7 +46,10 @@ def _fail(name: str, status: Any) -> NoReturn:
 
 
 def ask_for_more_queues() -> None:
-    """With CUDA's 8, the workers' streams wait for each other. It must come before CUDA starts."""
+    """Raises CUDA's limit of 8 hardware queues, with which the workers' streams block each other.
+
+    Call it before CUDA is initialised.
+    """
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 
 
@@ -69,7 +73,7 @@ def count_gpus() -> int:
 
 
 def compute_capability(index: int) -> int:
-    """90 for Hopper's 9.0."""
+    """A GPU's compute capability as an integer, such as 90 for Hopper's 9.0."""
     device, names = call(driver.cuDeviceGet, index), driver.CUdevice_attribute
     major, minor = (
         call(driver.cuDeviceGetAttribute, name, device)
@@ -110,6 +114,7 @@ def _open_gpu() -> Gpu:
 
 
 def current_gpu() -> Gpu:
+    """Returns the process's GPU, and makes its context current in this thread."""
     gpu = _open_gpu()
     gpu.use_in_this_thread()
     return gpu
@@ -127,7 +132,7 @@ class DeviceMemory:
 
 
 class PinnedMemory:
-    """Kernels may use `address` too. Views of `array` must not outlive this object."""
+    """Host memory that kernels can use at `address`. Views of `array` must not outlive it."""
 
     def __init__(self, size: int) -> None:
         self.address = int(call(driver.cuMemHostAlloc, size, driver.CU_MEMHOSTALLOC_DEVICEMAP))
@@ -136,7 +141,7 @@ class PinnedMemory:
 
 
 def pin(address: int, size: int) -> Callable[[], object]:
-    """Returns the means to unpin. Memory that the system refuses to pin stays pageable."""
+    """Pins host memory, if the system allows it, and returns a function that unpins it."""
     gpu = current_gpu()
     driver.cuMemHostRegister(address, size, 0)
 
@@ -154,12 +159,12 @@ class Graph:
 
 
 _IN_STREAM_ORDER = (ctypes.c_int * 6)(1)  # a CUmemcpyAttributes
-_FROM_THE_FIRST = (ctypes.c_size_t * 1)(0)
+_ATTRIBUTE_INDICES = (ctypes.c_size_t * 1)(0)
 
 
 @functools.cache
 def _batch_copy() -> Callable[..., int]:
-    """Through ctypes, since cuda-python's binding takes lists, not arrays."""
+    """cuMemcpyBatchAsync through ctypes, since cuda-python's binding takes lists, not arrays."""
     function = ctypes.CDLL("libcuda.so.1").cuMemcpyBatchAsync_v2
     function.argtypes = [ctypes.c_void_p] * 8
     return function
@@ -167,7 +172,7 @@ def _batch_copy() -> Callable[..., int]:
 
 @functools.cache
 def _single_copy() -> Callable[..., int]:
-    """Keeps the GIL: giving it up for each of a batch's copies costs more than they take."""
+    """cuMemcpyHtoDAsync with the GIL held, since releasing it costs more than the call."""
     function = ctypes.PyDLL("libcuda.so.1").cuMemcpyHtoDAsync_v2
     function.argtypes = [ctypes.c_void_p] * 4
     return function
@@ -183,15 +188,15 @@ class Stream:
         call(driver.cuMemcpyHtoDAsync, device, host, size, self.handle)
 
     def upload_all(self, table: np.ndarray, count: int) -> None:
-        """The table's three rows, of uint64, are device addresses, host addresses and sizes."""
-        if _CUDA_MAJOR < 13:  # Its drivers cannot be relied on for cuMemcpyBatchAsync.
+        """Enqueues `count` copies. The uint64 rows are device addresses, host addresses, sizes."""
+        if _CUDA_MAJOR < 13:  # A CUDA 12 driver may lack cuMemcpyBatchAsync.
             for device, host, size in table[:, :count].T.tolist():
                 if status := _single_copy()(device, host, size, self.address):
                     _fail("cuMemcpyHtoDAsync", driver.CUresult(status))
             return
         first, row = table.ctypes.data, table.strides[0]
         rows = first, first + row, first + 2 * row
-        status = _batch_copy()(*rows, count, _IN_STREAM_ORDER, _FROM_THE_FIRST, 1, self.address)
+        status = _batch_copy()(*rows, count, _IN_STREAM_ORDER, _ATTRIBUTE_INDICES, 1, self.address)
         if status:
             _fail("cuMemcpyBatchAsync", driver.CUresult(status))
 
@@ -208,6 +213,7 @@ class Stream:
         call(driver.cuStreamSynchronize, self.handle)
 
     def capture(self, enqueue: Callable[[], None]) -> Graph:
+        """Records the work that `enqueue` puts on this stream as a CUDA graph."""
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         call(driver.cuStreamBeginCapture, self.handle, mode)
         try:
@@ -223,9 +229,9 @@ class Stream:
 
 
 class Event:
-    def __init__(self, sleeps: bool = False) -> None:
-        """Waiting spins on a core, unless the event `sleeps`."""
-        flags = driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC if sleeps else 0
+    def __init__(self, blocking: bool = False) -> None:
+        """`wait` spins on a CPU core, unless `blocking` lets the thread sleep."""
+        flags = driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC if blocking else 0
         self.handle = call(driver.cuEventCreate, flags)
         _release_with(self, driver.cuEventDestroy, self.handle)
 

@@ -30,7 +30,7 @@ def _bytes(spec: TensorSpec, batch: int) -> int:
 
 
 class _Parameters:
-    """The requests' parameters, side by side, so that one copy moves them all."""
+    """Holds the requests' parameters in one buffer, so that one copy uploads them all."""
 
     def __init__(self, layout: DetectorIO, max_batch: int) -> None:
         specs = {"max_det": TensorSpec(np.int32, ()), **layout.parameter_inputs()}
@@ -56,7 +56,7 @@ class DetectorRunner:
     def __init__(self, engine: Engine, layout: DetectorIO, stream: Stream) -> None:
         self._engine, self._api, self._stream = engine, engine.api, stream
         self.layout = layout
-        self._started, self._spinning, self._sleeping = Event(), Event(), Event(sleeps=True)
+        self._started, self._spinning, self._sleeping = Event(), Event(), Event(blocking=True)
         batch, slotted = engine.max_batch, layout.selection == "slots"
         candidates = batch * layout.candidates
         self.images = DeviceMemory(_bytes(layout.inputs()["images"], batch))
@@ -88,7 +88,7 @@ class DetectorRunner:
             candidates=layout.candidates,
             classes=layout.classes,
         )
-        self._allocator = None if slotted else self._api.output_allocator(self._hold_selected)
+        self._allocator = None if slotted else self._api.output_allocator(self._reserve_selected)
         self._contexts: list[Any] = []
         self._graphs: dict[int, Graph] = {}
         if slotted:  # NonMaxSuppression waits for the GPU, so it cannot be captured.
@@ -124,10 +124,13 @@ class DetectorRunner:
                 self._enqueue(self._contexts[0], len(jobs))
 
     def _capture_every_size(self) -> dict[int, Graph]:
-        """Empty if TensorRT refuses, as it does for some transformers."""
+        """Captures a CUDA graph for each batch size, or none if TensorRT refuses.
+
+        TensorRT refuses for some transformers.
+        """
         graphs = {}
         for batch in range(1, self._engine.max_batch + 1):
-            # A graph holds only while its context keeps its shapes, so each has a context.
+            # A graph is valid only while its context's shapes are unchanged, so each has its own.
             enqueue = functools.partial(self._enqueue, self._add_context(), batch)
             enqueue()
             self._stream.synchronize()
@@ -155,7 +158,7 @@ class DetectorRunner:
         self._contexts.append(context)
         return context
 
-    def _hold_selected(self, size: int) -> int:
+    def _reserve_selected(self, size: int) -> int:
         if size > self._selected.size:
             self._selected = DeviceMemory(2 * size)
         return self._selected.address

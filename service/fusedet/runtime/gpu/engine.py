@@ -16,7 +16,7 @@ class Engine:
         max_batch: int,
         lanes: int = 1,
     ) -> None:
-        """As many runs as it has `lanes` can be on the GPU at once."""
+        """`lanes` is the number of batches that can run on the GPU at once."""
         self.api, self.layout, self.max_batch = api, layout, max_batch
         self._runtime, self.handle = api.load_plan(plan)
         size = api.activation_bytes(self.handle)

@@ -1,4 +1,4 @@
-"""What a library is compiled for. Unlike its neighbours, this imports with no GPU packages."""
+"""The versions and GPUs to compile a library for. Importing this module needs no GPU packages."""
 
 import importlib.metadata
 
@@ -8,7 +8,7 @@ from fusedet.toolchain.nvcc import NEWEST_CUDA
 
 
 def cuda_major() -> int:
-    """That of the installed bindings, which the driver must support."""
+    """The major version of the installed CUDA bindings, which the driver must support."""
     try:
         return int(importlib.metadata.version("cuda-bindings").partition(".")[0])
     except importlib.metadata.PackageNotFoundError:
@@ -23,7 +23,7 @@ def tensorrt_major() -> int | None:
 
 
 def compute_capabilities() -> list[int]:
-    """Of the visible GPUs. Raises GpuError if there is none."""
+    """The compute capabilities of the visible GPUs. Raises GpuError if there is no GPU."""
     from fusedet.runtime.gpu.cuda import compute_capability, count_gpus
 
     return sorted(set(map(compute_capability, range(count_gpus()))))

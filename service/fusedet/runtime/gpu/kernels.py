@@ -11,7 +11,7 @@ from fusedet.core.package_data import package_path
 from fusedet.runtime.gpu.cuda import Stream, call, current_gpu
 
 THREADS = 256
-_FILES = {"stretch": "letterbox"}  # The other kernels are named as their files are.
+_FILES = {"stretch": "letterbox"}  # Every other kernel has the same name as its file.
 
 
 def compile_kernel(name: str, architecture: str) -> bytes:
@@ -50,8 +50,8 @@ class Kernel:
         self._pointers = np.array([self.arguments.ctypes.data], np.uint64)
         self._pointers_address = self._pointers.ctypes.data
 
-    def launch(self, stream: Stream, across: int, down: int = 1) -> None:
-        sizes = (across, down, 1, THREADS, 1, 1)
+    def launch(self, stream: Stream, grid_x: int, grid_y: int = 1) -> None:
+        sizes = (grid_x, grid_y, 1, THREADS, 1, 1)
         call(
             driver.cuLaunchKernel,
             self._function,

@@ -8,9 +8,10 @@ from fusedet.runtime.gpu.cuda import DeviceMemory, Event, Stream
 
 
 class Lane:
-    """Its runs go one at a time, in the order in which they were enqueued.
+    """Activation memory whose runs execute one at a time, in the order they were enqueued.
 
-    Workers that all inferred at once would end together, and then all decode with the engine idle.
+    If all workers ran inference at once, they would finish together, and then all decode while the
+    engine is idle.
     """
 
     def __init__(self, activation_bytes: int) -> None:

@@ -34,7 +34,7 @@ def open_hardware() -> tuple[ctypes.CDLL, c_void_p]:
 
 
 class JpegDecoder:
-    """One for each worker. It says nothing of corrupt data: see kernels/check_scan.cu."""
+    """One worker's decoder. nvJPEG does not report corrupt data: see kernels/check_scan.cu."""
 
     def __init__(self, max_batch: int) -> None:
         self._library, self._handle = open_hardware()
@@ -47,12 +47,12 @@ class JpegDecoder:
         self._tables = [table.ctypes.data for table in (self._files, self._sizes, images)]
 
     def decode(self, jobs: np.ndarray, outputs: np.ndarray, reader: Stream) -> list[int]:
-        """Writes tightly packed RGB, as stored. Returns the positions of the files it refused.
+        """Decodes to tightly packed RGB, not rotated. Returns the indices of the refused files.
 
         The hardware may not wait for earlier work on a stream, so the outputs must be idle.
         """
         refused = []
-        if not self._decode_all(jobs, outputs):  # One bad header fails them all.
+        if not self._decode_all(jobs, outputs):  # One bad header fails the whole batch.
             for at in range(len(jobs)):
                 self._stream.synchronize()
                 if not self._decode_all(jobs[at : at + 1], outputs[at : at + 1]):

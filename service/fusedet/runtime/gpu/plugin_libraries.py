@@ -9,17 +9,17 @@ from fusedet.runtime.gpu.tensorrt_api import TensorRt
 from fusedet.toolchain.libraries import load_libraries
 
 _log = logging.getLogger(__name__)
-registered: list[Library] = []  # TensorRT's registry belongs to the process, so this does too.
+registered: list[Library] = []  # global, as TensorRT's plugin registry is
 
 
 def load_plugin_libraries(api: TensorRt, given: Sequence[Path]) -> dict[str, str]:
-    """Gives the version of each plugin that TensorRT now has."""
+    """Registers the given and installed libraries, and returns each plugin's version."""
 
-    def require_fit(library: Library) -> None:
+    def check_compatible(library: Library) -> None:
         library.require_tensorrt(api.major)
         library.require_gpu()
 
-    for library in load_libraries(given, require_fit):
+    for library in load_libraries(given, check_compatible):
         if not library.versions.keys() & _versions().keys():
             register(api, library)
     return _versions()

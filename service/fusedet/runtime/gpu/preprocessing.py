@@ -1,4 +1,4 @@
-"""Brings a batch of JPEGs and pixels into an engine's input."""
+"""Uploads, decodes and resizes a batch of JPEGs and raw pixels into an engine's input."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _ALIGNMENT = 256
 class Preprocessor:
     def __init__(self, stream: Stream, max_batch: int, decodes: bool) -> None:
         self._stream, self._pool = stream, DeviceMemory(POOL_BYTES)
-        # Files are checked beside decoding and inference, so a lone request does not wait for it.
+        # JPEGs are checked on a second stream, alongside decoding and inference, to save time.
         self._checking, self._uploaded = Stream(), Event()
         self._decoder = JpegDecoder(max_batch) if decodes else None
         self._host_table = PinnedMemory(max_batch * PICTURE.itemsize)
@@ -34,7 +34,7 @@ class Preprocessor:
         self._refused: list[int] = []
 
     def enqueue(self, jobs: np.ndarray, layout: DetectorIO, images: int) -> None:
-        """The stream must be idle."""
+        """Starts filling the engine's input at the address `images`. The stream must be idle."""
         table, packed = self._device_table.address, layout.pixels == "packed"
         self._resize = self._stretch if layout.stretches else self._letterbox
         self._resize.arguments[()] = table, images, layout.width, layout.height, packed
@@ -55,7 +55,10 @@ class Preprocessor:
             first = part.stop
 
     def undecoded(self, count: int) -> list[int]:
-        """The jobs whose slots may hold other requests' pixels. Call it after every `enqueue`."""
+        """The indices of the jobs that failed to decode. Call it after every `enqueue`.
+
+        Their results must be discarded, since their slots may hold other requests' pixels.
+        """
         self._checking.synchronize()
         return self._refused + self._scans["unsound"][:count].nonzero()[0].tolist()
 
@@ -68,18 +71,18 @@ class Preprocessor:
         layout: DetectorIO,
     ) -> None:
         count, stream, jpegs = len(jobs), self._stream, jobs["is_jpeg"].nonzero()[0]
-        pictures, copies = self._images[:count], self._copies[:, :count]
-        pictures["pixels"], pictures["geometry"] = pixels, jobs["geometry"]
-        pictures["slot"] = range(part.start, part.stop)
+        images, copies = self._images[:count], self._copies[:, :count]
+        images["pixels"], images["geometry"] = pixels, jobs["geometry"]
+        images["slot"] = range(part.start, part.stop)
         copies[0], copies[1], copies[2] = uploads, jobs["address"], jobs["size"]
         self._checking.upload_all(self._copies, count)
-        if len(jpegs) < count:  # Some are pixels, for the letterbox.
+        if len(jpegs) < count:  # The letterbox must wait for the upload of raw pixels.
             self._uploaded.record(self._checking)
             stream.wait_for(self._uploaded)
         self._scans["file"][part] = uploads
         self._check_scan.arguments["scans"] = self._scan_table.address + part.start * SCAN.itemsize
         self._check_scan.launch(self._checking, count)
-        stream.upload(self._device_table.address, self._host_table.address, pictures.nbytes)
+        stream.upload(self._device_table.address, self._host_table.address, images.nbytes)
         if len(jpegs):
             assert self._decoder, "a backend with no decoder is sent pixels only"
             refused = self._decoder.decode(jobs.take(jpegs), pixels[jpegs], stream)

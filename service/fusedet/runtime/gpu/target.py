@@ -1,4 +1,4 @@
-"""What a plan that is built or run here must fit."""
+"""Identifies this machine's GPU and TensorRT version, which a plan must match."""
 
 from fusedet.repository.plans import Target
 from fusedet.runtime.gpu.cuda import current_gpu

@@ -15,18 +15,18 @@ from fusedet.spec.tensors import Tensors
 
 
 class _Buffer:
-    """Grows to the most that was asked of it. The stream is idle whenever it does."""
+    """Device memory that grows on demand. The stream is idle whenever it grows."""
 
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype, self.memory = dtype, DeviceMemory(0)
 
-    def hold_bytes(self, size: int) -> int:
+    def reserve_bytes(self, size: int) -> int:
         if size > self.memory.size:
             self.memory = DeviceMemory(size)
         return self.memory.address
 
-    def hold(self, shape: Shape) -> int:
-        return self.hold_bytes(math.prod(shape) * self.dtype.itemsize)
+    def reserve(self, shape: Shape) -> int:
+        return self.reserve_bytes(math.prod(shape) * self.dtype.itemsize)
 
 
 class TensorRunner:
@@ -40,8 +40,8 @@ class TensorRunner:
             for each in (*io.inputs, *io.outputs)
         }
         self._allocators: dict[str, Any] = {}
-        # Now, so that a lack of memory shows at start-up.
-        largest = {name: ends[2] for name, ends in io.profile(engine.max_batch).items()}
+        # Allocate for the largest shapes now, so that a lack of memory shows at start-up.
+        largest = {name: shapes[2] for name, shapes in io.profile(engine.max_batch).items()}
         self._bind(largest)
 
     def run(self, jobs: np.ndarray, _preprocessor: object) -> BatchOutput:
@@ -64,7 +64,7 @@ class TensorRunner:
         with self._lane.turn(self._stream):
             enqueued = self._context.execute_async_v3(self._stream.address)
         if not enqueued:
-            self._stream.synchronize()  # which raises if the GPU is at fault, not the request
+            self._stream.synchronize()  # raises if the GPU, not the request, is at fault
             raise self._refusal()
         shapes |= {name: allocator.shape for name, allocator in self._allocators.items()}
         outputs = {name: np.empty(s, self._buffers[name].dtype) for name, s in shapes.items()}
@@ -79,30 +79,30 @@ class TensorRunner:
         }
 
     def _bind(self, inputs: dict[str, Shape]) -> dict[str, Shape]:
-        """Gives the shapes of the outputs that do not depend on the data."""
+        """Sets input shapes and addresses. Returns the output shapes that are known in advance."""
         context, outputs = self._context, {}
         for name, shape in inputs.items():
             if shape and not context.set_input_shape(name, shape):
                 raise self._refusal()
-            context.set_tensor_address(name, self._buffers[name].hold(shape))
+            context.set_tensor_address(name, self._buffers[name].reserve(shape))
         for name in (each.name for each in self._io.outputs):
             if name in self._allocators:
                 continue
             try:
                 shape = tuple(context.get_tensor_shape(name))
-            except ValueError:  # Its rank is -1: the inputs' shapes do not go together.
+            except ValueError:  # Its rank is -1: the inputs' shapes are incompatible.
                 raise self._refusal() from None
             if min(shape, default=0) < 0:
-                allocator = self._engine.api.output_allocator(self._buffers[name].hold_bytes)
+                allocator = self._engine.api.output_allocator(self._buffers[name].reserve_bytes)
                 self._allocators[name] = allocator
                 context.set_output_allocator(name, allocator)
             else:
                 outputs[name] = shape
-                context.set_tensor_address(name, self._buffers[name].hold(shape))
+                context.set_tensor_address(name, self._buffers[name].reserve(shape))
         return outputs
 
     def _as_engine_type(self, name: str, array: np.ndarray) -> np.ndarray:
-        """TensorRT 8.6 takes int64 as int32."""
+        """Casts an input to the engine's type, since TensorRT 8.6 takes int64 as int32."""
         converted = array.astype(self._buffers[name].dtype, copy=False)
         if converted is not array and array.dtype.kind in "iu" and (converted != array).any():
             raise Refusal(

@@ -1,4 +1,4 @@
-"""TensorRT, with every difference between its versions 8.6, 10 and 11."""
+"""Wraps TensorRT, and hides the differences between its versions 8.6, 10 and 11."""
 
 import functools
 import logging
@@ -33,7 +33,7 @@ class TensorRt:
         self.trt: Any = module
         self.version: str = module.__version__
         self.major = int(self.version.split(".")[0])
-        # By feature, since TensorRT-RTX has the later interface under its own version numbers.
+        # Detected by feature, since TensorRT-RTX has the newer API under its own version numbers.
         self.is_legacy = not hasattr(module, "IPluginV3")
         self._errors: deque[str] = deque(maxlen=4)
         self.logger = _make_logger(self.trt, self.note_error)
@@ -44,7 +44,7 @@ class TensorRt:
 
     @contextmanager
     def expecting_errors(self) -> Iterator[None]:
-        """For a call that may be refused without harm: this thread's errors are not logged."""
+        """Logs this thread's errors only at debug level, for a call that may fail harmlessly."""
         token = _expected.set(True)
         try:
             yield
@@ -52,12 +52,13 @@ class TensorRt:
             _expected.reset(token)
 
     def failure(self, what: str, fix: str) -> GpuError:
-        said = "; ".join(self._errors) or "no reason given"
+        """Makes an error that quotes TensorRT's latest messages, and clears them."""
+        reasons = "; ".join(self._errors) or "no reason given"
         self._errors.clear()
-        return GpuError(f"TensorRT {self.version} {what} ({said}). {fix}")
+        return GpuError(f"TensorRT {self.version} {what} ({reasons}). {fix}")
 
     def load_plan(self, plan: bytes) -> tuple[Any, Any]:
-        """The runtime, which must outlive the engine, and the engine."""
+        """Returns the runtime and the deserialised engine. The runtime must outlive the engine."""
         runtime = self.trt.Runtime(self.logger)
         if (engine := runtime.deserialize_cuda_engine(plan)) is None:
             raise self.failure(
@@ -68,7 +69,7 @@ class TensorRt:
         return runtime, engine
 
     def dtype_of(self, engine: Any, tensor: str) -> np.dtype:
-        """Not `trt.nptype`, which in 8.6 needs an old NumPy."""
+        """A tensor's NumPy type. Avoids `trt.nptype`, which needs an old NumPy in TensorRT 8.6."""
         name = engine.get_tensor_dtype(tensor).name.lower()
         return np.dtype({"float": "float32", "half": "float16"}.get(name, name))
 
@@ -81,7 +82,7 @@ class TensorRt:
     def configure(
         self, config: Any, network: Any, types: Mapping[str, Precision], progress: Progress
     ) -> None:
-        """`types` is the precision that the file gives each tensor, by name."""
+        """Sets the builder's flags. `types` has each tensor's precision in the file, by name."""
         precision = "fp16" if "fp16" in types.values() else "fp32"
         trt = self.trt
         if precision == "fp32":
@@ -97,10 +98,10 @@ class TensorRt:
         if precision == "fp16":
             config.set_flag(trt.BuilderFlag.FP16)
             config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
-            self._hold_fp32_layers(network, types)
+            self._pin_fp32_layers(network, types)
 
-    def _hold_fp32_layers(self, network: Any, types: Mapping[str, Precision]) -> None:
-        """8.6 ignores the file's types, and would compute boxes in FP16."""
+    def _pin_fp32_layers(self, network: Any, types: Mapping[str, Precision]) -> None:
+        """Pins layers to FP32, since 8.6 ignores the file's types and would make boxes FP16."""
         kinds, fp32 = self.trt.LayerType, self.trt.float32
 
         def type_of(tensor: Any) -> Precision | None:
@@ -127,7 +128,7 @@ class TensorRt:
         return int(engine.device_memory_size if self.is_legacy else engine.device_memory_size_v2)
 
     def create_context(self, engine: Any, activations: int) -> Any:
-        """The context works in the caller's memory, so that contexts on one stream can share it."""
+        """Creates a context in the caller's activation memory, which several contexts can share."""
         if self.is_legacy:
             context = engine.create_execution_context_without_device_memory()
         else:
@@ -143,7 +144,7 @@ class TensorRt:
         return context
 
     def output_allocator(self, allocate: Callable[[int], int]) -> Any:
-        """For an output whose size depends on the data. Each enqueue sets its `shape`."""
+        """An allocator for an output whose size depends on the data. Each run sets its `shape`."""
         base = self.trt.IOutputAllocator
 
         class Allocator(base):  # type: ignore[misc, valid-type]

@@ -17,10 +17,10 @@ from fusedet.spec.tensor_io import TensorIO
 
 class GpuWorker:
     def __init__(self, engines: Mapping[int, Engine], decodes_jpegs: bool = False) -> None:
-        """The keys are the models' ids in job records."""
+        """The keys of `engines` are the model ids that job records use."""
         self._gpu, self._stream = current_gpu(), Stream()
         batches = [each.max_batch for each in engines.values() if each.layout.input_pixels]
-        # It is large, so all the engines that take images share one.
+        # A preprocessor uses much memory, so all the engines that take images share one.
         self._preprocessor = (
             Preprocessor(self._stream, max(batches), decodes_jpegs) if batches else None
         )

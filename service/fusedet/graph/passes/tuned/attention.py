@@ -41,13 +41,13 @@ def _fuse(graph: gs.Graph, softmax: gs.Node) -> None:
     products, late_scale = _unscaled(softmax.inputs[0])
     compare = producer(products, "MatMul")
     query_rows = producer(compare.inputs[0], "Transpose") if compare else None
-    shares = sole_consumer(graph, softmax.outputs[0], "Transpose")
-    if not (compare and query_rows and shares):
+    attention = sole_consumer(graph, softmax.outputs[0], "Transpose")
+    if not (compare and query_rows and attention):
         return
     query, early_scale = _unscaled(query_rows.inputs[0])
     split = producer(query, "Split")
-    mix = sole_consumer(graph, shares.outputs[0], "MatMul")
-    if not (split and mix and _swaps_last_axes(query_rows) and _swaps_last_axes(shares)):
+    mix = sole_consumer(graph, attention.outputs[0], "MatMul")
+    if not (split and mix and _swaps_last_axes(query_rows) and _swaps_last_axes(attention)):
         return
     parts = [query, compare.inputs[1], mix.inputs[0]]
     flatten = producer(split.inputs[0], "Reshape")

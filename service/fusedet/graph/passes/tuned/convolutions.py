@@ -1,4 +1,4 @@
-"""Gives convolutions to our kernel, which reads and writes around every Split, Concat and Add."""
+"""Replaces convolutions with FusedConv, which absorbs the Split, Concat and Add around them."""
 
 import onnx_graphsurgeon as gs
 
@@ -8,8 +8,8 @@ from fusedet.graph.passes.tuned.ranges import ChannelRange, trace_ranges, whole
 from fusedet.graph.passes.yolo_head import is_feature_convolution
 from fusedet.ops.fused_conv import CHANNEL_MULTIPLE, FUSED_CONV, MAX_SOURCES
 
-# Longer sums are bound by arithmetic, at which TensorRT's own kernels are better. They stay
-# TensorRT's, with SigmoidMul as their activation.
+# A convolution that sums more terms per output is compute-bound, and TensorRT's own kernels are
+# faster there. It is left to TensorRT, with SigmoidMul as its activation.
 MAX_TERMS = 1024
 
 
@@ -35,7 +35,7 @@ def _readable(ranges: list[ChannelRange]) -> bool:
 
 
 def _find_residual(graph: gs.Graph, result: gs.Tensor) -> tuple[ChannelRange, gs.Tensor] | None:
-    """What is added to `result`, and the sum."""
+    """Finds a residual that is added to `result`. Returns the residual and the sum."""
     add = sole_consumer(graph, result, "Add")
     if add is None or not add.outputs:
         return None

@@ -1,4 +1,4 @@
-"""Replaces all that follows the head's last convolutions with one node."""
+"""Replaces everything after the head's last convolutions with one DetectHead node."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -17,9 +17,11 @@ from fusedet.spec.params import MAX_DETECTIONS
 
 
 def fuse_head(network: Network) -> None:
-    """A head that decodes boxes in some other way gets the standard NMS instead."""
+    """Fuses decoding and NMS. A head that decodes boxes differently gets the standard NMS."""
     graph, classes = network.graph, network.layout.classes
-    found = next((each for each in _readings(network) if _decodes_alike(graph, *each)), None)
+    found = next(
+        (each for each in _candidate_pairings(network) if _decoding_matches(graph, *each)), None
+    )
     if found is None:
         append_nms(network)
         return
@@ -39,8 +41,8 @@ def fuse_head(network: Network) -> None:
     tidy(graph)
 
 
-def _readings(network: Network) -> Iterator[tuple[list[gs.Tensor], dict[str, Any]]]:
-    """Each way to read the last convolutions as (distances, logits) for every level."""
+def _candidate_pairings(network: Network) -> Iterator[tuple[list[gs.Tensor], dict[str, Any]]]:
+    """Yields each possible pairing of the last convolutions as (distances, logits) per level."""
     levels: dict[int, list[gs.Tensor]] = {}
     for node in ancestors(network.graph.outputs, stop=is_feature_convolution):
         if is_feature_convolution(node):
@@ -57,8 +59,8 @@ def _readings(network: Network) -> Iterator[tuple[list[gs.Tensor], dict[str, Any
             yield maps, {"strides": strides, "classes": classes, "bins": bins}
 
 
-def _decodes_alike(graph: gs.Graph, maps: list[gs.Tensor], attributes: dict[str, Any]) -> bool:
-    """Exports spell the decoding in many ways, so its results are compared, not its nodes."""
+def _decoding_matches(graph: gs.Graph, maps: list[gs.Tensor], attributes: dict[str, Any]) -> bool:
+    """Whether the graph decodes as DetectHead does. Exports vary, so this compares results."""
     tail = graph.copy()
     tensors = tail.tensors()
     tail.inputs = [tensors[each.name] for each in maps]

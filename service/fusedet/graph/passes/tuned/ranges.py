@@ -20,12 +20,15 @@ def whole(tensor: gs.Tensor) -> list[ChannelRange]:
 
 
 def trace_ranges(tensor: gs.Tensor, through_upsampling: bool) -> list[ChannelRange]:
+    """The channel ranges of earlier tensors that, when concatenated, equal `tensor`."""
     node = producer(tensor, "Concat", "Split", "Slice", "Resize")
     if node is None or any(values_of(each) is not None for each in _data_inputs(node)):
         return whole(tensor)
     if node.op == "Concat" and axis_of(node) == 1:
-        return _joined([r for part in node.inputs for r in trace_ranges(part, through_upsampling)])
-    if node.op == "Resize" and through_upsampling and _repeats_pixels_twice(node):
+        return _merge_adjacent(
+            [r for part in node.inputs for r in trace_ranges(part, through_upsampling)]
+        )
+    if node.op == "Resize" and through_upsampling and _is_nearest_2x(node):
         return [replace(r, upsampled=True) for r in trace_ranges(node.inputs[0], False)]
     start = _first_channel(node, tensor)
     if start is None:
@@ -37,7 +40,7 @@ def _data_inputs(node: gs.Node) -> list[gs.Tensor]:
     return list(node.inputs if node.op == "Concat" else node.inputs[:1])
 
 
-def _repeats_pixels_twice(resize: gs.Node) -> bool:
+def _is_nearest_2x(resize: gs.Node) -> bool:
     batch, channels, height, width = resize.inputs[0].shape
     return (
         list(resize.outputs[0].shape) == [batch, channels, 2 * height, 2 * width]
@@ -68,7 +71,7 @@ def _cut(ranges: list[ChannelRange], start: int, count: int) -> list[ChannelRang
     return kept
 
 
-def _joined(ranges: list[ChannelRange]) -> list[ChannelRange]:
+def _merge_adjacent(ranges: list[ChannelRange]) -> list[ChannelRange]:
     joined = ranges[:1]
     for each in ranges[1:]:
         last = joined[-1]
