@@ -20,7 +20,10 @@ def detect_in(
     failures: Failures,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> Generator[tuple[Item, Finished], None, None]:
-    """`checkpoint` is called wherever an exception would leave no result half written."""
+    """Yields each item with its result, and reports the items that fail.
+
+    `checkpoint` is called at the points where an exception would leave no result half written.
+    """
     console, total = Console(stderr=True), len(sources)
     progress = Progress(
         *Progress.get_default_columns(),
@@ -37,7 +40,7 @@ def detect_in(
         checkpoint()
 
     with progress, closing(runner.run(items_of(sources, failures.report, add_work))) as chunks:
-        bar = progress.add_task("BaseDetector", total=total)
+        bar = progress.add_task("Detecting", total=total)
         for chunk in chunks:
             for item, outcome in chunk:
                 if isinstance(outcome, Refusal):
