@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fusedet.diagnostics.bench.measure import Level
 
 _MAX_CONNECTIONS = 4096
-_USUAL_LEVELS = {"tensorrt": [1, 8, 32, 128, 256], "cpu": [1, 2, 8]}
+_DEFAULT_LEVELS = {"tensorrt": [1, 8, 32, 128, 256], "cpu": [1, 2, 8]}
 _ROW = "{:>11}  {:>15}  {:>9}  {:>9}  {:>13}  {:>14}  {:>7}"
 
 
@@ -87,7 +87,7 @@ def bench(
         }
         if not as_json:
             _print_head(report)
-        for each in concurrency or _USUAL_LEVELS[server["backend"]]:
+        for each in concurrency or _DEFAULT_LEVELS[server["backend"]]:
             levels.append(measure(target, target.endpoint(served), files, each, seconds))
             if not as_json:
                 _print_level(levels[-1])
@@ -119,4 +119,6 @@ def _print_level(level: "Level") -> None:
         (level.decoded_on_gpu, ".0%"),
         (level.refused + level.lost, ","),
     )
-    click.echo(_ROW.format(*("-" if value is None else format(value, how) for value, how in cells)))
+    click.echo(
+        _ROW.format(*("-" if value is None else format(value, spec) for value, spec in cells))
+    )

@@ -1,4 +1,4 @@
-"""For a bare `make serve`: prints the model folder that it is given, or DETR's name in its place.
+"""Chooses the model for a bare `make serve`: the given one, or DETR if its download fails.
 
 This is the only place where one model stands in for another.
 """

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _FOLDER_FORMATS = ("yolo", "annotated")
 _BY_SUFFIX = {".jsonl": "jsonl", ".json": "coco"}
-_LOOKS_LIKE = {**_BY_SUFFIX, ".ndjson": "jsonl", ".csv": "csv"}
+_SUGGESTED_BY_SUFFIX = {**_BY_SUFFIX, ".ndjson": "jsonl", ".csv": "csv"}
 _MAX_KINDS_NAMED = 5
 
 
@@ -99,7 +99,7 @@ class _Run:
             inputs = [*(source.path for source in sources), *_other_inputs()]
             check_output(output, self._kind, format_type, paths, inputs, overwrite or resume)
         if not sources:
-            _say_what_was_passed_over(search)
+            _report_skipped(search)
             return
         with start_workers(len(sources), format_type.draws) as workers, open_detector() as detector:
             writer = format_type(detector.class_names, output)
@@ -109,7 +109,7 @@ class _Run:
                 click.echo(f"Resuming with {len(sources):,} of {total:,} files.", err=True)
             if output and format_type.draws:
                 mark_if_searched(output, search)
-            gc.freeze()  # or collections would walk the model and the list of files again and again
+            gc.freeze()  # The collector would otherwise rescan the model and the list of files.
             start, self._stop.deferred = time.monotonic(), True
             with (
                 Runner(writer, detector, parameters, workers) as runner,
@@ -119,7 +119,7 @@ class _Run:
             ):
                 writer.write(self._counted(results))
             seconds = time.monotonic() - start
-        _say_what_was_passed_over(search)
+        _report_skipped(search)
         unread = f"; {self.failures.count} could not be read" if self.failures.count else ""
         rate = self.count / seconds
         click.echo(
@@ -142,7 +142,7 @@ def _check_options(kind: str, output: Path | None, overwrite: bool, resume: bool
         raise click.UsageError("--resume keeps what --overwrite would replace. Give one of them.")
     if resume and (output is None or _is_stream(output)):
         raise click.UsageError("--resume reads the earlier results. Name them with --output.")
-    if output and kind == "table" and (meant := _LOOKS_LIKE.get(output.suffix.lower())):
+    if output and kind == "table" and (meant := _SUGGESTED_BY_SUFFIX.get(output.suffix.lower())):
         click.echo(
             f"Warning: {shown(str(output))} will get a plain-text table. "
             f"For what its name suggests, add --format {meant}.",
@@ -160,7 +160,7 @@ def _other_inputs() -> list[str]:
     return [str(file) for file in files if file]
 
 
-def _say_what_was_passed_over(search: "Search") -> None:
+def _report_skipped(search: "Search") -> None:
     for folder in search.earlier_outputs:
         click.echo(f"Passed over {shown(folder)}, which holds annotated copies.", err=True)
     if total := search.passed_over.total():

@@ -36,13 +36,13 @@ def refuse_loading_options(names: Collection[str]) -> None:
 
 
 def detector_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives the command `open_detector`, to call, and the request's `parameters`."""
-    own = inspect.signature(command).parameters
+    """Adds the options, and passes them to the command as `open_detector` and `parameters`."""
+    declared = inspect.signature(command).parameters
 
     @functools.wraps(command)
-    def gathered(model: str | None, url: str | None, api_key: str | None, **others: Any) -> Any:
+    def wrapper(model: str | None, url: str | None, api_key: str | None, **others: Any) -> Any:
         parameters = {name: others.pop(name) for name in DetectParams.model_fields}
-        loading = {name: others.pop(name) for name in others.keys() - own.keys()}
+        loading = {name: others.pop(name) for name in others.keys() - declared.keys()}
         if url:
             refuse_loading_options(loading)
 
@@ -57,4 +57,4 @@ def detector_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
         return command(open_detector=open_detector, parameters=parameters, **others)
 
-    return options.all_of(_OPTIONS)(gathered)
+    return options.all_of(_OPTIONS)(wrapper)

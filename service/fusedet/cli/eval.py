@@ -81,7 +81,7 @@ def evaluate(
 
 
 def _check_plots(folder: Path, image_folders: Sequence[Path]) -> None:
-    """Before the long part."""
+    """Checks that the plots can be written, before the slow evaluation starts."""
     from fusedet.repository.files import require_writable
 
     if not importlib.util.find_spec("matplotlib"):
@@ -89,7 +89,7 @@ def _check_plots(folder: Path, image_folders: Sequence[Path]) -> None:
     for images in image_folders:
         if folder.resolve().is_relative_to(images.resolve()):
             raise FusedetError(
-                f"The next run would score pictures in {folder} as part of {images}. "
+                f"The next run would score the plots in {folder} as part of {images}. "
                 "Give --plots a folder outside it."
             )
     require_writable(folder)

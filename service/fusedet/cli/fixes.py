@@ -1,4 +1,4 @@
-"""Errors come from code that all commands share, so one may name another command's option."""
+"""Completes error messages from shared code, which may name another command's option."""
 
 import re
 
@@ -13,11 +13,11 @@ _OWNERS = {
 
 def with_other_commands(message: str, command: click.Command, group: click.Group) -> str:
     """Adds where to find each option that `message` names and `command` lacks."""
-    lacking = [each for each in dict.fromkeys(_OPTION.findall(message)) if not _has(command, each)]
+    missing = [each for each in dict.fromkeys(_OPTION.findall(message)) if not _has(command, each)]
     for name, sentence in _OWNERS.items():
-        if found := [each for each in lacking if _has(group.commands[name], each)]:
+        if found := [each for each in missing if _has(group.commands[name], each)]:
             message += " " + sentence.format(" and ".join(found))
-            lacking = [each for each in lacking if each not in found]
+            missing = [each for each in missing if each not in found]
     return message
 
 

@@ -17,10 +17,10 @@ _VARIABLE = "FUSEDET_API_KEY"
 
 
 def read_keys(given: tuple[str, ...], file: Path | None) -> tuple[str, ...]:
-    """Empty only if no key was asked for: an empty Secret must not open the server."""
+    """Collects the keys. Raises if a source is set but empty, which would leave the server open."""
     source = click.get_current_context().get_parameter_source("api_keys")
     if source is ParameterSource.ENVIRONMENT and "\n" in (text := os.environ[_VARIABLE]):
-        # A Secret that was made from a key file.
+        # The variable holds a key file's lines, as in a Kubernetes Secret made from one.
         given = tuple(key for line in _lines(text, _VARIABLE) for key in line.split(","))
     lines = [*given, *(_lines(read_text(file), str(file)) if file else ())]
     keys = tuple(filter(None, map(str.strip, lines)))

@@ -47,7 +47,7 @@ class _Commands(click.Group):
 
 
 def _drop_unwritable_output() -> None:
-    """Or Python would try it again as it exits, print that failure too, and exit with 120."""
+    """Discards unwritable output, or Python would retry at exit and end with status 120."""
     try:
         if sys.stdout:
             sys.stdout.flush()

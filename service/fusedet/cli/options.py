@@ -34,7 +34,7 @@ EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def setting(flags: str, *names: str, **details: Any) -> Callable[[Command], Command]:
-    """An option that is also a FUSEDET_* variable."""
+    """An option that can also be set with a FUSEDET_* environment variable."""
     variable = f"FUSEDET_{flags.split('/')[0][2:].replace('-', '_').upper()}"
     return click.option(
         flags, *names, envvar=variable, show_envvar=True, show_default=True, **details
@@ -56,9 +56,10 @@ class Amount(click.FloatRange):
 
 
 def options_for(model: type[BaseModel], as_settings: bool) -> list[Any]:
-    """An option for each field that has a description, with the field's type and limits.
+    """Makes an option for each field that has a description, with the field's type and limits.
 
-    Settings have the fields' defaults and variables. Other options are None unless they are given.
+    With `as_settings`, each has the field's default and an environment variable. Otherwise it is
+    None unless it is given.
     """
     options = []
     for name, schema in parameter_schemas(model).items():
@@ -95,7 +96,7 @@ class Port(click.IntRange):
 
 
 class CommaList(click.types.StringParamType):
-    """In a variable, commas separate the values, since paths may have spaces."""
+    """Splits an environment variable at commas and not at spaces, which paths may contain."""
 
     envvar_list_splitter = ","
 
@@ -120,7 +121,7 @@ def _use_font(_context: click.Context, _option: click.Parameter, path: Path | No
 
 
 font = setting(
-    "--font", type=EXISTING_FILE, callback=_use_font, help="For the labels in annotated pictures."
+    "--font", type=EXISTING_FILE, callback=_use_font, help="For the labels in annotated images."
 )
 image_size = setting(
     "--imgsz",
@@ -197,11 +198,11 @@ def graph_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Gives the command the fields of GraphOptions as one argument, `graph_options`."""
 
     @functools.wraps(command)
-    def gathered(**arguments: Any) -> Any:
+    def wrapper(**arguments: Any) -> Any:
         chosen = {name: arguments.pop(name) for name in GraphOptions.model_fields}
         return command(graph_options=GraphOptions(**chosen), **arguments)
 
-    return all_of(_graph_options(setting))(gathered)
+    return all_of(_graph_options(setting))(wrapper)
 
 
 def worker_options(option: Callable[..., Any]) -> list[Any]:
@@ -221,8 +222,8 @@ def worker_options(option: Callable[..., Any]) -> list[Any]:
     ]
 
 
-# For the commands that load a model themselves unless they have --url. The last ones read no
-# variables, which may be set for a server of another model.
+# For the commands that load a model themselves unless they have --url. The graph and worker options
+# ignore environment variables, which may be meant for a server of another model.
 LOADING_OPTIONS = [
     setting("--backend", type=BACKENDS, default="auto"),
     setting("--recipe", type=RECIPES),
@@ -236,7 +237,7 @@ LOADING_OPTIONS = [
 
 
 def given_flags(names: Collection[str]) -> list[str]:
-    """The flags of those parameters that the command line itself has set."""
+    """The flags of the named parameters that were set on the command line."""
     context = click.get_current_context()
     return [
         each.opts[0]
@@ -247,11 +248,12 @@ def given_flags(names: Collection[str]) -> list[str]:
 
 
 def all_of(options: Sequence[Any]) -> Callable[[Command], Command]:
-    """One decorator for several options."""
+    """Combines several options into one decorator."""
     return lambda command: functools.reduce(lambda c, add: add(c), reversed(options), command)
 
 
 def as_flags(chosen: GraphOptions) -> list[str]:
+    """Turns graph options back into command-line arguments."""
     pairs = [("--arch", chosen.arch), ("--task", chosen.task)]
     flags = [word for flag, value in pairs if value for word in (flag, value)]
     flags += [word for pair in chosen.shapes.items() for word in ("--shape", "=".join(pair))]

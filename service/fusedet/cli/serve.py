@@ -23,7 +23,7 @@ from fusedet.server.settings import ServerSettings
 from fusedet.server.supervisor import supervisor
 from fusedet.spec.options import DecoderChoice, GraphOptions, Precision, Recipe
 
-_MAX_HTTP_PROCESSES_FOR_A_GPU = 10
+_MAX_HTTP_PROCESSES_PER_GPU = 10
 
 
 @click.command()
@@ -99,14 +99,14 @@ def serve(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the supervisor takes over
     try:
         keys = read_keys(api_keys, api_key_file)
-        wanted = PlanQuery(recipe, precision, max_batch, optimization_level)
+        query = PlanQuery(recipe, precision, max_batch, optimization_level)
         names = read_labels(labels) if labels else None
         opened = [model.overridden(graph_options, imgsz, names) for model in open_models(models)]
         if opened[1:] and (imgsz or labels):
             raise FusedetError(
                 "--imgsz and --labels are for one model. Set them in each folder's model.toml."
             )
-        loading = LoadOptions(opened, wanted, workers, build, plugin_libraries, decoder, True)
+        loading = LoadOptions(opened, query, workers, build, plugin_libraries, decoder, True)
         gpus, cores = choose_gpus(backend), usable_cores()
         processes = http_processes or _http_processes(cores, len(gpus))
         settings = ServerSettings(
@@ -123,7 +123,5 @@ def serve(
 
 
 def _http_processes(cores: int, gpus: int) -> int:
-    """The other cores are for the inference processes."""
-    return max(
-        1, min(cores * 5 // 8, gpus * _MAX_HTTP_PROCESSES_FOR_A_GPU) if gpus else cores // 16
-    )
+    """The default number of HTTP processes, which leaves cores for the inference processes."""
+    return max(1, min(cores * 5 // 8, gpus * _MAX_HTTP_PROCESSES_PER_GPU) if gpus else cores // 16)

@@ -9,7 +9,7 @@ from pathlib import Path
 def usable_cores(
     cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> int:
-    """A CPU limit counts, though it hides no core. It may be on any cgroup above this process."""
+    """The number of cores, capped by the CPU quota of this process's cgroup or any parent."""
     cores = len(os.sched_getaffinity(0))
     for folder in _cpu_cgroups(cgroups, membership):
         for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
@@ -23,11 +23,11 @@ def usable_cores(
 
 
 def _cpu_cgroups(cgroups: Path, membership: Path) -> Iterator[Path]:
-    """In version 2 and in version 1. A container may see its own cgroup as the root."""
+    """Yields the cgroup folders of versions 1 and 2. A container may see its own as the root."""
     yield from (cgroups, cgroups / "cpu")
     lines = membership.read_text().splitlines() if membership.exists() else []
     for _, controllers, path in (line.split(":", 2) for line in lines):
         if not controllers or "cpu" in controllers.split(","):
-            own = Path(path.lstrip("/"))
+            cgroup = Path(path.lstrip("/"))
             root = cgroups / "cpu" if controllers else cgroups
-            yield from (root / each for each in (own, *own.parents))
+            yield from (root / each for each in (cgroup, *cgroup.parents))

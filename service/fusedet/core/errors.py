@@ -21,7 +21,7 @@ class ModelError(FusedetError):
 
 
 class OtherFamily(ModelError):
-    """The model is not of the model family that was tried, though the next may take it."""
+    """The model does not belong to the model family that was tried. Another may accept it."""
 
     what: str | None = None  # what it seems to be instead
 
@@ -43,7 +43,7 @@ class WrongResults(BuildFailed):
 
 
 class ChildEnded(FusedetError):
-    """A process ended before it answered."""
+    """A child process ended before it answered."""
 
 
 class Refusal(FusedetError):
@@ -58,13 +58,13 @@ class Refusal(FusedetError):
 
 
 def quoted(text: object) -> str:
-    """A user's text, short and escaped, for a message."""
+    """Quotes, escapes and shortens a user's text for an error message."""
     shown = repr(text) if isinstance(text, str) else reprlib.repr(text)  # which limits the depth
     return shown if len(shown) <= 80 else f"{shown[:77]}..."
 
 
 def or_refusal(work: Callable[..., _Result], *arguments: Any) -> _Result | Refusal:
-    """Returns, instead of raising, a Refusal that concerns one image and not the whole run."""
+    """Calls `work`. A Refusal that concerns only one image is returned instead of raised."""
     try:
         return work(*arguments)
     except Refusal as error:

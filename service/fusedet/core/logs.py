@@ -1,4 +1,4 @@
-"""One line for each event, as JSON or as text. Either way, no value can start a new line."""
+"""Logs one line per event, as JSON or as text. No logged value can start a new line."""
 
 import json
 import logging

@@ -14,7 +14,7 @@ from fusedet.core.errors import ChildEnded, FusedetError
 from fusedet.core.logs import configure_logs, current_style
 
 _PR_SET_PDEATHSIG = 1
-# With this process's import path: `python -m` would import from the working directory.
+# The child gets this process's import path. `python -m` would import from the working directory.
 _START = f"import sys; sys.path[0] = sys.argv[1]; from {__name__} import _run; _run(*sys.argv[2:])"
 
 
@@ -24,9 +24,9 @@ def start_child(
     descriptors: Sequence[int] = (),
     variables: Mapping[str, str] | None = None,
 ) -> subprocess.Popen[bytes]:
-    """`function` is `module:name`, so that this process need not import it.
+    """Starts `function`, given as `module:name` so that this process need not import it.
 
-    Linux ends the child when the calling thread ends, so call this from the main one.
+    Linux kills the child when the calling thread ends, so call this from the main thread.
     """
     child = subprocess.Popen(
         [sys.executable, "-c", _START, sys.path[0], function, str(os.getpid())],
@@ -40,16 +40,16 @@ def start_child(
         with child.stdin:
             pickle.dump((current_style(), arguments), child.stdin)
     except BrokenPipeError:
-        pass  # The caller learns of the child's end as it would of any other.
+        pass  # The child has already exited, which the caller sees from its exit status.
     return child
 
 
 def call_in_child(
     purpose: str, function: str, *arguments: object, progress: Callable[[str], None] | None = None
 ) -> Any:
-    """For work whose libraries, memory or crashes must stay out of this process.
+    """Calls `function` in a child process, which isolates its libraries, memory and crashes.
 
-    With `progress`, the function gets an argument of that name, whose calls come back here.
+    If `progress` is given, the function gets a `progress` argument whose calls are forwarded to it.
     """
     reading, writing = os.pipe()
     call = function, arguments, bool(progress)
@@ -84,16 +84,16 @@ class _Progress(str):
     pass
 
 
-def _answer(pipe: int, function: str, arguments: tuple[object, ...], reports: bool) -> None:
+def _answer(pipe: int, function: str, arguments: tuple[object, ...], has_progress: bool) -> None:
     with open(pipe, "wb") as file:
 
         def send(message: object) -> None:
             file.write(pickle.dumps(message))
             file.flush()
 
-        named = {"progress": lambda text: send(_Progress(text))} if reports else {}
+        keywords = {"progress": lambda text: send(_Progress(text))} if has_progress else {}
         try:
-            send(pkgutil.resolve_name(function)(*arguments, **named))
+            send(pkgutil.resolve_name(function)(*arguments, **keywords))
         except FusedetError as error:
             send(error)
 

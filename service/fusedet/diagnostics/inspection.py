@@ -38,16 +38,16 @@ Line = tuple[str, str]
 
 
 def plan_file(given: str) -> Path | None:
-    """The plan that `given` names, as a file or as its folder."""
+    """The plan file that `given` names, directly or by its folder. None if it is not a plan."""
     path = Path(given)
     if (path / PLAN_FILE).is_file():
         return path / PLAN_FILE
-    is_one = path.is_file() and (path.name == PLAN_FILE or is_plan(read_bytes(path, 8)))
-    return path if is_one else None
+    is_plan_file = path.is_file() and (path.name == PLAN_FILE or is_plan(read_bytes(path, 8)))
+    return path if is_plan_file else None
 
 
 def inspect_model(model: Model, recipe: Recipe, libraries: Sequence[Path]) -> Iterator[Line]:
-    """Ends by raising if the model cannot be served."""
+    """Yields the report's titles and texts, and raises if the model cannot be served."""
     plugins = {n: v for each in load_libraries(libraries) for n, v in each.versions.items()}
     yield "Model", f"{model.name}, from {model.source}"
     if model.graph_options.arch or holds_weights_alone(read_bytes(model.source, 64)):
@@ -60,20 +60,20 @@ def inspect_model(model: Model, recipe: Recipe, libraries: Sequence[Path]) -> It
     spec = model.customise(optimized.spec)
     yield from task_of(spec).report()
     for title, counts in optimized.changes.items():
-        most = sorted(counts.items(), key=lambda item: -abs(item[1]))
-        shown = ", ".join(f"{count:+} {op}" for op, count in most[:4])
-        yield "Pass", f"{title}: {shown}{', and more' * (len(most) > 4)}"
+        largest = sorted(counts.items(), key=lambda item: -abs(item[1]))
+        shown = ", ".join(f"{count:+} {op}" for op, count in largest[:4])
+        yield "Pass", f"{title}: {shown}{', and more' * (len(largest) > 4)}"
     if missing := spec.plugins_lacking_from(plugins):
         yield "Not loaded", f"{', '.join(missing)}, which only a GPU needs. {BUILD_HINT}."
-    yield from _tensorrt_gaps(model, optimized, libraries)
+    yield from _tensorrt_support(model, optimized, libraries)
     for plan in list_plans(model.plan_folders()):
-        yield "Plan", f"{plan.folder}: {_built(plan)}"
+        yield "Plan", f"{plan.folder}: {_describe_build(plan)}"
 
 
 def _inspect_onnx(model: onnx.ModelProto) -> Iterator[Line]:
     kind = "ONNX, already optimised" if stored_spec(model) else "ONNX"
-    maker = f"{model.producer_name} {model.producer_version}".strip() or "an unnamed program"
-    yield "File", f"{kind}, opset {opset_of(model)}, {len(model.graph.node)} nodes, by {maker}"
+    producer = f"{model.producer_name} {model.producer_version}".strip() or "an unnamed program"
+    yield "File", f"{kind}, opset {opset_of(model)}, {len(model.graph.node)} nodes, by {producer}"
     if is_dynamically_quantised(model):
         yield "Quantised", "dynamically, which only the CPU runs, and only as plain tensors"
     if stored_spec(model):
@@ -86,11 +86,12 @@ def _inspect_onnx(model: onnx.ModelProto) -> Iterator[Line]:
         raise ModelError(f"It cannot be served until it has {', '.join(sorted(missing))}.")
 
 
-def _tensorrt_gaps(
+def _tensorrt_support(
     model: Model, optimized: OptimizedModel, libraries: Sequence[Path]
 ) -> Iterator[Line]:
+    """Reports whether TensorRT can parse the model, and which operators it lacks."""
     nodes = (node for node in all_nodes(optimized.model.graph) if node.domain != DOMAIN)
-    gaps = {
+    unsupported = {
         node.op_type: "TensorRT has no such operator" for node in nodes if not is_standard(node)
     }
     try:
@@ -105,9 +106,9 @@ def _tensorrt_gaps(
         builder = api.trt.Builder(api.logger)
         parser = api.trt.OnnxParser(_network := api.create_network(builder), api.logger)
         refused = parse_into(parser, for_tensorrt(optimized.model, "fp32"))
-        gaps = dict(refused) | gaps
+        unsupported = dict(refused) | unsupported
         yield "TensorRT", f"{api.version} {'cannot read' if refused else 'reads'} it"
-    for op, reason in sorted(gaps.items()):
+    for op, reason in sorted(unsupported.items()):
         step = (
             f"Write {op}_TRT (docs/operators.md) and pass --use-plugin {op}"
             if op
@@ -124,7 +125,7 @@ def inspect_plan(path: Path, libraries: Sequence[Path]) -> Iterator[Line]:
     if stored is None:
         yield "File", f"a TensorRT plan of {path.stat().st_size:,} bytes, with no fusedet manifest"
         raise ModelError("fusedet serves only the plans that it built. Give it the ONNX file.")
-    yield "File", f"a TensorRT plan of {len(stored.content):,} bytes: {_built(stored)}"
+    yield "File", f"a TensorRT plan of {len(stored.content):,} bytes: {_describe_build(stored)}"
     yield from task_of(stored.manifest.model).report()
     yield "Check", f"{stored.manifest.agreement_with_cpu:.0%} of its results agreed with the CPU's"
     restored: list[tuple[str, dict[str, Any]]] = []
@@ -147,20 +148,20 @@ def inspect_plan(path: Path, libraries: Sequence[Path]) -> Iterator[Line]:
     yield "Loaded", f"by TensorRT {api.version}, which read these plugins from it"
     counts = Counter(name for name, _ in restored)
     for name, attributes in dict(restored).items():
-        shown = ", ".join(f"{key} = {_shown(value)}" for key, value in attributes.items())
+        shown = ", ".join(f"{key} = {_formatted(value)}" for key, value in attributes.items())
         yield (
             "Plugin",
             f"{name}: {counts[name]} of them" if counts[name] > 1 else f"{name}({shown})",
         )
 
 
-def _shown(value: str | np.ndarray) -> str:
+def _formatted(value: str | np.ndarray) -> str:
     if isinstance(value, str):
         return repr(value)
     return f"[{', '.join(map(str, value))}]" if len(value) <= 8 else f"{len(value)} values"
 
 
-def _built(plan: StoredPlan) -> str:
+def _describe_build(plan: StoredPlan) -> str:
     target, options = plan.manifest.target, plan.manifest.options
     return (
         f"{options.recipe}, {options.precision}, batches to {options.max_batch}, "

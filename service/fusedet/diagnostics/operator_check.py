@@ -33,7 +33,7 @@ class Case:
 
 
 def examples_from(model: Model | None) -> dict[str, list[Case]]:
-    """By operator: the nodes of `model`, or else the sample's, with what they get in one run."""
+    """Collects each operator's inputs from one run of `model`, or else of the sample model."""
     with tempfile.TemporaryDirectory() as folder:
         optimized = [optimize(save_sample(Path(folder)), "tuned")]
     if model:
@@ -64,7 +64,7 @@ def _cases_in(model: onnx.ModelProto, spec: ModelSpec) -> dict[str, list[Case]]:
 
 
 def check_operator(library: Library, operator: Operator, examples: list[Case]) -> str:
-    """Returns what was tried, or raises at the first difference."""
+    """Returns a summary of the cases that passed, or raises at the first difference."""
     if not examples and (operator.attributes or not operator.elementwise):
         raise FusedetError("It needs an example. Give a model that uses it, with --model.")
     tried: dict[str, int] = {}
@@ -78,7 +78,7 @@ def check_operator(library: Library, operator: Operator, examples: list[Case]) -
 
 
 def _sweep(operator: Operator, examples: list[Case]) -> Iterator[Case]:
-    """The examples; then, wherever the reference allows it, the first at other shapes."""
+    """Yields the examples, then the first one at each other shape that the reference accepts."""
     yield from examples
     random = np.random.default_rng(0)
     if operator.is_layer and not operator.elementwise:
@@ -102,9 +102,9 @@ def _sweep(operator: Operator, examples: list[Case]) -> Iterator[Case]:
 
 
 def _check_case(library: Library, operator: Operator, case: Case, kind: str) -> bool:
-    """False if the operator does not take its first input as this `kind`."""
-    taken = len(case.inputs) - len(operator.stored_inputs)
-    stored = dict(zip(operator.stored_inputs, case.inputs[taken:], strict=True))
+    """Runs one case. Returns False if the operator does not accept inputs of this `kind`."""
+    input_count = len(case.inputs) - len(operator.stored_inputs)
+    stored = dict(zip(operator.stored_inputs, case.inputs[input_count:], strict=True))
     attributes, operands = {**case.attributes, **stored}, list[Operand]()
 
     def add_operand(values: np.ndarray) -> bool:
@@ -118,15 +118,15 @@ def _check_case(library: Library, operator: Operator, case: Case, kind: str) -> 
                 return True
         return False
 
-    if not all(map(add_operand, case.inputs[:taken])):
+    if not all(map(add_operand, case.inputs[:input_count])):
         return False
     # The reference gets the rounded values too, so that only the arithmetic differs.
-    rounded = [*(_values_of(each) for each in operands), *case.inputs[taken:]]
+    rounded = [*(_values_of(each) for each in operands), *case.inputs[input_count:]]
     expected = _reference(operator, replace(case, inputs=rounded))
     if not all(add_operand(np.full_like(each, 77)) for each in expected):
         raise GpuError(f"It takes {kind}, but no output type that suits its reference.")
-    library.run(operator.name, attributes, operands[:taken], operands[taken:])
-    for number, (operand, wanted) in enumerate(zip(operands[taken:], expected, strict=True)):
+    library.run(operator.name, attributes, operands[:input_count], operands[input_count:])
+    for number, (operand, wanted) in enumerate(zip(operands[input_count:], expected, strict=True)):
         _compare(operand, wanted, f"With {kind} {list(rounded[0].shape)}, output {number}")
     return True
 

@@ -31,14 +31,14 @@ from fusedet.tasks.detect import prepare_image
 from fusedet.vision.decoding import decode_plain_jpeg
 from fusedet.vision.jpeg import read_plain_jpeg
 
-_AS_IT_IS = GraphOptions()
-_MAX_MEAN_DIFFERENCE = 2.0  # levels of 255
+_DEFAULTS = GraphOptions()
+_MAX_MEAN_DIFFERENCE = 2.0  # on a scale of 0 to 255
 
 
 def checks(
     models: Sequence[Model], libraries: Sequence[Path]
 ) -> Iterator[tuple[str, Callable[[], str]]]:
-    """Raises if there is no GPU, TensorRT or usable library, since nothing else can then run."""
+    """Yields the named checks. Raises if the GPU, TensorRT or a plugin library is unusable."""
     gpu = current_gpu()
     yield "GPU", lambda: f"{gpu.name} ({gpu.architecture}), driver for CUDA {gpu.driver_version}"
     api = installed_tensorrt()
@@ -54,7 +54,7 @@ def checks(
         ["native", "standard", "tuned"] if SIGMOID_MUL.name in plugins else ["native"]
     )
     for recipe in recipes:
-        yield f"Sample, {recipe}", partial(_check_sample, save_sample, recipe, _AS_IT_IS, libraries)
+        yield f"Sample, {recipe}", partial(_check_sample, save_sample, recipe, _DEFAULTS, libraries)
     using = GraphOptions(use_plugins=("Reciprocal",) if RECIPROCAL.name in plugins else ())
     yield "Sample, tensors", partial(_check_sample, save_tensor_sample, "native", using, libraries)
     for model in models:
@@ -76,8 +76,8 @@ def _check_decoder() -> str:
     assert jpeg
     images = np.zeros((2, layout.height, layout.width, 4), np.uint8)
     memory = DeviceMemory(images.nbytes)
-    pictures = [prepare_image(layout, jpeg), prepare_image(layout, decode_plain_jpeg(file, 1))]
-    jobs, _memory = pack_batch(pictures, pack_params(NmsParams(), None, 1), 1)
+    inputs = [prepare_image(layout, jpeg), prepare_image(layout, decode_plain_jpeg(file, 1))]
+    jobs, _memory = pack_batch(inputs, pack_params(NmsParams(), None, 1), 1)
     preprocessor.enqueue(jobs, layout, memory.address)
     stream.download(images.ctypes.data, memory.address, images.nbytes)
     stream.synchronize()
@@ -90,27 +90,30 @@ def _check_decoder() -> str:
 
 
 def _check_sample(
-    save: Callable[[Path], Path], recipe: Recipe, reading: GraphOptions, libraries: Sequence[Path]
+    save: Callable[[Path], Path],
+    recipe: Recipe,
+    graph_options: GraphOptions,
+    libraries: Sequence[Path],
 ) -> str:
     with tempfile.TemporaryDirectory() as folder:
         path = save(Path(folder))
-        model = Model("the sample", path, sha256_of(path), path.parent, graph_options=reading)
+        model = Model("the sample", path, sha256_of(path), path.parent, graph_options=graph_options)
         options = BuildOptions(recipe=recipe, max_batch=3, optimization_level=0)
         manifest = build_engine(model, options, libraries).manifest
     layers = [*manifest.model.plugins, *["NonMaxSuppression"] * manifest.model.layout.shares_iou]
-    return _agreeing(manifest.agreement_with_cpu, ", ".join(layers) or "no plugin")
+    return _describe_agreement(manifest.agreement_with_cpu, ", ".join(layers) or "no plugin")
 
 
-def _agreeing(share: float, detail: object) -> str:
-    return f"{share:.0%} of results agree with the CPU ({detail})"
+def _describe_agreement(fraction: float, detail: object) -> str:
+    return f"{fraction:.0%} of results agree with the CPU ({detail})"
 
 
 def _check_model(model: Model, builder: GpuBuilder) -> str:
-    """With the plan that `serve` would use."""
+    """Checks the plan that `serve` would use against the CPU."""
     plan, fallbacks = find_or_build(model, PlanQuery(), builder, may_build=True)
     for each in fallbacks:
         if each.cause != "no_plugin_library":
             raise GpuError(f"Its {each.recipe} {each.precision} engine fails. {each.reason}")
     plain = optimize(model.source, "native", model.image_size, options=model.graph_options)
     agreement = check_plan(plan.content, plan.manifest.model.layout, plan.manifest.options, plain)
-    return _agreeing(agreement, plan.folder)
+    return _describe_agreement(agreement, plan.folder)

@@ -1,4 +1,4 @@
-"""Reads COCO's JSON."""
+"""Reads a dataset from a COCO JSON file."""
 
 import json
 from collections import Counter
@@ -48,7 +48,7 @@ class _Coco(BaseModel):
 
 
 def split_of(path: Path) -> str:
-    """val2017, for instances_val2017.json."""
+    """The split in a file's name, such as val2017 in instances_val2017.json."""
     words = path.stem.replace("-", "_").replace(".", "_").split("_")
     return "_".join(w for w in words if w.lower() not in ("instances", "annotations", "coco", ""))
 
@@ -63,8 +63,8 @@ def read_coco(path: Path, folder: Path) -> Dataset:
     for index, each in enumerate(coco.annotations):
         image, category, is_crowd = str(each.image_id), str(each.category_id), bool(each.iscrowd)
         if image not in files or category not in names:
-            lacking = f"category {category}" if image in files else f"image {quoted(each.image_id)}"
-            raise FusedetError(f"{path}: annotation {index} names {lacking}, which is not listed.")
+            missing = f"category {category}" if image in files else f"image {quoted(each.image_id)}"
+            raise FusedetError(f"{path}: annotation {index} names {missing}, which is not listed.")
         objects[sources[files[image]]].append(
             Object(order[category], each.bbox, is_crowd, is_crowd)
         )
@@ -77,13 +77,13 @@ def read_coco(path: Path, folder: Path) -> Dataset:
     }
     dataset = Dataset("COCO", folders, [path], names_path=path)
     dataset.names = {at: names[key] for key, at in order.items()}
-    for source, own in objects.items():
-        dataset.add(source, own, sizes.get(source))
+    for source, image_objects in objects.items():
+        dataset.add(source, image_objects, sizes.get(source))
     return dataset
 
 
-def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
-    """Outlines are most of a file, and would take several times its size in memory."""
+def _without_polygons(entry: dict[str, Any]) -> dict[str, Any]:
+    """Drops an annotation's polygons, which would take several times the file's size in memory."""
     if "category_id" not in entry or "bbox" not in entry:
         return entry
     return {key: entry[key] for key in _Annotation.__match_args__ if key in entry}
@@ -91,7 +91,7 @@ def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
 
 def _parse(path: Path) -> _Coco:
     try:
-        content = json.loads(read_text(path), object_hook=_without_outline)
+        content = json.loads(read_text(path), object_hook=_without_polygons)
     except (ValueError, RecursionError) as error:
         raise FusedetError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(content, dict):
@@ -107,7 +107,7 @@ def _parse(path: Path) -> _Coco:
 
 
 def _by_id(path: Path, kind: str, pairs: list[tuple[int | str, str]]) -> dict[str, str]:
-    """Ids become text, since some tools write 1 in one list and "1" in another."""
+    """Indexes names by id as text, since some tools write 1 in one list and "1" in another."""
     names: dict[str, str] = {}
     for key, name in pairs:
         if (other := names.setdefault(str(key), name)) != name:
@@ -121,24 +121,24 @@ def _by_id(path: Path, kind: str, pairs: list[tuple[int | str, str]]) -> dict[st
 def _find_images(
     file_names: list[str], path: Path, folder: Path
 ) -> tuple[dict[str, Source], list[Path]]:
-    """Each name's image, and the folders that they were found in."""
+    """Returns the image for each file name, and the folders in which images were found."""
     images, split = child(folder, "images"), split_of(path)
     places = [images, folder, folder / split, images / split, path.parent]
     folders = [each for each in dict.fromkeys(places) if each.is_dir()]
-    last_parts = Counter(as_path(name).name for name in file_names)
+    name_counts = Counter(as_path(name).name for name in file_names)
     index, sources, used = FileIndex(), {}, set()
     for name in file_names:
-        inside = as_path(name)
-        spellings = [Path(name), inside]
-        if last_parts[inside.name] == 1:  # The folders may be another machine's.
-            spellings.append(Path(inside.name))
-        found = folders[0] / inside  # Where it is reported as missing.
-        for spelling, each in ((s, f) for s in dict.fromkeys(spellings) for f in folders):
-            if file := index.first([each / spelling]):
+        listed = as_path(name)
+        variants = [Path(name), listed]
+        if name_counts[listed.name] == 1:  # The listed folders may be from another machine.
+            variants.append(Path(listed.name))
+        found = folders[0] / listed  # A missing image is reported under this path.
+        for variant, each in ((s, f) for s in dict.fromkeys(variants) for f in folders):
+            if file := index.first([each / variant]):
                 found = file
-                used.add(file.parent if spelling.is_absolute() else each)
+                used.add(file.parent if variant.is_absolute() else each)
                 break
-        sources[name] = Source(str(found), str(inside))
+        sources[name] = Source(str(found), str(listed))
     if file_names and not used:
         raise FusedetError(
             f"None of the images in {path}, such as {quoted(file_names[0])}, is in "

@@ -19,7 +19,7 @@ from fusedet.repository.files import read_text
 _log = logging.getLogger(__name__)
 SUFFIXES = (".yaml", ".yml")
 _SPLITS = ("train", "val", "valid", "validation", "test", "minival")
-_FORMS = {
+_EXPECTED = {
     "names": "a list of class names, or a name for each id",
     "nc": "the number of classes",
     "kpt_shape": "the number of keypoints and then 2 or 3, such as [17, 3]",
@@ -49,7 +49,7 @@ class _Keys(BaseModel):
 
     @field_validator("names", mode="before")
     @classmethod
-    def _number(cls, names: object) -> object:
+    def _names_by_id(cls, names: object) -> object:
         return dict(enumerate(names)) if isinstance(names, list) else names
 
 
@@ -62,7 +62,7 @@ class DataYaml:
     root: str
 
     def images_of(self, split: str) -> list[Path]:
-        """Folders, or text files that list images."""
+        """The split's image folders, or the text files that list its images."""
         paths = []
         for entry in self.splits[split]:
             if not (found := self.find(entry)):
@@ -81,10 +81,13 @@ class DataYaml:
         return paths
 
     def find(self, entry: str) -> Path | None:
-        places = (
-            place for root in self._roots() or [self.path.parent] for place in _places(root, entry)
+        """The existing path that a split's entry refers to, or None."""
+        paths = (
+            path
+            for root in self._roots() or [self.path.parent]
+            for path in _candidates(root, entry)
         )
-        return next(filter(os.path.exists, places), None)
+        return next(filter(os.path.exists, paths), None)
 
     def _roots(self) -> list[Path]:
         """Ultralytics takes `path` from the working folder, or from a `datasets` folder."""
@@ -97,7 +100,8 @@ class DataYaml:
         return self.path.resolve().parent.name
 
 
-def _places(root: Path, entry: str) -> Iterator[Path]:
+def _candidates(root: Path, entry: str) -> Iterator[Path]:
+    """Yields the paths that a split's entry may refer to, most likely first."""
     path = Path(os.path.expanduser(as_path(entry)))
     if path.parts[:1] == ("..",) and len(path.parts) > 1:
         yield root.joinpath(*path.parts[1:])  # Roboflow writes ../valid/images for valid/images.
@@ -114,10 +118,10 @@ def read_data_yaml(path: Path) -> DataYaml:
             given | {"splits": {k: given[k] for k in _SPLITS if k in given}}
         )
     except ValidationError as error:
-        place = error.errors()[0]["loc"]
-        key = str(place[1] if place[0] == "splits" else place[0])
-        form = _FORMS.get(key, "a path, or a list of paths" if key in _SPLITS else "text")
-        raise FusedetError(f"{path}: `{key}` must be {form}.") from None
+        location = error.errors()[0]["loc"]
+        key = str(location[1] if location[0] == "splits" else location[0])
+        expected = _EXPECTED.get(key, "a path, or a list of paths" if key in _SPLITS else "text")
+        raise FusedetError(f"{path}: `{key}` must be {expected}.") from None
     if not keys.names and not keys.splits:
         raise FusedetError(f"{path} describes no dataset. Give it `names` and `val`.")
     if keys.names and keys.nc not in (None, len(keys.names)):

@@ -10,7 +10,7 @@ import numpy as np
 from fusedet.offline.sources import Source
 
 Size = tuple[float, float]  # width and height
-# What a long YOLO row holds: so many keypoints of 2 or 3 numbers each, or a polygon.
+# What a long YOLO row holds: keypoints (their count, and 2 or 3 numbers for each), or a polygon.
 KptShape = tuple[int, int] | Literal["polygons"]
 
 
@@ -18,7 +18,7 @@ class Object(NamedTuple):
     class_id: int
     box: tuple[float, float, float, float]  # left, top, width, height
     is_crowd: bool = False
-    is_ignored: bool = False  # A crowd or a difficult object is neither found nor missed.
+    is_ignored: bool = False  # Crowds and difficult objects count as neither found nor missed.
 
 
 _OBJECT = np.dtype([("class_id", int), ("box", float, 4), ("is_crowd", bool), ("is_ignored", bool)])
@@ -35,15 +35,15 @@ class Dataset:
     image_paths: list[Path]  # folders, or files that list images
     label_paths: list[Path]
     split: str | None = None
-    names: dict[int, str] | None = None  # None where the ids are the model's
+    names: dict[int, str] | None = None  # None if the labels use the model's ids
     names_path: Path | None = None
     labels: dict[Source, Labels] = field(default_factory=dict)
-    first_uses: dict[int, str] = field(default_factory=dict)  # each id's file and line
+    first_uses: dict[int, str] = field(default_factory=dict)  # where each class id first occurs
     unlabelled: int = 0  # images with no label file
-    repeats: int = 0
+    repeats: int = 0  # duplicate objects that were dropped
 
     def add(self, image: Source, objects: Sequence[Object], size: Size | None = None) -> None:
-        """A box can match only one copy of an object, so any other would count as missed."""
+        """Adds an image's objects without duplicates, which would count as missed."""
         distinct = list(dict.fromkeys(objects))
         self.repeats += len(objects) - len(distinct)
         self.labels[image] = Labels(np.array(distinct, _OBJECT), size)

@@ -18,18 +18,19 @@ from fusedet.sdk.base import BaseDetector
 from fusedet.spec.params import MAX_DETECTIONS, NmsParams
 
 _log = logging.getLogger(__name__)
-_CONF = 0.001  # Precision is measured down to the faintest boxes.
-_USUAL = NmsParams()
+_CONF = 0.001  # Precision is measured down to the lowest confidences.
+_DEFAULTS = NmsParams()
 
 
 def score_dataset(
     dataset: Dataset, detector: BaseDetector, parameters: Mapping[str, Any], failures: Failures
 ) -> Scores:
-    """`dataset` has the model's class ids."""
+    """Scores the detector. `dataset` must already use the model's class ids."""
     conf = _CONF if parameters["conf"] is None else parameters["conf"]
-    scorer = Scorer(conf, confusion_conf=conf if conf > _CONF else _USUAL.conf)
+    scorer = Scorer(conf, confusion_conf=conf if conf > _CONF else _DEFAULTS.conf)
     scaler = Scaler(dataset.format == "YOLO", failures.report)
-    images, most, crowded = _images(dataset, failures), parameters["max_det"] or _USUAL.max_det, 0
+    images, truncated = _images(dataset, failures), 0
+    max_det = parameters["max_det"] or _DEFAULTS.max_det
     with (
         start_workers(len(images)) as workers,
         Runner(KeepDetections(), detector, {**parameters, "conf": conf}, workers) as runner,
@@ -39,14 +40,14 @@ def score_dataset(
             labels = dataset.labels[item.source]
             if (objects := scaler.in_pixels(item.source.path, labels, found.shape)) is not None:
                 scorer.add(found, objects)
-                crowded += len(objects) > most == len(found)
+                truncated += len(objects) > max_det == len(found)
     scaler.warn()
-    if crowded:
+    if truncated:
         _log.warning(
             "Images have more objects than the %s boxes that are kept: %s. Raise --max-det, "
             "up to %s.",
-            most,
-            f"{crowded:,}",
+            max_det,
+            f"{truncated:,}",
             MAX_DETECTIONS,
         )
     if not scorer.images:

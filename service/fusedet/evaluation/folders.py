@@ -8,7 +8,7 @@ from fusedet.core.errors import FusedetError
 
 
 def entries(folder: Path) -> list[Path]:
-    """Those that are not hidden, in order. What is no folder has none."""
+    """Lists a folder in order, without hidden files. Empty if the path is not a folder."""
     try:
         names = os.listdir(folder) if os.path.isdir(folder) else []
     except OSError as error:
@@ -21,7 +21,7 @@ def with_suffix(folder: Path, *suffixes: str) -> list[Path]:
 
 
 def child(folder: Path, name: str) -> Path:
-    """In any letter case. It need not exist."""
+    """Finds `name` in a folder, ignoring letter case. The returned path may not exist."""
     if os.path.exists(folder / name):
         return folder / name
     return next((e for e in entries(folder) if e.name.lower() == name.lower()), folder / name)
@@ -49,5 +49,5 @@ def _key(path: Path) -> str:
 
 
 def as_path(text: str) -> Path:
-    """A path in a file, which may have been written on Windows."""
+    """Parses a path from a dataset's file, which may have been written on Windows."""
     return Path(text.strip().replace("\\", "/"))

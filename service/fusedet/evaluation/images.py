@@ -1,4 +1,4 @@
-"""Lists a split's images, for the formats that have a label file for each."""
+"""Lists a split's images, for the formats that have one label file per image."""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from fusedet.repository.files import read_text
 
 
 def images_in(paths: Sequence[Path], report: Report) -> list[Source]:
-    """Each path is a folder, or a text file with an image's path on each line."""
+    """Lists the images in folders, and in text files that have one path on each line."""
     images: dict[str, Source] = {}
     for path in paths:
         for image in images_in_list(path) if is_list(path) else find_sources([str(path)], report):
@@ -25,22 +25,22 @@ def is_list(path: Path) -> bool:
 
 def images_in_list(path: Path) -> list[Source]:
     index, images = FileIndex(), []
-    for inside in map(as_path, _lines(path)):
+    for listed in map(as_path, _lines(path)):
         # CVAT's lists start with a data/ folder that its archives lack.
-        places = [path.parent / inside, inside, path.parent.joinpath(*inside.parts[1:])]
-        images.append(Source(str(index.first(places) or places[0]), inside.name))
+        candidates = [path.parent / listed, listed, path.parent.joinpath(*listed.parts[1:])]
+        images.append(Source(str(index.first(candidates) or candidates[0]), listed.name))
     return images
 
 
 def images_in_set(path: Path, folder: Path) -> list[Source]:
-    """VOC's image sets give names with no suffix."""
+    """Lists the images of a VOC image set, whose names have no suffix."""
     files = {e.stem: e for e in entries(folder) if e.suffix.lower() in IMAGE_SUFFIXES}
     index, images = FileIndex(), []
     for name in dict.fromkeys(_lines(path)):
-        inside = as_path(name)
-        places = [folder / f"{inside}{suffix}" for suffix in ("", *IMAGE_SUFFIXES)]
-        found = files.get(name) or index.first(places) or folder / f"{inside}.jpg"
-        images.append(Source(str(found), str(inside.parent / found.name)))
+        listed = as_path(name)
+        candidates = [folder / f"{listed}{suffix}" for suffix in ("", *IMAGE_SUFFIXES)]
+        found = files.get(name) or index.first(candidates) or folder / f"{listed}.jpg"
+        images.append(Source(str(found), str(listed.parent / found.name)))
     return images
 
 

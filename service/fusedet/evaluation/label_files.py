@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fusedet.core.errors import FusedetError
 from fusedet.evaluation.folders import FileIndex, child, with_suffix
-from fusedet.evaluation.splits import usual_name
+from fusedet.evaluation.splits import canonical_split
 from fusedet.offline.sources import Source
 
 _log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ LabelFiles = Mapping[Source, Path | None]
 
 
 def pair_files(images: Sequence[Source], truth: Path | None) -> tuple[str, LabelFiles]:
-    """The labels' suffix, and each image's file. Where there are both kinds, it takes YOLO's."""
+    """Returns the label files' suffix and each image's file. YOLO wins if both kinds exist."""
     text, xml = (_pair(images, truth, suffix) for suffix in _LABEL_FOLDERS)
     if not any(text.values()) and any(xml.values()):
         return ".xml", xml
@@ -48,31 +48,31 @@ def _pair(images: Sequence[Source], truth: Path | None, suffix: str) -> LabelFil
 
 
 def _label_folders(folder: Path, truth: Path | None, suffix: str) -> Iterator[Path]:
-    """Where the labels for a folder of images may be, likeliest first."""
+    """Yields the folders that may hold the labels for a folder of images, most likely first."""
     parts = Path(os.path.abspath(folder)).parts
-    if truth:  # It may repeat any number of the images' last folders.
+    if truth:  # Its subfolders may mirror any trailing part of the images' path.
         yield from (truth.joinpath(*parts[first:]) for first in range(1, len(parts) + 1))
         return
-    if marks := [at for at, part in enumerate(parts) if part.lower() in _IMAGE_FOLDERS]:
-        before, after = Path(*parts[: marks[-1]]), parts[marks[-1] + 1 :]
+    if positions := [at for at, part in enumerate(parts) if part.lower() in _IMAGE_FOLDERS]:
+        before, after = Path(*parts[: positions[-1]]), parts[positions[-1] + 1 :]
         yield from (child(before, name).joinpath(*after) for name in _LABEL_FOLDERS[suffix])
     yield folder
 
 
-def warn_of_strays(files: LabelFiles, suffix: str) -> None:
-    """A label file that no image claims often means that the image was renamed."""
+def warn_of_orphans(files: LabelFiles, suffix: str) -> None:
+    """Warns of label files with no image, which often mean that an image was renamed."""
     used = set(filter(None, files.values()))
-    strays = [
+    orphans = [
         each
         for folder in sorted({file.parent for file in used})
         for each in with_suffix(folder, suffix)
         if each not in used
         and not each.stem.lower().startswith(("classes", "readme", "license"))
-        and not usual_name(each.stem)
+        and not canonical_split(each.stem)
     ]
-    if strays:
+    if orphans:
         _log.warning(
             "Label files with no image were left out: %s, such as %s.",
-            f"{len(strays):,}",
-            strays[0],
+            f"{len(orphans):,}",
+            orphans[0],
         )

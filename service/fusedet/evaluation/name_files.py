@@ -11,17 +11,18 @@ from fusedet.evaluation import data_yaml
 from fusedet.evaluation.data_yaml import DataYaml, read_data_yaml
 from fusedet.evaluation.folders import child, with_suffix
 from fusedet.evaluation.images import images_in_list, is_list
-from fusedet.evaluation.splits import usual_name
+from fusedet.evaluation.splits import canonical_split
 from fusedet.repository.files import read_bytes
 
 _log = logging.getLogger(__name__)
-_USUAL_YAML = ("data", "dataset")
+_YAML_STEMS = ("data", "dataset")
 _NAME_FILES = ("classes.txt", "obj.names")
 
 
 def yaml_in(folder: Path) -> DataYaml | None:
+    """Reads the folder's data.yaml, or any other YAML file there that has `names`."""
     files = with_suffix(folder, *data_yaml.SUFFIXES)
-    found = [each for each in files if each.stem.lower() in _USUAL_YAML] or [
+    found = [each for each in files if each.stem.lower() in _YAML_STEMS] or [
         each for each in files if re.search(rb"(?m)^(\xef\xbb\xbf)?names *:", read_bytes(each))
     ]
     if len(found) > 1:
@@ -30,7 +31,7 @@ def yaml_in(folder: Path) -> DataYaml | None:
 
 
 def yaml_above(folder: Path) -> DataYaml | None:
-    """The ids in one split's folder still mean what its dataset says."""
+    """Finds the data.yaml of the dataset that a split's folder belongs to."""
     folder = Path(os.path.abspath(folder))
     for parent in folder.parents[:3]:
         try:
@@ -44,6 +45,7 @@ def yaml_above(folder: Path) -> DataYaml | None:
 
 
 def _covers(config: DataYaml, folder: Path) -> bool:
+    """Whether any of the config's splits overlaps the folder."""
     paths = [config.find(entry) for split in config.splits.values() for entry in split]
     for path in filter(None, paths):
         places = [each.path for each in images_in_list(path)] if is_list(path) else [str(path)]
@@ -54,14 +56,14 @@ def _covers(config: DataYaml, folder: Path) -> bool:
 
 
 def _possible_roots(folder: Path) -> Iterator[Path]:
-    """Above images/val or valid/images, say."""
+    """Yields the parents that may be the dataset's root, as above images/val or valid/images."""
     folder = Path(os.path.abspath(folder))
-    while folder.name.lower() in ("images", "obj_train_data") or usual_name(folder.name):
+    while folder.name.lower() in ("images", "obj_train_data") or canonical_split(folder.name):
         yield (folder := folder.parent)
 
 
 def names_file(folder: Path, label_folders: Sequence[Path]) -> Path | None:
-    """As labelImg, Label Studio and CVAT write it."""
+    """Finds the list of class names that labelImg, Label Studio or CVAT writes."""
     folders = [*label_folders[:1], folder, *_possible_roots(folder)]
     files = (child(each, name) for each in folders for name in _NAME_FILES)
     return next(filter(os.path.isfile, files), None)

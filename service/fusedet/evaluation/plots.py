@@ -17,7 +17,7 @@ from fusedet.repository.files import writing_atomically
 
 _log = logging.getLogger(__name__)
 _MAX_IN_MATRIX, _MAX_IN_LEGEND, _MAX_NAME = 100, 10, 30
-_OTHERS = -2  # in place of a class
+_OTHERS = -2  # used in place of a class id
 _FONT = "DejaVu Sans"  # which comes with Matplotlib
 
 
@@ -81,26 +81,27 @@ def pr_curves(scores: Scores, labels: Mapping[int, str]) -> Figure:
 
 
 def _labels(names: Mapping[int, str]) -> tuple[dict[int, str], list[str]]:
-    """Each class's text, and the installed fonts that have its letters."""
-    labels, fonts, lacking = {}, {_FONT: None}, []
+    """Returns each class's text in the plots, and the fonts that are needed to draw them."""
+    labels, fonts, undrawable = {}, {_FONT: None}, []
     for class_id, name in names.items():
         text = shown(name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 1]}…")
         needed = [_font_with(letter) for letter in text]
         fonts |= dict.fromkeys(filter(None, needed))
         labels[class_id] = text if all(needed) else f"class {class_id}"
-        lacking += [] if all(needed) else [text]
-    if lacking:
+        undrawable += [] if all(needed) else [text]
+    if undrawable:
         _log.warning(
             "No installed font has the letters of %s, so the plots give such classes' ids.",
-            lacking[0],
+            undrawable[0],
         )
     return labels, list(fonts)
 
 
 @functools.cache
 def _font_with(letter: str) -> str | None:
-    """Last Resort has only a placeholder for each letter."""
+    """The family name of a font that has the letter. Matplotlib uses only its own font list."""
     installed = font_manager.fontManager.ttflist
+    # The Last Resort font has only a placeholder for each letter.
     for font in sorted(installed, key=lambda each: (each.name != _FONT, each.name)):
         is_regular = (font.style, font.weight) == ("normal", 400)
         if not is_regular or font.name.startswith("Last Resort") or not Path(font.fname).exists():

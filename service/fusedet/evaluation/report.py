@@ -11,7 +11,7 @@ from fusedet.offline.failures import shown
 
 
 def describe(dataset: Dataset) -> Iterator[str]:
-    """Which images and labels are used."""
+    """Yields the lines that say which images, labels and class names are used."""
     split = f", the {dataset.split} split" if dataset.split else ""
     yield f"Images:  {len(dataset.labels):,} from {_listed(dataset.image_paths)}{split}"
     objects = sum(len(each.objects) for each in dataset.labels.values())
@@ -59,8 +59,10 @@ def as_json(scores: Scores, names: Sequence[str], dataset: Dataset) -> str:
     )
 
 
-def _listed(paths: Sequence[Path], most: int = 3) -> str:
-    """From the working folder, where they are inside it."""
-    whole = [Path(os.path.abspath(each)) for each in paths[:most]]
-    short = [e.relative_to(Path.cwd()) if e.is_relative_to(Path.cwd()) else e for e in whole]
-    return ", ".join(map(str, short)) + (f" and {len(paths) - most:,} more" if paths[most:] else "")
+def _listed(paths: Sequence[Path], limit: int = 3) -> str:
+    """Joins the first few paths, relative to the working directory if they are inside it."""
+    absolute = [Path(os.path.abspath(each)) for each in paths[:limit]]
+    short = [e.relative_to(Path.cwd()) if e.is_relative_to(Path.cwd()) else e for e in absolute]
+    return ", ".join(map(str, short)) + (
+        f" and {len(paths) - limit:,} more" if paths[limit:] else ""
+    )

@@ -1,6 +1,6 @@
 """Average precision as COCO defines it, and precision and recall at the best confidence.
 
-Each image is matched as it arrives, and only 22 bytes are kept of a box. COCO's own evaluators
+Each image is matched as it arrives, and only 22 bytes are kept per box. COCO's own evaluators
 hold every box as a dictionary until the end, which takes gigabytes.
 """
 
@@ -20,7 +20,7 @@ from fusedet.tasks.detections import Detections
 
 RECALLS = np.linspace(0, 1, 101)
 _CONFIDENCES = np.arange(1000) / 1000
-_MISS, _HIT, _NEITHER = range(3)
+_FP, _TP, _NEITHER = range(3)  # false positive, true positive, or ignored
 _BOX = np.dtype([("class_id", "i4"), ("confidence", "f8"), ("outcomes", "i1", len(IOU_THRESHOLDS))])
 
 
@@ -31,7 +31,7 @@ class Score:
     map50_95: float
     precision: float
     recall: float
-    confidence: float | None  # that gives the best F1; None if nothing was found
+    confidence: float | None  # the threshold with the best F1; None if nothing was found
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Scores:
 
 class Scorer:
     def __init__(self, conf: float, confusion_conf: float) -> None:
-        """`conf` is what the boxes were detected with."""
+        """`conf` is the confidence threshold that the detector ran with."""
         self.images = 0
         self.objects: Counter[int] = Counter()
         self._confidences = np.append(conf, _CONFIDENCES[conf < _CONFIDENCES])
@@ -55,7 +55,7 @@ class Scorer:
         self._boxes = bytearray()
 
     def add(self, found: Detections, objects: np.ndarray) -> None:
-        """`objects` have the model's ids, and the image's pixels."""
+        """Scores one image. `objects` must have the model's class ids, and boxes in pixels."""
         self.images += 1
         self.objects.update(objects["class_id"][~objects["is_ignored"]].tolist())
         ious = overlaps(found, objects)
@@ -63,19 +63,19 @@ class Scorer:
         self._confusion.update(confusions(found, objects, ious, matches, self._confusion_conf))
         boxes = np.empty(len(found), _BOX)
         boxes["class_id"], boxes["confidence"] = found.class_ids, found.confidences
-        boxes["outcomes"] = np.select([matches >= 0, matches == IGNORED], [_HIT, _NEITHER], _MISS)
+        boxes["outcomes"] = np.select([matches >= 0, matches == IGNORED], [_TP, _NEITHER], _FP)
         self._boxes += boxes.tobytes()
 
     def scores(self) -> Scores:
-        """There must be an object."""
+        """Computes the scores. At least one object must have been added."""
         boxes = np.frombuffer(self._boxes, _BOX)
         by_class, curves, sweeps = {}, {}, []
         for class_id, count in sorted(self.objects.items()):
-            own = boxes[boxes["class_id"] == class_id]
-            own = own[np.argsort(-own["confidence"], kind="stable")]
-            precisions = np.array([_curve(each, count) for each in own["outcomes"].T])
+            class_boxes = boxes[boxes["class_id"] == class_id]
+            class_boxes = class_boxes[np.argsort(-class_boxes["confidence"], kind="stable")]
+            precisions = np.array([_curve(each, count) for each in class_boxes["outcomes"].T])
             curves[class_id] = precisions[0]
-            sweeps.append(_sweep(own, count, self._confidences))
+            sweeps.append(_sweep(class_boxes, count, self._confidences))
             by_class[class_id] = self._score(
                 count, precisions[0].mean(), precisions.mean(), sweeps[-1]
             )
@@ -86,7 +86,7 @@ class Scorer:
     def _score(self, objects: int, map50: float, map50_95: float, sweep: np.ndarray) -> Score:
         precision, recall, f1 = sweep
         best = np.flatnonzero(f1 == f1.max())
-        at = best[len(best) // 2]  # The middle of equals is the safest on other images.
+        at = best[len(best) // 2]  # Among ties, the middle one generalises best.
         confidence = float(self._confidences[at]) if f1[at] else None
         return Score(
             objects, float(map50), float(map50_95), precision.item(at), recall.item(at), confidence
@@ -94,8 +94,8 @@ class Scorer:
 
 
 def _curve(outcomes: np.ndarray, objects: int) -> np.ndarray:
-    """The best precision at each of RECALLS or beyond. It peaks only at hits."""
-    ranks = np.flatnonzero(outcomes[outcomes != _NEITHER] == _HIT) + 1
+    """The interpolated precision at each of RECALLS. Precision peaks only at true positives."""
+    ranks = np.flatnonzero(outcomes[outcomes != _NEITHER] == _TP) + 1
     hits = np.arange(1, len(ranks) + 1)
     best = np.maximum.accumulate((hits / ranks)[::-1])[::-1]
     return np.append(best, 0)[np.searchsorted(hits / objects, RECALLS)]
@@ -103,7 +103,7 @@ def _curve(outcomes: np.ndarray, objects: int) -> np.ndarray:
 
 def _sweep(boxes: np.ndarray, objects: int, confidences: np.ndarray) -> np.ndarray:
     """Precision, recall and F1 at IoU 0.5, of the boxes above each confidence."""
-    outcomes, falling = boxes["outcomes"][:, 0], -boxes["confidence"]
-    hits = np.searchsorted(falling[outcomes == _HIT], -confidences)
-    kept = np.searchsorted(falling[outcomes != _NEITHER], -confidences)
+    outcomes, negated = boxes["outcomes"][:, 0], -boxes["confidence"]
+    hits = np.searchsorted(negated[outcomes == _TP], -confidences)
+    kept = np.searchsorted(negated[outcomes != _NEITHER], -confidences)
     return np.array([hits / np.maximum(kept, 1), hits / objects, 2 * hits / (kept + objects)])

@@ -1,4 +1,4 @@
-"""Puts labels into the pixels of the image as it is now."""
+"""Converts labelled boxes to the pixels of the image file, which may have been resized."""
 
 import logging
 
@@ -8,7 +8,7 @@ from fusedet.evaluation.dataset import Labels
 from fusedet.offline.sources import Report
 
 _log = logging.getLogger(__name__)
-_OVERSHOOT = 0.1  # of an image's side, which is more than a careless hand explains
+_OVERSHOOT = 0.1  # of an image's side; careless labelling overshoots by less
 
 
 class Scaler:
@@ -18,7 +18,7 @@ class Scaler:
         self._overshot: list[str] = []
 
     def in_pixels(self, path: str, labels: Labels, shape: tuple[int, int]) -> np.ndarray | None:
-        """None, with a report, if there is no telling where the boxes belong."""
+        """The objects in pixels. Reports the image and returns None if its shape has changed."""
         objects, size = labels.objects.copy(), np.array(shape[::-1])
         if self._is_relative:
             objects["box"] *= np.tile(size, 2)
@@ -32,7 +32,7 @@ class Scaler:
                 )
                 self._report(
                     path,
-                    f"It is {sizes}, so it may have been {cause}. Use the picture that was "
+                    f"It is {sizes}, so it may have been {cause}. Use the image that was "
                     "labelled, or if the boxes fit this one, correct the labels' width and height.",
                 )
                 return None

@@ -57,7 +57,7 @@ def _object(place: str, element: ElementTree.Element, ids: dict[str, int]) -> Ob
 
 
 def _size(place: str, root: ElementTree.Element) -> Size | None:
-    """Some tools write 0, or nothing."""
+    """The image's size, or None, since some tools write 0 or leave it out."""
     width, height = (
         _number(place, root, side) if _text(root, side) else 0
         for side in ("size/width", "size/height")

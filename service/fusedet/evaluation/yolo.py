@@ -10,8 +10,8 @@ from fusedet.evaluation.dataset import Dataset, KptShape, Object
 from fusedet.offline.sources import Source
 from fusedet.repository.files import read_text
 
-_FORM = "Give a class id, then a centre and size or a polygon's corners, from 0 to 1"
-_SLACK = 0.05  # by which labelling tools overshoot an image's or a box's edge
+_ROW_HINT = "Give a class id, then a centre and size or a polygon's corners, from 0 to 1"
+_TOLERANCE = 0.05  # Labelling tools may overshoot an image's or a box's edge by this much.
 _SAMPLED_FILES = 1000
 
 
@@ -38,7 +38,7 @@ def _rows(path: Path) -> Iterator[tuple[str, int, list[float]]]:
             place = f"{path}, line {number}"
             class_id, *values = (_number(place, word) for word in words)
             if not (class_id.is_integer() and 0 <= class_id < 2**31):
-                raise FusedetError(f"{place}: {class_id:g} is no class id. {_FORM}.")
+                raise FusedetError(f"{place}: {class_id:g} is not a class id. {_ROW_HINT}.")
             yield place, int(class_id), values
 
 
@@ -48,7 +48,7 @@ def _number(place: str, word: str) -> float:
             return number
     except ValueError:
         pass
-    raise FusedetError(f"{place}: {quoted(word)} is not a number. {_FORM}.")
+    raise FusedetError(f"{place}: {quoted(word)} is not a number. {_ROW_HINT}.")
 
 
 def _box(place: str, values: list[float], kpt_shape: KptShape) -> tuple[float, float, float, float]:
@@ -62,23 +62,23 @@ def _box(place: str, values: list[float], kpt_shape: KptShape) -> tuple[float, f
         values = values[:4]
     elif count < 4 or count % 2:
         raise FusedetError(
-            f"{place}: the class has {count} numbers after it. {_FORM}. "
+            f"{place}: the class has {count} numbers after it. {_ROW_HINT}. "
             "For poses, set `kpt_shape` in data.yaml."
         )
     for value in values:
-        if not -_SLACK <= value <= 1 + _SLACK:
-            raise FusedetError(f"{place}: {value:g} lies outside the picture. {_FORM}.")
+        if not -_TOLERANCE <= value <= 1 + _TOLERANCE:
+            raise FusedetError(f"{place}: {value:g} lies outside the image. {_ROW_HINT}.")
     if len(values) > 4:
         left, top = min(values[::2]), min(values[1::2])
         return left, top, max(values[::2]) - left, max(values[1::2]) - top
     x, y, width, height = values
     if min(width, height) < 0:
-        raise FusedetError(f"{place}: the size is negative. {_FORM}.")
+        raise FusedetError(f"{place}: the size is negative. {_ROW_HINT}.")
     return x - width / 2, y - height / 2, width, height
 
 
 def _guess_kpt_shape(paths: Iterable[Path]) -> KptShape:
-    """One row cannot tell a pose from a polygon, but a dataset's poses all have one length."""
+    """Tells poses from polygons. One row is ambiguous, but all poses have the same length."""
     rows: list[tuple[str, list[float]]] = []
     for path in itertools.islice(paths, _SAMPLED_FILES):
         rows += [(place, values) for place, _, values in _rows(path) if len(values) > 5]
@@ -90,24 +90,27 @@ def _guess_kpt_shape(paths: Iterable[Path]) -> KptShape:
     if length % 3 == 0 and all({*values[6::3]} <= {0, 1, 2} for _, values in rows):
         return length // 3, 3  # Each keypoint ends with its visibility.
     poses = [(place, values) for place, values in rows if _could_be_pose(values)]
-    # As a polygon's corner, a pose's width and height lie far from the other points.
-    telling = [place for place, values in poses if not _is_in_box(values, *values[2:4])]
-    if telling and len(poses) >= 0.8 * len(rows):
+    # Read as a polygon's corner, a pose's width and height lie far from the other points.
+    ambiguous = [place for place, values in poses if not _is_in_box(values, *values[2:4])]
+    if ambiguous and len(poses) >= 0.8 * len(rows):
         raise FusedetError(
-            f"{telling[0]}: this may be a pose or a polygon. In data.yaml, set "
+            f"{ambiguous[0]}: this may be a pose or a polygon. In data.yaml, set "
             f"`kpt_shape: [{length // 2}, 2]` for poses, or `task: segment` for polygons."
         )
     return "polygons"
 
 
 def _could_be_pose(values: list[float]) -> bool:
-    """A box inside the image, then points inside the box. Hidden points are at 0, 0."""
+    """Whether a row is a box in the image, then points in the box. Hidden points are 0, 0."""
     x, y, width, height = values[:4]
-    if len(values) % 2 or max(abs(x - 0.5) + width / 2, abs(y - 0.5) + height / 2) > 0.5 + _SLACK:
+    if (
+        len(values) % 2
+        or max(abs(x - 0.5) + width / 2, abs(y - 0.5) + height / 2) > 0.5 + _TOLERANCE
+    ):
         return False
     points = zip(values[4::2], values[5::2], strict=True)
     return all(point == (0, 0) or _is_in_box(values, *point) for point in points)
 
 
 def _is_in_box(box: list[float], x: float, y: float) -> bool:
-    return abs(x - box[0]) <= box[2] / 2 + _SLACK and abs(y - box[1]) <= box[3] / 2 + _SLACK
+    return abs(x - box[0]) <= box[2] / 2 + _TOLERANCE and abs(y - box[1]) <= box[3] / 2 + _TOLERANCE

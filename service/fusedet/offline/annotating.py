@@ -21,17 +21,17 @@ _Result = tuple[Item, np.ndarray | None]
 
 
 class AnnotatedCopies(FolderFormat[np.ndarray | None]):
-    """`finish` writes an image itself, and returns a video's frame, to be written in order."""
+    """`finish` writes images itself, but returns video frames, which `write` encodes in order."""
 
     draws = True
-    suffixes = IMAGE_SUFFIXES + VIDEO_SUFFIXES  # Copies do not go among originals of any type.
+    suffixes = IMAGE_SUFFIXES + VIDEO_SUFFIXES  # The output folder may hold no input of any type.
 
     def __init__(self, names: Sequence[str], output: Path) -> None:
         super().__init__(names, output)
         self._videos: dict[tuple[Source, str], str] = {}
 
     def plan(self, sources: list[Source]) -> None:
-        """So that a video's name does not depend on which others can be read."""
+        """Names all videos first, so that no name depends on which videos can be read."""
         videos = [source for source in sources if source.is_video]
         for ending in ".mp4", ".incomplete.mp4":
             for source in videos:
@@ -65,7 +65,7 @@ class AnnotatedCopies(FolderFormat[np.ndarray | None]):
         return self._videos[source, ending]
 
     def _write_video(self, first: Item, frame: np.ndarray, rest: Iterator[_Result]) -> None:
-        """Under another name until it is whole, since --resume takes a copy for finished."""
+        """Writes under a temporary name, since --resume treats an existing copy as finished."""
         path = self._video_name(first.source, ".incomplete.mp4")
         if os.path.exists(first.output) and not os.path.isfile(first.output):
             path = first.output  # such as a link to a device
@@ -85,8 +85,8 @@ class AnnotatedCopies(FolderFormat[np.ndarray | None]):
 def _encode(
     path: str, first: Item, pixels: np.ndarray, rest: Iterator[_Result]
 ) -> BaseException | None:
-    """Leaves a file that plays even if the frames end in an exception, which it returns."""
-    import av  # It is slow to load, and helpers never need it.
+    """Encodes a video, and returns any exception that ended its frames. The file still plays."""
+    import av  # It is slow to load, and worker processes never need it.
 
     from fusedet.offline.video_writer import VideoWriter
 

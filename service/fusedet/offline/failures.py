@@ -14,10 +14,10 @@ class Failures:
 
 
 def shown(text: str) -> str:
-    """So that no file or class name can act on a terminal."""
+    """Escapes control characters, so that a file or class name cannot act on a terminal."""
     return text if text.isprintable() else ascii(text)[1:-1]
 
 
 def as_text(path: str) -> str:
-    """A file's name need not be UTF-8."""
+    """Escapes the bytes of a file name that are not valid UTF-8."""
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""The formats of `fusedet detect` that are a file for each input, and YOLO text as one of them."""
+"""The output formats of `fusedet detect` that write one file per input, such as YOLO text."""
 
 import itertools
 import os
@@ -23,7 +23,7 @@ class FolderFormat(OutputFormat[Finished]):
         return item._replace(output=self._output_for(item))
 
     def resume(self, sources: list[Source]) -> list[Source]:
-        """Names every output as the first run did, and keeps those that exist."""
+        """Names every output as the first run did, and skips the inputs whose output exists."""
         done: set[str] = set()
 
         def exists(item: Item) -> bool:
@@ -31,18 +31,19 @@ class FolderFormat(OutputFormat[Finished]):
                 done.add(output)
             return found
 
-        left = [rest for source in sources if (rest := self._rest_of(source, exists))]
-        self._taken = done  # The others get the same names again when their turn comes.
-        return left
+        remaining = [rest for source in sources if (rest := self._rest_of(source, exists))]
+        self._taken = done  # The remaining inputs will be given the same names again.
+        return remaining
 
     def _rest_of(self, source: Source, exists: Callable[[Item], bool]) -> Source | None:
+        """The part of a source that has no output yet, or None if it is finished."""
         return None if exists(Item(source)) else source
 
     def _output_for(self, item: Item) -> str:
         raise NotImplementedError
 
     def _claim(self, item: Item, ending: str) -> str:
-        """Mirrors the inputs' names. Where two would meet, the second gets a number."""
+        """Reserves an output path named after the input. A name that is taken gets a number."""
         stem = os.path.join(self._output, os.path.splitext(item.source.name)[0])
         name, number = stem + ending, 1
         while name in self._taken:
@@ -52,7 +53,7 @@ class FolderFormat(OutputFormat[Finished]):
 
 
 class YoloText(FolderFormat[None]):
-    """Lines of class, centre and size, as shares of the image: the form that training reads."""
+    """YOLO's training labels: lines of class, centre and size, as fractions of the image."""
 
     suffixes = (".txt",)
 
@@ -76,12 +77,12 @@ class YoloText(FolderFormat[None]):
 
     def write(self, results: Iterable[tuple[Item, None]]) -> None:
         with writing_to(self._output):
-            for _ in results:  # `finish` has written each.
+            for _ in results:  # `finish` has already written the files.
                 pass
 
 
 def write_file(path: str, content: bytes) -> None:
-    """Whole or not at all, since --resume takes a file that exists for finished."""
+    """Leaves no partial file on an error, since --resume treats an existing file as finished."""
     try:
         _write(path, content)
     except FileNotFoundError:

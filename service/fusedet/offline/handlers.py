@@ -1,4 +1,4 @@
-"""What becomes of each item's detections, in whichever process found them."""
+"""Handles each item's detections, in the process that computed them."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,13 +16,14 @@ Finished = TypeVar("Finished")
 class ResultHandler(Generic[Finished]):
     """Each worker process gets a copy, so `finish` must keep no state."""
 
-    draws = False  # which takes far longer than detecting on a GPU
+    draws = False  # whether it draws, which takes far longer than detecting on a GPU
 
     def name_output(self, item: Item) -> Item:
         """Names the item's output. Called in order, in the main process."""
         return item
 
     def finish(self, item: Item, found: Detections) -> Finished:
+        """Turns an item's detections into the value that the main process receives."""
         raise NotImplementedError
 
     def run(
@@ -43,15 +44,16 @@ class KeepDetections(ResultHandler[Detections]):
 
 
 class OutputFormat(ResultHandler[Finished]):
-    """An output format of `fusedet detect`. `write` gets what `finish` made, in order."""
+    """An output format of `fusedet detect`. `write` gets the values of `finish`, in order."""
 
-    suffixes: tuple[str, ...] = ()  # If its output is a folder: no input so named may be in it.
+    # Set if the output is a folder, which must then hold no input with one of these suffixes.
+    suffixes: tuple[str, ...] = ()
 
     def __init__(self, names: Sequence[str], output: Path | None) -> None:
         self._names, self._output = names, output
 
     def plan(self, sources: list[Source]) -> None:
-        """Sees all the inputs before any is read."""
+        """Called with all the inputs before any is read."""
 
     def resume(self, sources: list[Source]) -> list[Source]:
         """Reads what the output already holds, and returns the sources that are left to do."""

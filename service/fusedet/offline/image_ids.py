@@ -13,19 +13,19 @@ FRAME_ID = re.compile(r"(.*)_([0-9]{6,})", re.DOTALL)  # a video's id, and the f
 
 
 def stem_id(source: Source) -> ImageId:
-    """For a video, what its frames' ids begin with."""
+    """The id that a file's stem gives. For a video, it is the prefix of the frames' ids."""
     stem = as_text(os.path.splitext(source.name)[0])
     is_number = stem.isascii() and stem.isdigit() and len(stem) < 19
     return int(stem) if is_number and not source.is_video else stem
 
 
 def ids_for_clashes(sources: Sequence[Source]) -> dict[str, str]:
-    """By path, for the files whose stem would give another file's id. They get their paths."""
+    """Maps the path of each file whose stem id is not unique to an id made from that path."""
     images: dict[ImageId, list[str]] = defaultdict(list)
     videos: dict[ImageId, list[str]] = defaultdict(list)
     for source in sources:
         (videos if source.is_video else images)[stem_id(source)].append(source.path)
-    # Frames that were saved from a video are often named as its frames' ids are.
+    # Images that were extracted from a video often have the same names as its frames' ids.
     like_frames = {
         found[1] for each in (images if videos else ()) if (found := FRAME_ID.fullmatch(str(each)))
     }

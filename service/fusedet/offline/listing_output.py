@@ -1,4 +1,4 @@
-"""Writes a listing so that, however the run ends, it holds whole results only."""
+"""Writes results to one file or stream, and leaves no partial result however the run ends."""
 
 import os
 import sys
@@ -15,6 +15,8 @@ _BATCH_SECONDS = 0.2  # A system call for each image would slow a GPU's run.
 
 
 class Framing(NamedTuple):
+    """The bytes that a format puts before, between and after its results."""
+
     head: bytes = b""
     between: bytes = b""
     foot: bytes = b""
@@ -23,7 +25,7 @@ class Framing(NamedTuple):
 def write_listing(
     pieces: Iterator[bytes], framing: Framing, output: Path | None, kept: int | None = None
 ) -> None:
-    """`kept` is where the results of an earlier run end, if they are to be continued."""
+    """Writes to `output` or standard output. To resume, `kept` is the offset to append at."""
     if output is None:
         with explaining_failure("standard output"):
             _to_stream(pieces, framing, _print)
@@ -39,7 +41,10 @@ def write_listing(
 
 
 def _batches(pieces: Iterator[bytes], framing: Framing, begun: bool = False) -> Iterator[bytes]:
-    """From the head on, unless `begun`. What had come before an exception is yielded first."""
+    """Joins results into batches, and yields the pending batch before any exception.
+
+    The first batch starts with the format's head, unless the output has already `begun`.
+    """
     before = framing.between if begun else framing.head
     batch: list[bytes] = []
     due = 0.0
@@ -48,9 +53,9 @@ def _batches(pieces: Iterator[bytes], framing: Framing, begun: bool = False) -> 
             if piece:
                 batch.append(piece)
             if batch and (now := time.monotonic()) >= due:
-                whole, batch = before + framing.between.join(batch), []
+                joined, batch = before + framing.between.join(batch), []
                 before, begun, due = framing.between, True, now + _BATCH_SECONDS
-                yield whole
+                yield joined
     except (Exception, KeyboardInterrupt):
         if batch:
             yield before + framing.between.join(batch)
@@ -62,7 +67,7 @@ def _batches(pieces: Iterator[bytes], framing: Framing, begun: bool = False) -> 
 
 
 def _print(batch: bytes) -> None:
-    sys.stdout.write(batch.decode())  # As text, which the progress bar keeps clear of.
+    sys.stdout.write(batch.decode())  # The progress bar makes room only for text writes.
     sys.stdout.flush()
 
 
@@ -78,7 +83,7 @@ def _to_stream(pieces: Iterator[bytes], framing: Framing, write: Callable[[bytes
 
 
 def _replace(pieces: Iterator[bytes], framing: Framing, output: Path) -> None:
-    """An error leaves the old results. An interruption keeps the new, if there are any."""
+    """Replaces a file. An error keeps the old results, and Ctrl-C keeps any new ones."""
     stopped = None
     with writing_atomically(output) as file:
         try:
@@ -92,7 +97,7 @@ def _replace(pieces: Iterator[bytes], framing: Framing, output: Path) -> None:
 
 
 def _append(pieces: Iterator[bytes], framing: Framing, output: Path, end: int) -> None:
-    """In place, with the foot after each batch, so that even a killed run leaves its results."""
+    """Appends in place and ends each batch with the foot, so a killed run leaves a valid file."""
     with ExitStack() as stack:
         file = None
         for batch in _batches(pieces, framing, begun=end > 0):

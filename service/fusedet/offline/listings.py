@@ -1,4 +1,4 @@
-"""The formats of `fusedet detect` that are one stream: a table, JSON Lines, CSV and COCO's."""
+"""The output formats of `fusedet detect` that write one stream: table, JSON Lines, CSV, COCO."""
 
 import csv
 import io
@@ -39,22 +39,23 @@ class _Listing(OutputFormat[bytes]):
         assert self._output
         if not self._output.is_file() or not self._output.stat().st_size:
             return sources
-        labels = list(map(self._label, sources))
+        keys = list(map(self._key, sources))
         try:
-            left, self._kept = read_back(
-                self._output, self._framing, self._records, sources, labels
+            remaining, self._kept = read_back(
+                self._output, self._framing, self._records, sources, keys
             )
         except OSError as error:
             raise FusedetError(
                 f"Cannot read {self._output}: {error.strerror}. Choose another output."
             ) from error
-        return left
+        return remaining
 
-    def _label(self, source: Source) -> str:
-        """As `_records` gives it, however the path was spelled."""
+    def _key(self, source: Source) -> str:
+        """The key that `_records` yields for this source, whichever way its path was written."""
         return os.path.abspath(as_text(source.path))
 
     def _records(self, lines: Iterator[str]) -> Iterator[Record]:
+        """Parses an earlier run's output, and yields the source key and frame of each row."""
         raise NotImplementedError
 
 
@@ -76,7 +77,7 @@ class Table(_Listing):
         ]
         return ("".join(lines) or f"{'(nothing)':{self._width + 39}}  {place}\n").encode()
 
-    def _label(self, source: Source) -> str:
+    def _key(self, source: Source) -> str:
         return os.path.abspath(shown(source.path))
 
     def _records(self, lines: Iterator[str]) -> Iterator[Record]:
@@ -108,13 +109,13 @@ class Csv(_Listing):
 
     def finish(self, item: Item, found: Detections) -> bytes:
         time = item.timing.time if item.timing else None
-        place = _no_formula(as_text(item.source.path)), item.frame, time, *found.shape[::-1]
+        place = _escape_formula(as_text(item.source.path)), item.frame, time, *found.shape[::-1]
         rows: list[tuple[object, ...]] = [
-            (*place, class_id, _no_formula(name), confidence, *box)
+            (*place, class_id, _escape_formula(name), confidence, *box)
             for class_id, name, confidence, box in found
         ]
         text = io.StringIO()
-        # Quotes also keep a name whole where a spreadsheet parts cells at semicolons.
+        # Quotes also keep a name whole where a spreadsheet splits cells at semicolons.
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
         writer.writerows(rows or [(*place, *[None] * 7)])
         return text.getvalue().encode()
@@ -124,13 +125,16 @@ class Csv(_Listing):
             yield os.path.abspath(file.removeprefix("'")), int(frame) if frame else None
 
 
-def _no_formula(text: str) -> str:
-    """A spreadsheet would run it. One that begins with ' gets another, so this can be undone."""
+def _escape_formula(text: str) -> str:
+    """Prefixes ' to text that a spreadsheet would run as a formula.
+
+    Text that already starts with ' gets another, so that the escaping can be undone.
+    """
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 class CocoResults(_Listing):
-    """A model of COCO's 80 classes gets COCO's own category ids."""
+    """COCO's results format. A model with COCO's 80 classes gets COCO's category ids."""
 
     _framing = Framing(b"[\n", b",\n", b"\n]\n")
 
@@ -161,7 +165,7 @@ class CocoResults(_Listing):
     def _id(self, source: Source) -> ImageId:
         return self._renamed.get(source.path) or stem_id(source)
 
-    def _label(self, source: Source) -> str:
+    def _key(self, source: Source) -> str:
         return f"{'video' if source.is_video else 'image'} {self._id(source)}"
 
     def _records(self, lines: Iterator[str]) -> Iterator[Record]:

@@ -1,4 +1,4 @@
-"""Keeps `fusedet detect`'s output off its inputs, and explains what cannot be written."""
+"""Stops `fusedet detect` from overwriting its inputs, and explains failures to write."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -23,14 +23,17 @@ def check_output(
     inputs: Sequence[str],
     may_hold_files: bool,
 ) -> None:
-    """`named` is what the user typed, and `inputs` every file that will be read."""
+    """Raises if the output is of the wrong kind, or if writing it would lose files.
+
+    `named` holds the paths that the user typed, and `inputs` every file that will be read.
+    """
     is_folder = bool(format_type.suffixes)
     with explaining_failure(output):
         if not output.exists() or (not is_folder and (output.is_char_device() or output.is_fifo())):
             return
         if output.is_dir() != is_folder:
             wanted = "folder" if is_folder else "file"
-            raise FusedetError(f"--format {kind} writes a {wanted}, but {output} is none.")
+            raise FusedetError(f"--format {kind} writes a {wanted}, but {output} is not one.")
         for path in named if format_type.draws else ():
             if Path(os.path.realpath(path)).is_relative_to(output.resolve()):
                 raise _would_be_lost(output, path)
@@ -42,7 +45,7 @@ def check_output(
 
 
 def mark_if_searched(output: Path, search: Search) -> None:
-    """Or the next run could not tell these copies from the user's own images."""
+    """Marks an output folder inside an input folder, so that later runs skip its copies."""
     if any(str(each) in search.folders for each in _folders_above(output)):
         with writing_to(output):
             (output / OUTPUT_MARKER).write_text(_MARKER_TEXT)
@@ -50,10 +53,11 @@ def mark_if_searched(output: Path, search: Search) -> None:
 
 @contextmanager
 def explaining_failure(target: object) -> Iterator[None]:
+    """Turns an OSError from writing to `target` into a message for the user."""
     try:
         yield
     except BrokenPipeError:
-        raise  # as after `| head`, which click ends in silence
+        raise  # as after `| head`, for which click exits quietly
     except OSError as error:
         is_full = error.errno in NO_SPACE
         fix = "Free some space there" if is_full else "Make it writable, or choose another output"
@@ -63,13 +67,13 @@ def explaining_failure(target: object) -> Iterator[None]:
 
 
 def write_all(file: BinaryIO, content: bytes) -> None:
-    """An unbuffered file takes what fits, and only fails at the next call."""
+    """Loops, since an unbuffered write may be partial and fail only at the next call."""
     while content:
         content = content[file.write(content) :]
 
 
 def _refuse_shared_files(inputs: Sequence[str], output: Path, suffixes: tuple[str, ...]) -> None:
-    """Compares files and not their names, so that links of either kind count."""
+    """Raises if an input is in the output. Compares inodes, to catch hard and soft links."""
     held = find_sources([str(output)], lambda *_: None, Search(suffixes, skips_outputs=False))
     at_risk = {identity for each in held if (identity := _identity(each.path))}
     for path in inputs if at_risk else ():
@@ -84,7 +88,7 @@ def _holds_something(output: Path) -> bool:
 
 
 def _folders_above(output: Path) -> list[Path]:
-    """The output may itself be a link that leads out of the searched folder."""
+    """The output's parents, with and without following it, since it may be a symbolic link."""
     beside = Path(os.path.realpath(output.parent), output.name)
     return [*Path(os.path.realpath(output)).parents, *beside.parents]
 

@@ -1,4 +1,4 @@
-"""The files and video frames that `fusedet detect` and `fusedet eval` are pointed at."""
+"""Finds the files and video frames that `fusedet detect` and `fusedet eval` read."""
 
 import os
 from collections import Counter
@@ -39,7 +39,7 @@ Report = Callable[[str, str], None]  # a path, and what is wrong with it
 class Source(NamedTuple):
     path: str
     name: str  # its path inside the folder that was named
-    first_frame: int = 0  # An earlier run has done those before it.
+    first_frame: int = 0  # An earlier run has processed the frames before this one.
 
     @property
     def is_video(self) -> bool:
@@ -53,12 +53,12 @@ class Item(NamedTuple):
     frame: int | None = None
     pixels: np.ndarray | None = None
     timing: "FrameTiming | None" = None
-    output: str = ""  # the file that is written for it alone
+    output: str = ""  # its output file, in formats that write one for each item
 
 
 @dataclass
 class Search:
-    """What to take from folders, and what else was met in them."""
+    """The settings of a folder search, and a record of what it visited and skipped."""
 
     suffixes: tuple[str, ...] = IMAGE_SUFFIXES + VIDEO_SUFFIXES
     skips_outputs: bool = True
@@ -70,7 +70,7 @@ class Search:
 def find_sources(
     paths: Sequence[str], report: Report, search: Search | None = None
 ) -> list[Source]:
-    """In a folder, only what is named like an image or video and is not hidden."""
+    """Expands folders into the images and videos in them, going by suffix. Skips hidden files."""
     sources, search = [], search or Search()
     for path in paths:
         if not os.path.isdir(path):
@@ -83,9 +83,9 @@ def find_sources(
 
 
 def _walk(
-    folder: str, inside: str, report: Report, seen: set[str], search: Search
+    folder: str, prefix: str, report: Report, seen: set[str], search: Search
 ) -> Iterator[Source]:
-    if (real := os.path.realpath(folder)) in seen:  # Links may lead in a circle.
+    if (real := os.path.realpath(folder)) in seen:  # Symbolic links may form a cycle.
         return
     seen.add(real)
     search.folders.add(real)
@@ -103,9 +103,9 @@ def _walk(
             if search.skips_outputs and os.path.exists(os.path.join(entry.path, OUTPUT_MARKER)):
                 search.earlier_outputs.append(entry.path)
             else:
-                yield from _walk(entry.path, f"{inside}{name}/", report, seen, search)
+                yield from _walk(entry.path, f"{prefix}{name}/", report, seen, search)
         elif name.lower().endswith(search.suffixes):
-            yield Source(entry.path, inside + name)
+            yield Source(entry.path, prefix + name)
         else:
             search.passed_over[os.path.splitext(name)[1].lower() or "with no suffix"] += 1
 
@@ -113,7 +113,11 @@ def _walk(
 def items_of(
     sources: Sequence[Source], report: Report, add_work: Callable[[int], None]
 ) -> Iterator[Item]:
-    """`add_work` learns of the frames beyond a video's first, and of each that is left out."""
+    """Yields each image, and each frame of each video.
+
+    `add_work` adjusts a progress total that starts at one per source: it is called with a video's
+    extra frames, and with -1 for each skipped frame.
+    """
     for source in sources:
         if source.is_video:
             yield from _frames(source, report, add_work)

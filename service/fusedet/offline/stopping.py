@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_ECHO_SECONDS = 1  # `timeout` and other wrappers deliver one signal twice.
+_DUPLICATE_SECONDS = 1  # `timeout` and other wrappers deliver one signal twice.
 
 
 class Stop:
-    """Signals raise KeyboardInterrupt: at once, or while `deferred`, at the next `checkpoint`."""
+    """Turns a signal into KeyboardInterrupt: at once, or if `deferred`, at the next checkpoint."""
 
     def __init__(self) -> None:
         self.signal = 0
@@ -25,7 +25,7 @@ class Stop:
             self.signal, self._since = number, time.monotonic()
             if not self.deferred:
                 raise KeyboardInterrupt
-        elif time.monotonic() - self._since > _ECHO_SECONDS:  # The user will wait no longer.
+        elif time.monotonic() - self._since > _DUPLICATE_SECONDS:  # A second signal stops at once.
             raise KeyboardInterrupt
 
 

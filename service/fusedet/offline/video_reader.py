@@ -18,17 +18,17 @@ from av.video.reformatter import VideoReformatter
 from fusedet.vision.limits import MAX_MEGAPIXELS
 
 _UNREADABLE = "It is not a video that can be read"
-_USUAL_RATE = Fraction(25)  # for a file that gives none
+_DEFAULT_RATE = Fraction(25)  # for a file that gives none
 _MAX_HELD_FRAMES = 64  # by a decoder's threads, and for reordering
-_RESTART_SECONDS = 0.5  # Timestamps that go back further belong to a recording that was joined on.
+_RESTART_SECONDS = 0.5  # A larger jump back in the timestamps starts a concatenated recording.
 
 
 class BadVideo(Exception):
-    """Its message is for users."""
+    """A video cannot be read, or is damaged. The message is written for users."""
 
 
 class Track(NamedTuple):
-    """What a copy of a video needs to know."""
+    """The properties of a video track that its annotated copy must keep."""
 
     origin: float  # the first frame's timestamp, in seconds
     rate: Fraction
@@ -43,7 +43,7 @@ class FrameTiming(NamedTuple):
 
 @contextmanager
 def open_media(path: str) -> Iterator[InputContainer]:
-    """FFmpeg gets this file and no protocol, so a playlist can open no address or other file."""
+    """Opens a file with all protocols off, so that a playlist cannot open a URL or other file."""
     with (
         open(os.path.abspath(path), "rb") as file,
         av.open(
@@ -54,14 +54,14 @@ def open_media(path: str) -> Iterator[InputContainer]:
 
 
 class VideoReader:
-    """Of the file's first video track. Raises BadVideo, for damage only after the last frame."""
+    """Reads a file's first video track. For damage, raises BadVideo after the last frame."""
 
     def __init__(self, path: str) -> None:
         if not os.path.isfile(path):
             raise BadVideo("There is no such file.")
         self._path, self._stack, self._converter = path, ExitStack(), VideoReformatter()
-        self._turn = _Turn()
-        self._faults = 0
+        self._orientation = _Orientation()
+        self._errors = 0
         self._reached = 0.0  # the latest packet's end, in seconds
 
     def __enter__(self) -> "VideoReader":
@@ -72,7 +72,7 @@ class VideoReader:
             raise
         stream = self._stream
         rate = stream.guessed_rate or stream.average_rate
-        self._rate = rate if rate and rate < 1000 else _USUAL_RATE
+        self._rate = rate if rate and rate < 1000 else _DEFAULT_RATE
         seconds = (self._container.duration or 0) / av.time_base
         self.estimated_frames = stream.frames or round(seconds * self._rate)
         return self
@@ -84,11 +84,11 @@ class VideoReader:
         count, track = 0, None
         time = end = shift = 0.0
         for frame in self._decoded():
-            stamp = self._stamp(frame)
+            stamp = self._timestamp(frame)
             if track is None:
-                self._turn = _turn_of(frame)
+                self._orientation = _orientation_of(frame)
                 aspect = self._stream.sample_aspect_ratio or Fraction(1)
-                aspect = 1 / aspect if self._turn.transpose else aspect
+                aspect = 1 / aspect if self._orientation.transpose else aspect
                 track = Track(stamp or 0.0, self._rate, aspect)
                 shift = -track.origin
             elif stamp is not None and stamp + shift > time:
@@ -100,17 +100,17 @@ class VideoReader:
             duration = self._seconds(frame.duration) or float(1 / self._rate)
             end, count = time + duration, count + 1
             yield frame, FrameTiming(round(time, 6), duration, track)
-        self._check_whole(count)
+        self._check_complete(count)
 
     def upright_pixels(self, frame: av.VideoFrame) -> np.ndarray:
         try:
             pixels: np.ndarray = self._converter.reformat(frame, format="rgb24").to_ndarray()
         except av.FFmpegError as error:
             raise BadVideo(f"{_UNREADABLE}: its colours cannot be converted.") from error
-        if self._turn.transpose:
+        if self._orientation.transpose:
             pixels = cv2.transpose(pixels)
-        if self._turn.flip is not None:
-            pixels = cv2.flip(pixels, self._turn.flip)
+        if self._orientation.flip is not None:
+            pixels = cv2.flip(pixels, self._orientation.flip)
         return np.ascontiguousarray(pixels)
 
     def _open(self) -> None:
@@ -133,50 +133,52 @@ class VideoReader:
             raise BadVideo(f"Its frames are over {MAX_MEGAPIXELS} megapixels. Scale it down.")
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
-        """When several frames are decoded at once, a bad packet takes good frames with it. So at
-        the first sign of one, this starts again with one at a time."""
-        given = 0
+        """Decodes with threads, and starts again on one thread at the first bad packet.
+
+        With threads, a bad packet would also lose the good frames that are being decoded.
+        """
+        yielded = 0
         self._stream.thread_type = "AUTO"
         for frame in self._decode():
             if frame is None:
                 break
-            given += 1
+            yielded += 1
             yield frame
         else:
             return
         self._stack.close()
         self._open()
-        self._faults = 0
+        self._errors = 0
         for frame in self._decode():
-            if frame is not None and (given := given - 1) < 0:
+            if frame is not None and (yielded := yielded - 1) < 0:
                 yield frame
 
     def _decode(self) -> Iterator[av.VideoFrame | None]:
-        """None where frames may be missing."""
-        # A captured stream states no length, and may begin between key frames. That is no damage.
+        """Yields the frames, and None wherever frames may be missing."""
+        # A captured stream states no length, and may begin between key frames. That is normal.
         has_begun = self._stated_seconds() > 0
-        owed, last = 0, None
+        pending, last = 0, None
         stamps: deque[int | None] = deque(maxlen=_MAX_HELD_FRAMES)
         for packet in self._packets():
             if packet is not None and not packet.is_discard:
-                owed += 1
+                pending += 1
                 stamps.append(packet.pts)
             has_begun = has_begun or (packet is not None and packet.is_keyframe)
             try:
                 frames = self._stream.decode(packet)
             except av.FFmpegError:
-                self._faults += has_begun
+                self._errors += has_begun
                 yield None
                 continue
             for last in frames:
-                owed -= 1
-                self._faults += last.is_corrupt
+                pending -= 1
+                self._errors += last.is_corrupt
                 yield last
-        if owed > 0 and last is not None and _ends_early(last, stamps):
-            yield None  # PyAV raises no error while it empties the decoder.
+        if pending > 0 and last is not None and _ends_early(last, stamps):
+            yield None  # PyAV raises no error while it flushes the decoder.
 
     def _packets(self) -> Iterator[av.Packet | None]:
-        """The track's, and then None, which empties the decoder."""
+        """Yields the track's packets and then None, which flushes the decoder."""
         counts_any_track = not self._track_has_length()
         try:
             for packet in self._container.demux():
@@ -190,12 +192,12 @@ class VideoReader:
                 if is_ours:
                     yield packet
         except (av.FFmpegError, OSError):
-            self._faults += 1
-        except IndexError:  # PyAV's, at the end of a file in which a track began late
+            self._errors += 1
+        except IndexError:  # PyAV raises it at the end of a file in which a track began late.
             pass
         yield None
 
-    def _stamp(self, frame: av.VideoFrame) -> float | None:
+    def _timestamp(self, frame: av.VideoFrame) -> float | None:
         # AVI stores only the order of decoding, and FFmpeg's guesses from it come out shuffled.
         stamp = frame.dts if self._container.format.name == "avi" else frame.pts
         return None if stamp is None else self._seconds(stamp)
@@ -207,7 +209,10 @@ class VideoReader:
         return self._container.format.name.startswith(("mov", "avi"))
 
     def _stated_seconds(self) -> float:
-        """0 where FFmpeg only estimates it. Counting frames fails: a trim keeps hidden ones."""
+        """The duration that the file states, or 0 if FFmpeg only estimates it.
+
+        A frame count would not do, because a trimmed video keeps hidden frames.
+        """
         name = self._container.format.name
         if self._track_has_length():
             return self._seconds(self._stream.frames if name == "avi" else self._stream.duration)
@@ -215,7 +220,7 @@ class VideoReader:
             return (self._container.duration or 0) / av.time_base
         return 0
 
-    def _check_whole(self, count: int) -> None:
+    def _check_complete(self, count: int) -> None:
         if not count:
             raise BadVideo(f"{_UNREADABLE}.")
         stated = self._stated_seconds()
@@ -225,28 +230,33 @@ class VideoReader:
                 f"It is damaged or cut short: it ends at {self._reached:.1f} of {stated:.1f} s. "
                 f"{count:,} frames were read."
             )
-        if self._faults:
-            places = "1 place" if self._faults == 1 else f"{self._faults:,} places"
+        if self._errors:
+            places = "1 place" if self._errors == 1 else f"{self._errors:,} places"
             raise BadVideo(f"It is damaged in {places}. {count:,} frames were read.")
 
 
 def _ends_early(last: av.VideoFrame, stamps: Iterable[int | None]) -> bool:
-    """Given the last packets' timestamps. Each field of an interlaced frame may be a packet."""
+    """Whether any of the final packets' timestamps come after the last decoded frame.
+
+    One such packet is allowed for an interlaced frame, since each field may be a packet.
+    """
     if last.pts is None:
         return not last.interlaced_frame
     return sum(each > last.pts for each in stamps if each is not None) > last.interlaced_frame
 
 
-class _Turn(NamedTuple):
+class _Orientation(NamedTuple):
     transpose: bool = False
     flip: int | None = None  # as OpenCV takes it
 
 
-def _turn_of(frame: av.VideoFrame) -> _Turn:
-    """From the display matrix, which may mirror the image as well as rotate it."""
+def _orientation_of(frame: av.VideoFrame) -> _Orientation:
+    """Reads the display matrix, which may mirror the image as well as rotate it."""
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
-        return _Turn()
+        return _Orientation()
     a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()
     transpose = abs(b) > abs(a)
-    across, down = (c < 0, b < 0) if transpose else (a < 0, d < 0)
-    return _Turn(transpose, -1 if across and down else 1 if across else 0 if down else None)
+    flip_x, flip_y = (c < 0, b < 0) if transpose else (a < 0, d < 0)
+    return _Orientation(
+        transpose, -1 if flip_x and flip_y else 1 if flip_x else 0 if flip_y else None
+    )

@@ -14,19 +14,19 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from fusedet.offline.video_reader import FrameTiming, open_media
 
 _log = logging.getLogger(__name__)
-_TICKS = 60_000  # a second; MPEG-4 allows no more than 65,535
+_TICKS = 60_000  # per second; MPEG-4 allows no more than 65,535
 _ENCODERS = {  # best first
     "libx264": {"preset": "veryfast", "crf": "20"},
     "libopenh264": {"b": "8M"},
     "mpeg4": {"qmin": "2", "qmax": "4"},
 }
-_BT601 = 6  # as a file names the colour space; the converter numbers them otherwise
+_BT601 = 6  # the colour space's number in a file, which differs from the converter's
 _SAMPLE_RATE = 48_000
-_SOUND_GAP = _SAMPLE_RATE // 20  # A shorter one is only the rounding of timestamps.
+_MIN_AUDIO_GAP = _SAMPLE_RATE // 20  # A shorter gap comes from rounded timestamps.
 
 
 class VideoWriter:
-    """Nothing is complete until `finish`. Failures are PyAV's errors."""
+    """Writes an MP4, which is complete only after `finish`. Raises PyAV's errors."""
 
     def __init__(self, path: str, source: str, first: np.ndarray, timing: FrameTiming) -> None:
         self._durations: dict[int | None, int] = {}  # of the frames that the encoder holds
@@ -37,7 +37,7 @@ class VideoWriter:
             )
             stack.callback(self._close_quietly)
             self._video = _add_video(self._file, _with_even_sides(first), timing)
-            self._sounds = _add_sounds(self._file, source, timing.track.origin, stack)
+            self._audio_tracks = _add_audio(self._file, source, timing.track.origin, stack)
             self._stack = stack.pop_all()
 
     def write(self, pixels: np.ndarray, timing: FrameTiming) -> None:
@@ -55,13 +55,13 @@ class VideoWriter:
         frame.time_base = Fraction(1, _TICKS)
         self._durations[frame.pts] = max(round(timing.duration * _TICKS), 1)
         self._encode(frame)
-        for sound in self._sounds:
-            self._file.mux(sound.until(timing.time + timing.duration))
+        for audio in self._audio_tracks:
+            self._file.mux(audio.until(timing.time + timing.duration))
 
     def finish(self) -> None:
         self._encode(None)
-        for sound in self._sounds:
-            self._file.mux(sound.stream.encode(None))
+        for audio in self._audio_tracks:
+            self._file.mux(audio.stream.encode(None))
         self._file.close()
 
     def close(self) -> None:
@@ -88,36 +88,36 @@ def _add_video(file: OutputContainer, first: np.ndarray, timing: FrameTiming) ->
     context.time_base = stream.time_base = Fraction(1, _TICKS)
     context.sample_aspect_ratio = timing.track.pixel_aspect
     context.colorspace, context.color_range = _BT601, ColorRange.MPEG
-    context.max_b_frames = 0  # With them, an MP4 of a varying rate states a wrong length.
+    context.max_b_frames = 0  # They give a variable-rate MP4 a wrong duration.
     context.thread_type = "AUTO"
     return stream
 
 
 def _with_even_sides(pixels: np.ndarray) -> np.ndarray:
-    """4:2:0, which is all that every browser plays, has no odd sizes."""
+    """Pads to even sides, which 4:2:0 needs. It is the only format that all browsers play."""
     rows, columns = pixels.shape[0] % 2, pixels.shape[1] % 2
     return np.pad(pixels, ((0, rows), (0, columns), (0, 0)), "edge") if rows or columns else pixels
 
 
-def _add_sounds(
+def _add_audio(
     file: OutputContainer, source: str, origin: float, stack: ExitStack
-) -> list["_Sound"]:
-    """Each track reads the source for itself, so that none has to be held in memory."""
+) -> list["_AudioTrack"]:
+    """Adds the source's audio tracks. Each reopens the source, so none is held in memory."""
     with open_media(source) as container:
         count = len(container.streams.audio)
-    sounds = []
+    audio_tracks = []
     for index in range(count):
         container = stack.enter_context(open_media(source))
         track = container.streams.audio[index]
         if track.codec_context is None:
             _log.warning("Sound track %d of %s cannot be decoded for its copy.", index + 1, source)
         else:
-            sounds.append(_Sound(file, container, track, origin))
-    return sounds
+            audio_tracks.append(_AudioTrack(file, container, track, origin))
+    return audio_tracks
 
 
-class _Sound:
-    """One track, as AAC in mono or stereo: browsers play few of the codecs that cameras use."""
+class _AudioTrack:
+    """Transcodes one track to mono or stereo AAC, since browsers play few cameras' codecs."""
 
     def __init__(
         self, file: OutputContainer, source: InputContainer, track: av.AudioStream, origin: float
@@ -126,10 +126,11 @@ class _Sound:
         self.stream = file.add_stream("aac", _SAMPLE_RATE, layout=self._layout)
         if track.language:
             self.stream.metadata["language"] = track.language
-        self._frames = self._placed(_decoded(source, track), origin)
+        self._frames = self._resampled(_decoded(source, track), origin)
         self._next = next(self._frames, None)
 
     def until(self, seconds: float) -> list[av.Packet]:
+        """Encodes the audio up to `seconds`, and returns its packets."""
         packets = []
         end = seconds * _SAMPLE_RATE
         while (frame := self._next) and (frame.pts or 0) + frame.samples / 2 <= end:
@@ -137,17 +138,17 @@ class _Sound:
             self._next = next(self._frames, None)
         return packets
 
-    def _placed(self, frames: Iterator[av.AudioFrame], origin: float) -> Iterator[av.AudioFrame]:
-        """Resampled, and on the copy's clock."""
-        kind, resampler, position = None, av.AudioResampler(), 0
+    def _resampled(self, frames: Iterator[av.AudioFrame], origin: float) -> Iterator[av.AudioFrame]:
+        """Resamples the frames, and shifts their timestamps to the output's timeline."""
+        setup, resampler, position = None, av.AudioResampler(), 0
         for frame in frames:
             time = None if frame.pts is None else frame.time
             start = position if time is None else round((time - origin) * _SAMPLE_RATE)
             if start < 0 and not position:
-                continue  # It comes before the first image.
-            if start > position + (_SOUND_GAP if position else 0):
+                continue  # It comes before the first video frame.
+            if start > position + (_MIN_AUDIO_GAP if position else 0):
                 position = start
-            if kind != (kind := (frame.format.name, frame.layout.name, frame.sample_rate)):
+            if setup != (setup := (frame.format.name, frame.layout.name, frame.sample_rate)):
                 resampler = av.AudioResampler("fltp", self._layout, _SAMPLE_RATE, 1024)
             frame.pts = None
             for each in resampler.resample(frame):
@@ -157,7 +158,7 @@ class _Sound:
 
 
 def _decoded(source: InputContainer, track: av.AudioStream) -> Iterator[av.AudioFrame]:
-    """A bad packet leaves a gap. Reading the images reports a file that is cut short."""
+    """Decodes a track and skips bad packets. VideoReader reports a file that is cut short."""
     with suppress(av.FFmpegError, IndexError):
         for packet in source.demux(track):
             with suppress(av.FFmpegError):

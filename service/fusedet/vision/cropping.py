@@ -9,22 +9,22 @@ _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.B
 _MAX_RESIZED_PER_CROP = 16
 
 
-def centre_crop(pixels: np.ndarray, size: tuple[int, int], how: Preprocessing) -> np.ndarray:
-    """From upright RGB to normalised FP32 [1, 3, height, width]."""
+def centre_crop(pixels: np.ndarray, size: tuple[int, int], settings: Preprocessing) -> np.ndarray:
+    """Resizes and crops upright RGB pixels, and returns normalised FP32 [1, 3, H, W]."""
     image, (height, width) = Image.fromarray(pixels), size
-    across, down = int(width / how.crop), int(height / how.crop)
-    if image.width * down <= image.height * across:
-        down = across * image.height // image.width
+    new_width, new_height = int(width / settings.crop), int(height / settings.crop)
+    if image.width * new_height <= image.height * new_width:
+        new_height = new_width * image.height // image.width
     else:
-        across = down * image.width // image.height
-    left, top = round((across - width) / 2), round((down - height) / 2)
-    box, smoothing = (left, top, left + width, top + height), _FILTERS[how.interpolation]
-    if across * down <= _MAX_RESIZED_PER_CROP * width * height:
-        cropped = image.resize((across, down), smoothing).crop(box)
+        new_width = new_height * image.width // image.height
+    left, top = round((new_width - width) / 2), round((new_height - height) / 2)
+    box, resample = (left, top, left + width, top + height), _FILTERS[settings.interpolation]
+    if new_width * new_height <= _MAX_RESIZED_PER_CROP * width * height:
+        cropped = image.resize((new_width, new_height), resample).crop(box)
     else:  # A thin strip would be huge if it were resized whole.
-        x, y = image.width / across, image.height / down
+        x, y = image.width / new_width, image.height / new_height
         region = box[0] * x, box[1] * y, box[2] * x, box[3] * y
-        cropped = image.resize((width, height), smoothing, region)
+        cropped = image.resize((width, height), resample, region)
     planes = np.asarray(cropped).transpose(2, 0, 1).astype(np.float32, order="C") / np.float32(255)
-    mean, std = np.array([how.mean, how.std], np.float32)[:, :, None, None]
+    mean, std = np.array([settings.mean, settings.std], np.float32)[:, :, None, None]
     return ((planes - mean) / std)[None]

@@ -31,19 +31,19 @@ _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
 _TIFFS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _OTHER_FORMATS = ("PNG", "WEBP", "BMP", "GIF", "AVIF", "HEIF")
 _BRANDS = (b"WEBP", b"avif", b"heic", b"heix", b"mif1")
-# Decoders have no type of error for a sound file of a kind that they lack, only these words.
-_LACKING = re.compile("unsupported|not supported|cannot handle|not implemented|no decod", re.I)
+# Decoders have no error type for a valid but unsupported file, so the message is matched.
+_NO_CODEC = re.compile("unsupported|not supported|cannot handle|not implemented|no decod", re.I)
 _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([1-8])')
 
 pi_heif.register_heif_opener(thumbnails=False)
-Image.MAX_IMAGE_PIXELS = None  # `open_picture` applies the caller's own limit.
+Image.MAX_IMAGE_PIXELS = None  # `open_image` applies the caller's own limit.
 warnings.filterwarnings("ignore", module="PIL")
 
 
 class OpenedImage(NamedTuple):
     """A file that is within the limits, and not yet decoded."""
 
-    counted_pixels: int  # more than it has, if it takes the memory of a larger image
+    counted_pixels: int  # for memory budgets; more than its pixels if it unpacks to more
     read: Callable[[], np.ndarray]
 
 
@@ -52,7 +52,7 @@ def decode_file(data: bytes, max_pixels: int = _MAX_PIXELS) -> np.ndarray:
 
 
 def open_image(data: bytes, max_pixels: int = _MAX_PIXELS) -> OpenedImage:
-    """Reads the header alone."""
+    """Reads the header and checks the limits, without decoding any pixels."""
     if jpeg := read_plain_jpeg(data):
         check_size(jpeg.width, jpeg.height, max_pixels, MAX_JPEG_SIDE)
         read = functools.partial(decode_plain_jpeg, data, jpeg.orientation)
@@ -62,13 +62,13 @@ def open_image(data: bytes, max_pixels: int = _MAX_PIXELS) -> OpenedImage:
 
 
 def decode(image: OpenedImage) -> np.ndarray:
-    """Alpha is dropped, and an animation gives its first frame."""
+    """Decodes to upright RGB. Alpha is dropped, and an animation gives its first frame."""
     with _as_refusal():
         return image.read()
 
 
 def decode_plain_jpeg(data: bytes, orientation: int) -> np.ndarray:
-    """Quicker than Pillow, for what `read_plain_jpeg` accepts."""
+    """Decodes a file that `read_plain_jpeg` accepts. This is faster than Pillow."""
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if pixels is None:
@@ -77,6 +77,7 @@ def decode_plain_jpeg(data: bytes, orientation: int) -> np.ndarray:
 
 
 def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Applies an EXIF orientation, from 1 to 8."""
     if orientation in (5, 6, 7, 8):
         pixels = cv2.transpose(pixels)
     axis = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
@@ -95,7 +96,9 @@ def _as_refusal(damage: str = "") -> Iterator[None]:
         ) from error
     except Exception as error:  # Decoders raise errors of many types on damaged files.
         cause = str(error).strip()
-        raise unsupported(cause) if _LACKING.search(cause) else damaged(damage or cause) from error
+        raise (
+            unsupported(cause) if _NO_CODEC.search(cause) else damaged(damage or cause)
+        ) from error
 
 
 def _open_tiff(data: bytes, max_pixels: int) -> OpenedImage:
@@ -112,7 +115,7 @@ def _open_tiff(data: bytes, max_pixels: int) -> OpenedImage:
     except UnidentifiedImageError as error:
         raise unsupported(tiff.kind) from error
     check_size(*image.size, max_pixels)
-    file.left += len(data) + tiff.unpacked_bytes  # It reads more tags after the pixels.
+    file.remaining += len(data) + tiff.unpacked_bytes  # More tags are read after the pixels.
     return OpenedImage(tiff.counted_pixels, functools.partial(_read_in_pillow, image, data))
 
 
@@ -140,7 +143,7 @@ def _open_in_pillow(data: bytes, max_pixels: int) -> OpenedImage:
 
 
 def _identify(file: LimitedFile, data: bytes) -> Image.Image:
-    # Text can start with "BM" too, but then no header's length follows.
+    # Text can start with "BM" too, but a real BMP has a small header length after it.
     is_text = data.startswith(b"BM") and data[16:18].strip(b"\0")
     try:
         return Image.open(file, formats=() if is_text else _OTHER_FORMATS)
@@ -166,14 +169,14 @@ def _read_in_pillow(image: Image.Image, data: bytes) -> np.ndarray:
 
 
 def _check_dim_png(data: bytes) -> None:
-    """Pillow keeps only the high bytes of 16-bit colours, which cannot tell dim from black."""
+    """Refuses a 16-bit PNG with an ambiguous range. Pillow keeps only the high bytes."""
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
     if (levels := cv2.imdecode(np.frombuffer(data, np.uint8), flags)) is not None:
         to_8_bits(levels)
 
 
 def _orientation(image: Image.Image) -> int:
-    """A TIFF from Pillow is upright already. EXIF comes before XMP."""
+    """The orientation from EXIF, or else from XMP. Pillow has already rotated a TIFF."""
     if image.format == "TIFF":
         return 1
     info = image.info

@@ -18,12 +18,12 @@ from fusedet.vision.fonts import Font, Run, load_font, split_by_font, why_not_dr
 from fusedet.vision.limits import MAX_JPEG_SIDE
 
 _log = logging.getLogger(__name__)
-_MIN_TEXT, _MAX_KEPT_TEXT = 12, 32
+_MIN_FONT_SIZE, _MAX_CACHED_FONT_SIZE = 12, 32
 _LAST_CYRILLIC = "\u052f"
 
 
 def class_colour(class_id: int) -> tuple[int, int, int]:
-    """Light, for black text. The page's script has the same formula."""
+    """A light colour, so that black text is readable on it. boxes.js has the same formula."""
     red, green, blue = colorsys.hls_to_rgb((class_id * 137.5 + 100) % 360 / 360, 0.7, 0.95)
     return round(red * 255), round(green * 255), round(blue * 255)
 
@@ -33,22 +33,22 @@ def draw_detections(
 ) -> Image.Image:
     """Each detection is a class id, its name, a confidence and corners. The best comes first."""
     image = Image.fromarray(pixels)
-    size = max(round(math.sqrt(image.width * image.height) / 45), _MIN_TEXT)
-    pen, best_last = ImageDraw.Draw(image), list(detections)[::-1]
-    lettering = _kept_lettering if size <= _MAX_KEPT_TEXT else _lettering
+    size = max(round(math.sqrt(image.width * image.height) / 45), _MIN_FONT_SIZE)
+    draw, best_last = ImageDraw.Draw(image), list(detections)[::-1]
+    render = _render_text_cached if size <= _MAX_CACHED_FONT_SIZE else _render_text
     digits_font = _label("0.123456789", 0)[0][1]
     for class_id, _, _, (x1, y1, x2, y2) in best_last:
         box = x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)
-        pen.rectangle(box, outline=class_colour(class_id), width=max(size // 7, 2))
+        draw.rectangle(box, outline=class_colour(class_id), width=max(size // 7, 2))
     for class_id, class_name, confidence, (x1, y1, _, _) in best_last:
-        name = lettering(_label(class_name, class_id), size)
-        score = lettering(((f"{confidence:.2f}", digits_font),), size)
+        name = render(_label(class_name, class_id), size)
+        score = render(((f"{confidence:.2f}", digits_font),), size)
         width, height = name.width + score.width, name.height
         left = max(min(x1, image.width - width), 0)
         top = y1 - height if y1 >= height else max(min(y1, image.height - height), 0)
-        pen.rectangle((left, top, left + width, top + height), class_colour(class_id))
-        pen.bitmap((left, top), name, "black")
-        pen.bitmap((left + name.width, top), score, "black")
+        draw.rectangle((left, top, left + width, top + height), class_colour(class_id))
+        draw.bitmap((left, top), name, "black")
+        draw.bitmap((left + name.width, top), score, "black")
     return image
 
 
@@ -61,35 +61,35 @@ def encode_image(image: Image.Image, kind: Literal["jpeg", "png"]) -> bytes:
     return file.getvalue()
 
 
-def _lettering(runs: tuple[Run, ...], size: int) -> Image.Image:
-    """A mask, with a margin."""
+def _render_text(runs: tuple[Run, ...], size: int) -> Image.Image:
+    """Renders text as a mask with a margin."""
     fonts, gap = [_font(file, size, threading.get_ident()) for _, file in runs], max(size // 6, 2)
     lengths = [font.getlength(text) for font, (text, _) in zip(fonts, runs, strict=True)]
     mask = Image.new("L", (round(sum(lengths)) + 2 * gap, size + 2 * gap))
-    pen, left = ImageDraw.Draw(mask), float(gap)
+    draw, left = ImageDraw.Draw(mask), float(gap)
     for font, (text, _), length in zip(fonts, runs, lengths, strict=True):
         middle = mask.height / 2
-        if max(text) > _LAST_CYRILLIC:  # Later scripts may reach far above or below the line.
+        if max(text) > _LAST_CYRILLIC:  # Scripts beyond Cyrillic may be much taller.
             _, top, _, bottom = font.getbbox(text, anchor="lm")
             middle = max(min(middle, mask.height - bottom), -top)
-        pen.text((left, middle), text, 255, font, anchor="lm")
+        draw.text((left, middle), text, 255, font, anchor="lm")
         left += length
     return mask
 
 
-# Setting the text would be most of the work on a small image.
-_kept_lettering = functools.lru_cache(2048)(_lettering)
+# Rendering the text would be most of the work on a small image.
+_render_text_cached = functools.lru_cache(2048)(_render_text)
 
 
 @functools.lru_cache(128)
 def _font(file: str, size: int, _thread: int) -> Font:
-    """One for each thread, since FreeType's faces cannot be shared."""
+    """Cached for each thread, since threads cannot share a FreeType face."""
     return load_font(file, size)
 
 
 @functools.cache
 def _label(name: str, class_id: int) -> tuple[Run, ...]:
-    """The name, or else the name without its accents, or else the class's number."""
+    """The text to draw: the name, or the name without accents, or else the class id."""
     text = unicodedata.normalize("NFC", " ".join(name.split()))[:60]
     bare = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     if text and (runs := split_by_font(text) or split_by_font(bare)):

@@ -14,7 +14,7 @@ from fusedet.core.errors import FusedetError
 Font = ImageFont.FreeTypeFont
 Run = tuple[str, str]  # some text, and the file of its font
 BUILT_IN = ""  # in place of a file: Pillow's own font, which has little more than ASCII
-_USUAL = "DejaVuSans.ttf"  # Pillow looks for it in the font folders.
+_DEFAULT_FONT = "DejaVuSans.ttf"  # Pillow looks for it in the font folders.
 _SUFFIXES = (".ttf", ".otf", ".ttc", ".otc")
 _PROBE_SIZE, _NO_CHARACTER = 16, "\uffff"
 
@@ -40,7 +40,7 @@ def load_font(file: str, size: int, layout: ImageFont.Layout | None = None) -> F
 
 
 def split_by_font(text: str) -> list[Run] | None:
-    """From left to right, in one font if one has every letter. None if a letter has no font."""
+    """Splits text into runs of one font each, from left to right. None if it cannot be drawn."""
     if _would_be_backwards(text) or any(_font_with(letter) is None for letter in text):
         return None
     if (file := _font_with(text)) is not None:
@@ -58,6 +58,7 @@ def split_by_font(text: str) -> list[Run] | None:
 
 
 def why_not_drawn(text: str) -> str:
+    """Explains to the user why `split_by_font` returned None."""
     if _would_be_backwards(text):
         return "Right-to-left text needs the FriBiDi library. Install it (libfribidi0 on Debian)."
     return "No font has its letters. Install one that has, or name its file in FUSEDET_FONT."
@@ -68,8 +69,12 @@ def _would_be_backwards(text: str) -> bool:
 
 
 def _are_right_to_left(text: str) -> list[bool]:
-    """For each letter that has a direction of its own."""
-    return [way != "L" for way in map(unicodedata.bidirectional, text) if way in ("L", "R", "AL")]
+    """For each letter that has a direction, whether it is written from right to left."""
+    return [
+        direction != "L"
+        for direction in map(unicodedata.bidirectional, text)
+        if direction in ("L", "R", "AL")
+    ]
 
 
 @functools.cache
@@ -82,12 +87,12 @@ def _font_with(text: str) -> str | None:
 
 
 def _has(file: str, text: str) -> bool:
-    """A font draws one and the same sign, mostly a box, for every character that it lacks."""
+    """Whether a font has all the letters. It draws the same glyph for every one that it lacks."""
     try:
         font = load_font(file, _PROBE_SIZE, ImageFont.Layout.BASIC)
-        lacking = _glyph(font, _NO_CHARACTER)
-        return all(_glyph(font, each) != lacking for each in set(text) if not _is_unseen(each))
-    except OSError:  # It is damaged, or has bitmaps of fixed sizes.
+        missing = _glyph(font, _NO_CHARACTER)
+        return all(_glyph(font, each) != missing for each in set(text) if not _is_invisible(each))
+    except OSError:  # The font is damaged, or has only bitmaps of fixed sizes.
         return False
 
 
@@ -95,7 +100,7 @@ def _glyph(font: Font, letter: str) -> tuple[float, bytes]:
     return font.getlength(letter), bytes(font.getmask(letter))
 
 
-def _is_unseen(letter: str) -> bool:
+def _is_invisible(letter: str) -> bool:
     return unicodedata.category(letter) == "Cf" or "\ufe00" <= letter <= "\ufe0f"
 
 
@@ -106,13 +111,13 @@ def _preferred_fonts() -> list[str]:
         check_font(Path(given))
         files.append(given)
     with contextlib.suppress(OSError):
-        files.append(str(ImageFont.truetype(_USUAL).path))
+        files.append(str(ImageFont.truetype(_DEFAULT_FONT).path))
     return [*files, BUILT_IN]
 
 
 @functools.cache
 def _installed_fonts() -> list[str]:
-    """From the XDG font folders, with plain sans-serif ones first."""
+    """Lists the fonts in the XDG font folders, with regular sans-serif ones first."""
     home = os.path.expanduser("~")
     shared = (os.getenv("XDG_DATA_DIRS") or "/usr/local/share:/usr/share").split(":")
     roots = [os.getenv("XDG_DATA_HOME") or f"{home}/.local/share", *filter(None, shared)]
@@ -123,10 +128,10 @@ def _installed_fonts() -> list[str]:
         for name in names
         if name.lower().endswith(_SUFFIXES)
     ]
-    return sorted(files, key=_plainness)
+    return sorted(files, key=_font_rank)
 
 
-def _plainness(file: str) -> tuple[bool, bool, str]:
+def _font_rank(file: str) -> tuple[bool, bool, str]:
     name = os.path.basename(file).lower()
     is_styled = any(each in name for each in ("bold", "italic", "oblique", "light", "thin", "mono"))
     return is_styled, "sans" not in name, name

@@ -1,4 +1,4 @@
-"""Where an image lies in a network's input, and the way back. Both round as Ultralytics does."""
+"""Places an image in a network's input, and maps boxes back. Both round as Ultralytics does."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -48,5 +48,5 @@ def to_images(
 def _inverse(placement: Placement) -> tuple[float, ...]:
     """The offset, the scale and the upper limit of x1, y1, x2 and y2."""
     width, height, fit_width, fit_height, left, top = placement
-    across, down = width / fit_width, height / fit_height
-    return left, top, left, top, across, down, across, down, width, height, width, height
+    scale_x, scale_y = width / fit_width, height / fit_height
+    return left, top, left, top, scale_x, scale_y, scale_x, scale_y, width, height, width, height

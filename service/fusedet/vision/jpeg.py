@@ -1,4 +1,4 @@
-"""Recognises the plain JPEGs that a hardware decoder may be given. All else goes to libjpeg."""
+"""Recognises the plain JPEGs that a hardware decoder may be given. The others go to libjpeg."""
 
 import struct
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE_FRAME, _SCAN, _EXIF, _ADOBE = 0xC0, 0xDA, 0xE1, 0xEE
 _HUFFMAN, _QUANTISATION, _RESTART_INTERVAL, _COMMENT = 0xC4, 0xDB, 0xDD, 0xFE
-_FULL = 0x11  # sampled once across and once down
+_FULL = 0x11  # sampling factors of 1 x 1
 _LUMA_SAMPLINGS = (_FULL, 0x21, 0x22)  # 4:4:4, 4:2:2 and 4:2:0
 _MAX_SEGMENTS = 256
 _ORIENTATION_TAG = 0x0112
@@ -16,11 +16,11 @@ class PlainJpeg(NamedTuple):
     width: int  # upright
     height: int
     orientation: int
-    parts: tuple[bytes, memoryview]  # together, the file with no metadata and nothing after its end
+    parts: tuple[bytes, memoryview]  # Joined, they are the file without metadata or trailing bytes.
 
 
 def read_plain_jpeg(data: bytes) -> PlainJpeg | None:
-    """None unless `data` is a whole baseline JPEG, grey or YCbCr, with one scan."""
+    """Parses a complete baseline JPEG, grey or YCbCr, with one scan. None for any other file."""
     if not data.startswith(_START):
         return None
     kept, seen, frame, orientation, at = [_START], set(), b"", 0, 2
@@ -47,7 +47,7 @@ def read_plain_jpeg(data: bytes) -> PlainJpeg | None:
         return None
     if not (_is_plain_frame(frame) and {_HUFFMAN, _QUANTISATION} <= seen):
         return None
-    if data[at + 4 : at + 5] != frame[5:6]:  # a scan for each component
+    if data[at + 4 : at + 5] != frame[5:6]:  # The components are in separate scans.
         return None
     last = len(data) - 2 if data.endswith(_END) else data.find(_END, end)
     if last <= end:

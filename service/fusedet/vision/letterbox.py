@@ -10,29 +10,29 @@ from fusedet.vision.limits import MAX_GPU_JPEG_SIDE
 GREY = 114
 
 
-def resize_to_fit(pixels: np.ndarray, fit: Placement, antialias: bool = False) -> np.ndarray:
-    """Ultralytics resizes with OpenCV. transformers has Pillow's filter, which antialiases."""
-    if pixels.shape[:2] == (fit.fit_height, fit.fit_width):
+def resize_to_fit(pixels: np.ndarray, place: Placement, antialias: bool = False) -> np.ndarray:
+    """Resizes with OpenCV as Ultralytics does, or with antialiasing as transformers does."""
+    if pixels.shape[:2] == (place.fit_height, place.fit_width):
         return pixels
     if antialias:
         image = Image.fromarray(pixels)
-        # Across first, as the GPU does. In one call, Pillow would choose the order.
+        # Resize the width first, as the GPU does. In one call, Pillow would choose the order.
         is_tall = image.height > MAX_GPU_JPEG_SIDE  # Widened first, it could take 300 MB.
-        first = (image.width, fit.fit_height) if is_tall else (fit.fit_width, image.height)
-        for size in first, (fit.fit_width, fit.fit_height):
+        first = (image.width, place.fit_height) if is_tall else (place.fit_width, image.height)
+        for size in first, (place.fit_width, place.fit_height):
             image = image.resize(size, Image.Resampling.BILINEAR)
         return np.asarray(image)
-    return cv2.resize(pixels, (fit.fit_width, fit.fit_height), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(pixels, (place.fit_width, place.fit_height), interpolation=cv2.INTER_LINEAR)
 
 
-def letterbox(pixels: np.ndarray, fit: Placement, out: np.ndarray) -> None:
+def letterbox(pixels: np.ndarray, place: Placement, out: np.ndarray) -> None:
     """Fills `out`, which is FP32 planes [3, H, W] or packed pixels [H, W], from upright RGB."""
     canvas = np.full((*out.shape[-2:], 3), GREY, np.uint8)
     rows, columns = (
-        slice(fit.top, fit.top + fit.fit_height),
-        slice(fit.left, fit.left + fit.fit_width),
+        slice(place.top, place.top + place.fit_height),
+        slice(place.left, place.left + place.fit_width),
     )
-    canvas[rows, columns] = resize_to_fit(pixels, fit)
+    canvas[rows, columns] = resize_to_fit(pixels, place)
     if out.ndim == 3:
         np.divide(canvas.transpose(2, 0, 1), np.float32(255), out=out)
     else:

@@ -1,4 +1,4 @@
-"""Scales an image's levels to 8 bits, or refuses them if black and white are not known."""
+"""Scales an image's values to 8 bits, or refuses the image if their range is ambiguous."""
 
 import cv2
 import numpy as np
@@ -11,7 +11,7 @@ DIMMEST_16_BITS = 1 << 12
 
 
 def to_8_bits(levels: np.ndarray, bits: int | None = None) -> np.ndarray:
-    """`bits` is how many of the type's bits the file uses. NaN is black."""
+    """Scales to uint8. `bits` is how many bits per value the file uses. NaN becomes black."""
     kind, bits = levels.dtype.kind, bits or 8 * levels.itemsize
     if kind == "u" and bits == 8:
         return levels

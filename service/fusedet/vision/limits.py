@@ -5,13 +5,13 @@ import math
 
 from fusedet.core.errors import Refusal
 
-MAX_MEGAPIXELS, MAX_TILES = 120, 64  # for an image, unless a server is told otherwise
+MAX_MEGAPIXELS, MAX_TILES = 120, 64  # per image; a server's options can change them
 # Each row costs memory of its own, so a thin image takes far more than its pixels suggest.
 MAX_SIDE = 100_000
-MAX_JPEG_SIDE = 65_500  # libjpeg's
-MAX_GPU_JPEG_SIDE = 16384  # nvJPEG's
+MAX_JPEG_SIDE = 65_500  # libjpeg's limit
+MAX_GPU_JPEG_SIDE = 16384  # nvJPEG's limit
 MAX_METADATA_BYTES = 64 << 20
-MAX_CHUNKS = 500_000  # or blocks, strips or tiles, each of which is a step in Python
+MAX_CHUNKS = 500_000  # also blocks, strips or tiles, since Python code loops over them
 _MIN_READ = 64
 
 
@@ -30,10 +30,10 @@ def check_size(width: int, height: int, max_pixels: int, max_side: int = MAX_SID
         )
 
 
-def too_much_metadata(most: int = MAX_METADATA_BYTES) -> Refusal:
+def too_much_metadata(max_bytes: int = MAX_METADATA_BYTES) -> Refusal:
     return Refusal(
         "image_too_large",
-        f"The image's metadata unpacks to over {most >> 20} MB. Save it without metadata.",
+        f"The image's metadata unpacks to over {max_bytes >> 20} MB. Save it without metadata.",
     )
 
 
@@ -60,17 +60,17 @@ def unsupported(cause: str) -> Refusal:
 class LimitedFile(io.BytesIO):
     """Bounds what a parser reads, since many tags can all point at the same bytes."""
 
-    def __init__(self, data: bytes, most: int) -> None:
+    def __init__(self, data: bytes, max_bytes: int) -> None:
         super().__init__(data)
-        self._most = most
-        self.left: float = most
+        self._max_bytes = max_bytes
+        self.remaining: float = max_bytes
 
     def read(self, size: int | None = -1, /) -> bytes:
-        part = super().read(size)
-        self.left -= max(len(part), _MIN_READ)
-        if self.left < 0:
-            raise too_much_metadata(self._most)
-        return part
+        data = super().read(size)
+        self.remaining -= max(len(data), _MIN_READ)
+        if self.remaining < 0:
+            raise too_much_metadata(self._max_bytes)
+        return data
 
     def lift_limit(self) -> None:
-        self.left = math.inf
+        self.remaining = math.inf

@@ -22,13 +22,13 @@ from fusedet.vision.limits import (
 _PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
 _MAX_DEFLATE_RATIO = 1032
 _GIF_EXTENSION, _GIF_FRAME, _GIF_CONTROL = 0x21, 0x2C, 0xF9
-_MAX_AVIF_SIDE = 32_768  # libavif's
+_MAX_AVIF_SIDE = 32_768  # libavif's limit
 _HEIF_SIZE = re.compile(rb"\0\0\0\x14ispe\0{4}(.{8})", re.DOTALL)
 _HEIF_EXIF_ITEM = re.compile(rb"(infe(?:\x02.{7}|\x03.{9}))Exif", re.DOTALL)
 
 
 def strip_metadata(data: bytes, max_pixels: int) -> tuple[bytes, bytes]:
-    """The file to give Pillow, and any XMP taken from it, which can hold the orientation."""
+    """Returns the file to give Pillow, and any XMP removed from it (for the orientation)."""
     if data.startswith(b"\x89PNG"):
         return _strip_png(data, max_pixels)
     if data.startswith(b"GIF8"):
@@ -43,7 +43,7 @@ def strip_metadata(data: bytes, max_pixels: int) -> tuple[bytes, bytes]:
 
 def _strip_png(data: bytes, max_pixels: int) -> tuple[bytes, bytes]:
     view, kept, xmp = memoryview(data), [], b""
-    start, at, left = 0, 8, MAX_METADATA_BYTES
+    start, at, remaining = 0, 8, MAX_METADATA_BYTES
     for _ in range(MAX_CHUNKS):
         kind, end = data[at + 4 : at + 8], at + 12 + int.from_bytes(data[at : at + 4], "big")
         if end > len(data) or kind == b"IEND" or not kind.isalpha():
@@ -54,11 +54,11 @@ def _strip_png(data: bytes, max_pixels: int) -> tuple[bytes, bytes]:
         elif kind in _PNG_METADATA:
             keyword, _, body = data[at + 8 : end - 4].partition(b"\0")
             try:
-                text = _png_text(kind, body, left + 1)
-                left -= len(text)
-            except zlib.error:  # Viewers pass over it, but the attempt has had its cost.
-                text, left = b"", max(left - _MAX_DEFLATE_RATIO * len(body), 0)
-            if left < 0:
+                text = _png_text(kind, body, remaining + 1)
+                remaining -= len(text)
+            except zlib.error:  # Viewers ignore it, but the attempt counts against the limit.
+                text, remaining = b"", max(remaining - _MAX_DEFLATE_RATIO * len(body), 0)
+            if remaining < 0:
                 raise too_much_metadata()
             if keyword == b"XML:com.adobe.xmp":
                 xmp = text
@@ -72,16 +72,16 @@ def _strip_png(data: bytes, max_pixels: int) -> tuple[bytes, bytes]:
     return b"".join([*kept, view[start:]]) if kept else data, xmp
 
 
-def _png_text(kind: bytes, body: bytes, most: int) -> bytes:
+def _png_text(kind: bytes, body: bytes, max_bytes: int) -> bytes:
     if kind == b"iTXt":
-        is_packed, text = body.startswith(b"\1"), body[2:].split(b"\0", 2)[-1]
+        is_compressed, text = body.startswith(b"\1"), body[2:].split(b"\0", 2)[-1]
     else:
-        is_packed, text = (False, body) if kind == b"tEXt" else (True, body[1:])
-    return zlib.decompressobj().decompress(text, most) if is_packed else text
+        is_compressed, text = (False, body) if kind == b"tEXt" else (True, body[1:])
+    return zlib.decompressobj().decompress(text, max_bytes) if is_compressed else text
 
 
 def _strip_gif(data: bytes, max_pixels: int) -> bytes:
-    """Of what precedes the first frame, only its control block stays."""
+    """Removes every extension before the first frame, except that frame's control block."""
     if len(data) < 13:
         return data
     width, height, flags = struct.unpack_from("<HHB", data, 6)
@@ -97,8 +97,8 @@ def _strip_gif(data: bytes, max_pixels: int) -> bytes:
         elif data[at] == _GIF_EXTENSION:
             start, at, in_extension = at, at + 2, True
         elif data[at] == _GIF_FRAME:  # It may reach past the canvas, which then grows.
-            left, top, across, down = struct.unpack_from("<4H", data, at + 1)
-            check_size(max(width, left + across), max(height, top + down), max_pixels)
+            left, top, frame_width, frame_height = struct.unpack_from("<4H", data, at + 1)
+            check_size(max(width, left + frame_width), max(height, top + frame_height), max_pixels)
             return data[:first] + control + data[at:]
         else:
             at += 1
@@ -106,7 +106,7 @@ def _strip_gif(data: bytes, max_pixels: int) -> bytes:
 
 
 def _strip_heif(data: bytes, max_pixels: int) -> bytes:
-    """AVIF and HEIC keep the orientation in their own boxes, so EXIF is not needed."""
+    """Hides the EXIF item, since AVIF and HEIC keep the orientation in their own boxes."""
     at = int.from_bytes(data[:4], "big")
     if data[at + 4 : at + 8] != b"meta":
         return data

@@ -1,4 +1,4 @@
-"""Reads a TIFF's first page with tifffile, since Pillow misreads deep levels and separate bands."""
+"""Reads a TIFF's first page with tifffile, since Pillow misreads high bit depths and planes."""
 
 import logging
 import math
@@ -19,11 +19,11 @@ from fusedet.vision.limits import (
     unsupported,
 )
 
-_MAX_TAG_BYTES = 16 << 20  # As Python's numbers, they take many times this.
-_BYTES_PER_PIXEL = 8  # as in RGBA of 16 bits
+_MAX_TAG_BYTES = 16 << 20  # Parsed into Python numbers, tags take many times this.
+_BYTES_PER_PIXEL = 8  # as in 16-bit RGBA
 _GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
-# These unpack into a buffer of the strip's size. Image codecs would go by a size of their own.
+# These unpack into a buffer of the strip's size. Image codecs would use the size in their data.
 _BOUNDED = (
     COMPRESSION.NONE,
     COMPRESSION.LZW,
@@ -43,12 +43,12 @@ _IN_PILLOW = (
     COMPRESSION.THUNDERSCAN,
 )
 
-# What matters reaches the caller as a refusal.
+# Serious problems reach the caller as a Refusal.
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 
 class Tiff:
-    """A page whose tags have been read, and found to be within the limits."""
+    """A TIFF's first page. The constructor reads its tags and checks the limits."""
 
     def __init__(self, data: bytes, max_pixels: int) -> None:
         self._file = LimitedFile(data, _MAX_TAG_BYTES)
@@ -75,7 +75,7 @@ class Tiff:
 
     @property
     def needs_pillow(self) -> bool:
-        """For palettes, inks, faxes, JPEG and premultiplied colours, which it turns into RGB."""
+        """True for palettes, CMYK, fax and JPEG compression, and premultiplied alpha."""
         page = self._page
         return (
             page.photometric not in (*_GREYS, PHOTOMETRIC.RGB)
@@ -94,36 +94,36 @@ class Tiff:
         )
 
     def decode(self) -> np.ndarray:
-        """8-bit RGB, as it is stored."""
+        """Decodes to 8-bit RGB, without applying the orientation."""
         page = self._page
         self._file.lift_limit()
         stored = page.asarray(squeeze=False, maxworkers=1, buffersize=1 << 24)[:, 0]
         bands = np.moveaxis(stored[..., 0], 0, -1) if len(stored) > 1 else stored[0]
-        levels = bands[..., 0] if self._colours() == 1 else bands[..., :3]
-        if levels.dtype.kind == "f" and (empty := page.tags.valueof("GDAL_NODATA")):
-            levels[levels == float(empty.replace(",", "."))] = 0
+        levels = bands[..., 0] if self._colour_bands() == 1 else bands[..., :3]
+        if levels.dtype.kind == "f" and (no_data := page.tags.valueof("GDAL_NODATA")):
+            levels[levels == float(no_data.replace(",", "."))] = 0
         pixels = np.ascontiguousarray(to_8_bits(levels, page.bitspersample))
         if page.photometric == PHOTOMETRIC.MINISWHITE:
             pixels = ~pixels
         return grey_to_rgb(pixels) if pixels.ndim == 2 else pixels
 
-    def _colours(self) -> int:
-        """GDAL calls an image grey, with extra bands, unless its levels have 8 bits."""
+    def _colour_bands(self) -> int:
+        """The number of colour bands. GDAL tags RGB as grey with extra bands unless it is 8-bit."""
         page = self._page
         if page.photometric == PHOTOMETRIC.RGB:
             return min(page.samplesperpixel, 3)
         return page.samplesperpixel - sum(each in _ALPHAS for each in page.extrasamples)
 
     def _check_unpacked_size(self, max_pixels: int) -> int:
-        """A tile is unpacked whole, however little of it lies inside the image."""
+        """Checks and returns the unpacked size. Tiles count in full, even outside the image."""
         page = self._page
         samples = math.prod(page.chunks) * math.prod(page.chunked) if page.is_tiled else page.size
         unpacked = samples * (page.dtype.itemsize if page.dtype else 1)
-        if unpacked > (most := max_pixels * _BYTES_PER_PIXEL):
+        if unpacked > (max_bytes := max_pixels * _BYTES_PER_PIXEL):
             raise Refusal(
                 "image_too_large",
                 f"The TIFF's tiles and bands unpack to {unpacked / 1e6:,.0f} MB, over "
-                f"{most / 1e6:g} MB (on a server, by --max-megapixels). Scale it down, or "
+                f"{max_bytes / 1e6:g} MB (on a server, by --max-megapixels). Scale it down, or "
                 "save it with fewer bands or smaller tiles.",
             )
         if page.tilewidth * page.tilelength > max_pixels:
@@ -137,10 +137,10 @@ class Tiff:
         return unpacked
 
     def _check_data(self, file_bytes: int) -> None:
-        """tifffile would leave missing strips black."""
+        """Refuses a file with missing strips, which tifffile would leave black."""
         page = self._page
         starts, lengths = page.dataoffsets, page.databytecounts
-        if page.compression == COMPRESSION.OJPEG:  # Its tags are seldom right, as libtiff knows.
+        if page.compression == COMPRESSION.OJPEG:  # libtiff repairs its often wrong tags.
             return
         if min(len(starts), len(lengths)) < math.prod(page.chunked):
             raise damaged("some of its strips or tiles are not listed")
@@ -156,10 +156,10 @@ class Tiff:
         if page.compression not in _IN_PILLOW or page.dtype is None or page.dtype.kind == "c":
             raise unsupported(self.kind)
         is_deep_planar = page.shaped[0] > 1 and page.dtype.itemsize > 1
-        is_grey_in_name = page.photometric in _GREYS and self._colours() == 3
-        if self.needs_pillow and (is_deep_planar or is_grey_in_name):  # It would misread them.
+        is_rgb_as_grey = page.photometric in _GREYS and self._colour_bands() == 3
+        if self.needs_pillow and (is_deep_planar or is_rgb_as_grey):  # Pillow misreads these.
             raise unsupported(self.kind)
-        if page.photometric in (*_GREYS, PHOTOMETRIC.RGB) and self._colours() not in (1, 3):
+        if page.photometric in (*_GREYS, PHOTOMETRIC.RGB) and self._colour_bands() not in (1, 3):
             raise Refusal(
                 "not_an_image",
                 f"The TIFF's colours are ambiguous: it has {page.samplesperpixel} bands, and does "

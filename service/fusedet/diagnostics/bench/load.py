@@ -1,4 +1,4 @@
-"""One process's share of the load: connections that each post an image, wait, and post the next.
+"""Generates load from one process. Each connection posts an image, waits, and posts the next.
 
 It writes prepared bytes to sockets, since an HTTP client library would be slower than the server.
 """
@@ -35,7 +35,7 @@ class LoadTotals:
     end: float = 0
     latencies: array = field(default_factory=lambda: array("d"))  # of the answered requests
     refused: int = 0  # because the server was busy
-    lost: int = 0  # with their connection
+    lost: int = 0  # because their connection closed, or no reply came
     cpu_seconds: float = 0
     rejected: tuple[str, int, bytes] | None = None  # a file, and its reply's status and body
 
@@ -43,7 +43,7 @@ class LoadTotals:
 def generate_load(
     endpoint: Address, files: list[str], connections: int, start: float, seconds: float
 ) -> LoadTotals:
-    """`start` is on the monotonic clock, so that several processes begin together."""
+    """Posts the files for `seconds`. `start` is a monotonic time, shared by all processes."""
     requests = []
     for file in files:
         body = Path(file).read_bytes()
@@ -57,22 +57,22 @@ class _Load:
     def __init__(self, endpoint: Address, requests: Iterator[tuple[str, bytes]]) -> None:
         self._endpoint, self.requests = endpoint, requests
         self._tls = ssl.create_default_context() if endpoint.tls else None
-        self.tally, self.deadline = LoadTotals(), 0.0
+        self.totals, self.deadline = LoadTotals(), 0.0
 
     async def run(self, count: int, start: float, seconds: float) -> LoadTotals:
         connections = await asyncio.gather(*(self._connect() for _ in range(count)))
         await asyncio.sleep(start - time.monotonic())
-        self.tally.start, cpu_before = time.monotonic(), time.process_time()
-        self.deadline = self.tally.end = self.tally.start + seconds
+        self.totals.start, cpu_before = time.monotonic(), time.process_time()
+        self.deadline = self.totals.end = self.totals.start + seconds
         tasks = [asyncio.ensure_future(self._keep_busy(each)) for each in connections]
         ended, unanswered = await asyncio.wait(tasks, timeout=seconds + _LAST_REPLY_SECONDS)
         await asyncio.gather(*ended)
-        self.tally.lost += len(unanswered)
-        self.tally.cpu_seconds = time.process_time() - cpu_before
-        return self.tally
+        self.totals.lost += len(unanswered)
+        self.totals.cpu_seconds = time.process_time() - cpu_before
+        return self.totals
 
     async def _keep_busy(self, connection: "_Connection") -> None:
-        """The server closes a connection when it is old, or when its process restarts."""
+        """Reconnects whenever the server closes the connection, for its age or on a restart."""
         while True:
             connection.send()
             await connection.closed
@@ -115,14 +115,14 @@ class _Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         now, load, status = time.monotonic(), self._load, self._parser.get_status_code()
-        tally = load.tally
+        totals = load.totals
         if status == 200:
-            tally.latencies.append(now - self._sent)
-            tally.end = max(now, tally.end)
+            totals.latencies.append(now - self._sent)
+            totals.end = max(now, totals.end)
         elif status in _BUSY:
-            tally.refused += 1
+            totals.refused += 1
         else:
-            tally.rejected, load.deadline = (self._file, status, self._body), now
+            totals.rejected, load.deadline = (self._file, status, self._body), now
         self._sent = 0
         if now < load.deadline and self._parser.should_keep_alive():
             self.send()
@@ -130,6 +130,6 @@ class _Connection(asyncio.Protocol):
             self._transport.close()
 
     def connection_lost(self, _error: Exception | None) -> None:
-        self._load.tally.lost += bool(self._sent)
+        self._load.totals.lost += bool(self._sent)
         if not self.closed.done():
             self.closed.set_result(None)

@@ -1,4 +1,4 @@
-"""Loads a server at one level of concurrency after another, and sums up each."""
+"""Measures a server's throughput and latency at one level of concurrency."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ from fusedet.offline.sources import find_sources
 
 _log = logging.getLogger(__name__)
 _MAX_FILES, _MAX_BYTES = 1000, 128 << 20  # Each load process holds them all.
-_CONNECTIONS_FOR_A_PROCESS, _CORES_FOR_A_PROCESS = 32, 4
+_CONNECTIONS_PER_PROCESS, _CORES_PER_PROCESS = 32, 4
 _START_SECONDS = 1  # for the load processes to start and connect
 
 
@@ -35,11 +35,11 @@ class Level:
     refused: int
     lost: int
     gpu_memory_mb: int | None
-    decoded_on_gpu: float | None  # the share of images
+    decoded_on_gpu: float | None  # the fraction of images
 
 
 def choose_files(paths: Sequence[str]) -> list[str]:
-    """The first images, up to the limits."""
+    """Lists the images in `paths`, up to the limits on their number and total size."""
 
     def refuse(path: str, problem: str) -> None:
         raise FusedetError(f"{shown(path)}: {problem} Give images, or folders of them.")
@@ -64,15 +64,15 @@ def measure(
     target: Target, endpoint: Address, files: list[str], concurrency: int, seconds: float
 ) -> Level:
     before = target.metrics()
-    tallies = _load(endpoint, files, concurrency, seconds)
+    loads = _load(endpoint, files, concurrency, seconds)
     after = target.metrics()
-    for tally in tallies:
-        if tally.rejected:
-            raise _rejection(*tally.rejected)
-    if any(each.cpu_seconds > 0.9 * (each.end - each.start) for each in tallies):
+    for load in loads:
+        if load.rejected:
+            raise _rejection(*load.rejected)
+    if any(each.cpu_seconds > 0.9 * (each.end - each.start) for each in loads):
         _log.warning("bench itself was nearly the limit. Run it on a machine with more cores.")
-    milliseconds = 1000 * np.concatenate([each.latencies for each in tallies])
-    elapsed = max(each.end for each in tallies) - min(each.start for each in tallies)
+    milliseconds = 1000 * np.concatenate([each.latencies for each in loads])
+    elapsed = max(each.end for each in loads) - min(each.start for each in loads)
     median, p99 = (
         np.percentile(milliseconds, [50, 99]).round(2).tolist() if len(milliseconds) else [None] * 2
     )
@@ -83,8 +83,8 @@ def measure(
         median_ms=median,
         p99_ms=p99,
         answered=len(milliseconds),
-        refused=sum(each.refused for each in tallies),
-        lost=sum(each.lost for each in tallies),
+        refused=sum(each.refused for each in loads),
+        lost=sum(each.lost for each in loads),
         gpu_memory_mb=round(after["gpu_memory"] / 1e6) or None,
         decoded_on_gpu=round(on_gpu / (on_gpu + on_cpu), 3) if on_gpu + on_cpu else None,
     )
@@ -93,15 +93,15 @@ def measure(
 def _load(
     endpoint: Address, files: list[str], concurrency: int, seconds: float
 ) -> list[LoadTotals]:
-    most = max(usable_cores() // _CORES_FOR_A_PROCESS, 1)
-    count = min(math.ceil(concurrency / _CONNECTIONS_FOR_A_PROCESS), most)
+    max_processes = max(usable_cores() // _CORES_PER_PROCESS, 1)
+    count = min(math.ceil(concurrency / _CONNECTIONS_PER_PROCESS), max_processes)
     start = time.monotonic() + _START_SECONDS
 
     def run(index: int) -> LoadTotals:
         first, connections = index * len(files) // count, len(range(index, concurrency, count))
         arguments = endpoint, files[first:] + files[:first], connections, start, seconds
         return call_in_child(
-            "makes the load", "fusedet.diagnostics.bench.load:generate_load", *arguments
+            "generates the load", "fusedet.diagnostics.bench.load:generate_load", *arguments
         )
 
     with ThreadPoolExecutor(count) as threads:
@@ -110,7 +110,7 @@ def _load(
 
 def _rejection(file: str, status: int, body: bytes) -> FusedetError:
     try:
-        said = orjson.loads(body)["error"]["message"]
+        message = orjson.loads(body)["error"]["message"]
     except (ValueError, KeyError, TypeError):
-        said = "Check the address, and any proxy's limits."
-    return FusedetError(f"The server answered {status} to {shown(file)}. {shown(said)}")
+        message = "Check the address, and any proxy's limits."
+    return FusedetError(f"The server answered {status} to {shown(file)}. {shown(message)}")

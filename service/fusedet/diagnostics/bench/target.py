@@ -23,7 +23,7 @@ from fusedet.tasks import TASKS
 
 class Target(Client):
     def _connect(self) -> httpx.Client:
-        """The load goes past any proxy, so these requests do too."""
+        """Bypasses any proxy, as the load generator does."""
         return httpx.Client(**self._settings, trust_env=False, verify=ssl.create_default_context())
 
     def is_ready(self) -> bool:
@@ -33,7 +33,7 @@ class Target(Client):
             return False
 
     def describe(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """From /v1/models: the server, and the model. Without a name, a detector comes first."""
+        """Returns /v1/models and the chosen model's entry. By default, detectors come first."""
         served = self._served()
         order = [name for name, task in TASKS.items() if task.takes_images]
         usable = [each for each in served["models"] if each["task"] in order]
@@ -53,7 +53,7 @@ class Target(Client):
         return Address(url.host, url.port or (443 if tls else 80), tls, b"\r\n".join(lines))
 
     def metrics(self) -> Counter[str]:
-        """The GPUs' memory, and the images of each decoder. Empty if /metrics is out of reach."""
+        """The GPU memory in use, and each decoder's image count. Empty if /metrics fails."""
         found: Counter[str] = Counter()
         with suppress(httpx.HTTPError, ValueError):
             text = self._http.get("/metrics").raise_for_status().text
@@ -68,7 +68,7 @@ class Target(Client):
 
 @contextmanager
 def own_server(arguments: Sequence[str]) -> Iterator[Target]:
-    """`fusedet serve` on loopback, with a key that only this process has."""
+    """Runs `fusedet serve` on loopback, with an API key that only this process knows."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port, key = probe.getsockname()[1], secrets.token_hex(16)
     command = ["serve", "--host", "127.0.0.1", "--port", str(port), "--api-key", key]

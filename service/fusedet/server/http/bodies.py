@@ -30,11 +30,12 @@ class Upload:
 
 
 def is_raw(body: bytes) -> bool:
+    """Whether the body is an image file itself, and not a multipart form or JSON."""
     return not (body.startswith((b"--", b"\r\n--")) or _JSON_START.match(body))
 
 
 def parse_body(body: bytes, content_type: bytes, max_images: int, part: str = "file") -> Upload:
-    """The bytes decide, since clients label bodies carelessly."""
+    """Detects the format from the bytes, since clients often send a wrong Content-Type."""
     if is_raw(body):
         upload = Upload([body] if body else [])
     elif start := _JSON_START.match(body):
@@ -83,8 +84,8 @@ def from_base64(text: object) -> bytes:
     elif "://" in text[:16]:
         raise Refusal("malformed_body", "fusedet fetches no URL. Send the image itself.")
     try:
-        letters = text.encode("ascii").translate(None, b" \t\r\n=")
-        return base64.b64decode(letters + b"=" * (-len(letters) % 4), b"-_", validate=True)
+        encoded = text.encode("ascii").translate(None, b" \t\r\n=")
+        return base64.b64decode(encoded + b"=" * (-len(encoded) % 4), b"-_", validate=True)
     except (UnicodeError, binascii.Error):
         raise Refusal(
             "malformed_body", f"{quoted(text[:80])} is not base64. Encode the file's bytes."
@@ -92,12 +93,12 @@ def from_base64(text: object) -> bytes:
 
 
 class _Form:
-    """In memory: Starlette's parser would spool large parts to disk."""
+    """Parses a multipart body in memory. Starlette's parser would spool large parts to disk."""
 
     def __init__(self, max_images: int, part: str) -> None:
         self._part = part
         self._upload, self._max_images, self._ended = Upload(), max_images, False
-        self._head = bytearray()
+        self._headers = bytearray()
         self._chunks: list[bytes] = []
 
     def parse(self, body: bytes, content_type: bytes) -> Upload:
@@ -107,9 +108,9 @@ class _Form:
             parser = MultipartParser(
                 boundary,
                 {
-                    "on_header_field": self._add_to_head,
-                    "on_header_value": self._add_to_head,
-                    "on_header_end": lambda: self._add_to_head(b"\n", 0, 1),
+                    "on_header_field": self._add_to_headers,
+                    "on_header_value": self._add_to_headers,
+                    "on_header_end": lambda: self._add_to_headers(b"\n", 0, 1),
                     "on_part_data": lambda data, start, end: self._chunks.append(data[start:end]),
                     "on_part_end": self._end_part,
                     "on_end": self._end,
@@ -126,16 +127,16 @@ class _Form:
             )
         return self._upload
 
-    def _add_to_head(self, data: bytes, start: int, end: int) -> None:
-        self._head += data[start:end]
-        if len(self._head) > _MAX_FIELD_BYTES:
+    def _add_to_headers(self, data: bytes, start: int, end: int) -> None:
+        self._headers += data[start:end]
+        if len(self._headers) > _MAX_FIELD_BYTES:
             raise ValueError("a part's headers are too long")
 
     def _end_part(self) -> None:
-        found = re.search(rb"(?im)^content-disposition(.*)$", self._head)
+        found = re.search(rb"(?im)^content-disposition(.*)$", self._headers)
         options = parse_options_header(bytes(found[1]) if found else b"")[1]
         name, data = options.get(b"name", b"").decode(errors="replace"), b"".join(self._chunks)
-        self._head, self._chunks = bytearray(), []
+        self._headers, self._chunks = bytearray(), []
         if name == self._part:
             self._upload.images.append(data)
             check_count(len(self._upload.images), self._max_images)

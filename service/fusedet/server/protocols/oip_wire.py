@@ -24,7 +24,7 @@ DATATYPES |= {
 }
 DATATYPES |= {f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)}
 _DTYPES = {name: dtype for dtype, name in DATATYPES.items()}
-_IN_JSON: dict[str, set[type]] = {
+_JSON_TYPES_BY_KIND: dict[str, set[type]] = {
     "b": {bool},
     "i": {int},
     "u": {int},
@@ -32,7 +32,7 @@ _IN_JSON: dict[str, set[type]] = {
     "O": {str},
 }
 # A value takes some 40 bytes once parsed.
-_MAX_JSON_VALUES, _MAX_ELEMENTS_OF_BYTES = 2_000_000, 65_536
+_MAX_JSON_VALUES, _MAX_BYTES_ELEMENTS = 2_000_000, 65_536
 _LENGTH = struct.Struct("<I")
 _Size = Annotated[StrictInt, Field(ge=0, lt=2**31)]
 
@@ -62,22 +62,22 @@ class InferRequest:
     id: str | None
     parameters: dict[str, Any]
     inputs: dict[str, np.ndarray]
-    outputs: dict[str, bool]  # those asked for, and whether in binary
+    outputs: dict[str, bool]  # the requested outputs, and whether each is wanted in binary
     all_binary: bool
 
 
-def inflate(body: bytes, encoding: bytes, most: int) -> bytes:
-    """Stops one byte after `most`."""
+def inflate(body: bytes, encoding: bytes, max_bytes: int) -> bytes:
+    """Decompresses at most `max_bytes` + 1 bytes, so that the caller can detect a larger body."""
     if encoding.lower() not in (b"gzip", b"deflate"):
         raise _malformed(
             f"The encoding {quoted(encoding.decode('latin-1'))} is not gzip or deflate"
         )
     inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
     try:
-        plain = inflater.decompress(body, most + 1)
+        plain = inflater.decompress(body, max_bytes + 1)
     except zlib.error as error:
         raise _malformed(f"The body cannot be decompressed: {error}") from None
-    if len(plain) <= most and not inflater.eof:
+    if len(plain) <= max_bytes and not inflater.eof:
         raise _malformed("The compressed body is cut short")
     return plain
 
@@ -138,7 +138,7 @@ def _from_json(name: str, data: Any, dtype: np.dtype) -> np.ndarray:
     values = data if isinstance(data, list) else [data]
     while (types := set(map(type, values))) == {list}:
         values = [value for row in values for value in row]
-    if not types <= _IN_JSON[dtype.kind]:
+    if not types <= _JSON_TYPES_BY_KIND[dtype.kind]:
         raise _invalid(name, f"has values that are not {DATATYPES[dtype.name]}")
     if dtype.kind == "O":
         return _as_objects(name, map(from_base64, values))
@@ -168,8 +168,8 @@ def _split_elements(name: str, data: memoryview) -> Iterator[bytes]:
 
 
 def _as_objects(name: str, elements: Iterator[bytes]) -> np.ndarray:
-    taken = list(itertools.islice(elements, _MAX_ELEMENTS_OF_BYTES + 1))
-    if len(taken) > _MAX_ELEMENTS_OF_BYTES:
+    taken = list(itertools.islice(elements, _MAX_BYTES_ELEMENTS + 1))
+    if len(taken) > _MAX_BYTES_ELEMENTS:
         raise _invalid(name, "has too many elements")
     return np.array(taken, object)
 
@@ -177,7 +177,7 @@ def _as_objects(name: str, elements: Iterator[bytes]) -> np.ndarray:
 def format_reply(
     model: str, request: InferRequest, outputs: Mapping[str, np.ndarray]
 ) -> tuple[bytes, int | None]:
-    """The body, and the length of its JSON if tensors follow that."""
+    """Returns the body, and the length of its JSON if binary tensors follow it, or else None."""
     wanted, listed, parts = request.outputs or dict.fromkeys(outputs, request.all_binary), [], []
     if sum(outputs[name].size for name in wanted if not wanted[name]) > _MAX_JSON_VALUES:
         raise _too_much_for_json("reply")

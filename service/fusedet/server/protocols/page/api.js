@@ -1,26 +1,26 @@
 // The server's routes. Addresses are relative, so that the page works behind a path prefix.
 
-export class Problem extends Error {
+export class ApiError extends Error {
   constructor(message, code, retryAfter = 1) {
     super(message);
     Object.assign(this, { code, retryAfter });
   }
 }
 
-const SPARE_SECONDS = 10;
-// What a proxy's own statuses mean, in the server's codes.
+const GRACE_SECONDS = 10;
+// The server's error codes for the statuses that a proxy may send.
 const PROXY_CODES = { 429: "overloaded", 502: "unreachable", 503: "unreachable", 504: "timeout" };
 
-// As a header's bytes: letters beyond ASCII go as UTF-8.
+// The API key as a header value, with one character for each UTF-8 byte.
 export let key = "";
 
 export function useKey(text) {
   key = String.fromCharCode(...new TextEncoder().encode(text.trim()));
 }
 
-// `seconds` is how long the server may take. Its own time-out has the better message, so ours is later.
+// `seconds` is how long the server may take. Our timeout is longer, since the server's has a better message.
 async function send(url, { body, signal, seconds = 0, read = "json" } = {}) {
-  const limit = seconds + SPARE_SECONDS, stop = new AbortController(), abort = () => stop.abort();
+  const limit = seconds + GRACE_SECONDS, stop = new AbortController(), abort = () => stop.abort();
   signal?.throwIfAborted();
   signal?.addEventListener("abort", abort);
   const timer = setTimeout(abort, Math.min(limit * 1000, 2 ** 31 - 1));
@@ -31,12 +31,12 @@ async function send(url, { body, signal, seconds = 0, read = "json" } = {}) {
     if (reply.ok) return await reply[read]();
     const { error } = await reply.json().catch(() => ({}));
     const message = error?.message ?? `The server answered with the status ${reply.status}.`;
-    throw new Problem(message, error?.code ?? PROXY_CODES[reply.status], Number(reply.headers.get("Retry-After")) || 1);
+    throw new ApiError(message, error?.code ?? PROXY_CODES[reply.status], Number(reply.headers.get("Retry-After")) || 1);
   } catch (error) {
     signal?.throwIfAborted();
-    if (error instanceof Problem) throw error;
-    if (stop.signal.aborted) throw new Problem(`The server gave no answer in ${limit} s. Check it and the network.`, "timeout");
-    throw new Problem("The server cannot be reached. Check that it is running.", "unreachable");
+    if (error instanceof ApiError) throw error;
+    if (stop.signal.aborted) throw new ApiError(`The server gave no answer in ${limit} s. Check it and the network.`, "timeout");
+    throw new ApiError("The server cannot be reached. Check that it is running.", "unreachable");
   } finally {
     clearTimeout(timer);
     signal?.removeEventListener("abort", abort);
@@ -44,9 +44,9 @@ async function send(url, { body, signal, seconds = 0, read = "json" } = {}) {
 }
 
 // As a raw body, a file that starts with { or -- would be read as JSON or as a form.
-function asForm(picture) {
+function asForm(image) {
   const form = new FormData();
-  form.append("file", picture, "picture");
+  form.append("file", image, "image");
   return form;
 }
 
@@ -60,15 +60,15 @@ export function addressOf(model, parameters) {
   return url;
 }
 
-export async function run(url, picture, options) {
+export async function run(url, image, options) {
   const start = performance.now();
-  const { images } = await send(url, { ...options, body: asForm(picture) });
+  const { images } = await send(url, { ...options, body: asForm(image) });
   return { ...images[0], roundTrip: performance.now() - start };
 }
 
-// A JPEG of the picture as the server decodes it.
-export function preview(model, picture, options) {
-  return send(`page/preview/${encodeURIComponent(model.name)}`, { ...options, body: asForm(picture), read: "blob" });
+// Fetches a JPEG of the image as the server decodes it.
+export function preview(model, image, options) {
+  return send(`page/preview/${encodeURIComponent(model.name)}`, { ...options, body: asForm(image), read: "blob" });
 }
 
 export function curlCommand(url, fileName) {

@@ -1,15 +1,15 @@
-// Draws boxes over the picture, with labels that cover no other label.
+// Draws boxes over the image, with labels that do not overlap.
 
 import { $, element } from "./dom.js";
 
-let labels = [];  // the best first, each with its box's corners as fractions of the picture
+let labels = [];  // the best first, each with its box's corners as fractions of the image
 
 export const scoreOf = (result) => result.confidence.toFixed(2);
 
-export function coloured(made, result) {
-  // As class_colour in vision/drawing.py.
-  made.style.setProperty("--colour", `hsl(${(result.class * 137.5 + 100) % 360} 95% 70%)`);
-  return made;
+export function coloured(node, result) {
+  // The same formula as class_colour in vision/drawing.py.
+  node.style.setProperty("--colour", `hsl(${(result.class * 137.5 + 100) % 360} 95% 70%)`);
+  return node;
 }
 
 export function drawBoxes(results, [height, width] = []) {
@@ -28,16 +28,16 @@ export function drawBoxes(results, [height, width] = []) {
   placeLabels();
 }
 
-// Each takes the first free place at a corner of its box. One that finds none is not shown.
+// Puts each label at the first free corner of its box, or hides it if no corner is free.
 function placeLabels() {
   const { width, height } = $("boxes").getBoundingClientRect();
   const sizes = labels.map(({ tag }) => tag.getBoundingClientRect()), taken = [];
-  const within = (value, most) => Math.max(0, Math.min(value, most));
+  const clamp = (value, max) => Math.max(0, Math.min(value, max));
   labels.forEach(({ tag, x1, y1, x2, y2 }, index) => {
     const { width: w, height: h } = sizes[index];
-    const lefts = [x1 * width, x2 * width - w].map((x) => within(x, width - w));
-    const tops = [y1 * height - h, y1 * height, y2 * height - h, y2 * height].map((y) => within(y, height - h));
-    const isFree = ({ x, y }) => taken.every((its) => x >= its.right || x + w <= its.x || y >= its.bottom || y + h <= its.y);
+    const lefts = [x1 * width, x2 * width - w].map((x) => clamp(x, width - w));
+    const tops = [y1 * height - h, y1 * height, y2 * height - h, y2 * height].map((y) => clamp(y, height - h));
+    const isFree = ({ x, y }) => taken.every((other) => x >= other.right || x + w <= other.x || y >= other.bottom || y + h <= other.y);
     const place = tops.flatMap((y) => lefts.map((x) => new DOMRect(x, y, w, h))).find(isFree);
     tag.style.visibility = place ? "visible" : "hidden";
     if (!place) return;

@@ -17,7 +17,7 @@ export async function openCamera() {
   }
   return {
     async frame() {
-      await new Promise(requestAnimationFrame);  // which also rests while the tab is hidden
+      await new Promise(requestAnimationFrame);  // which also pauses while the tab is hidden
       Object.assign(canvas, { width: video.videoWidth, height: video.videoHeight });
       canvas.getContext("2d").drawImage(video, 0, 0);
       const blob = await new Promise((done) => canvas.toBlob(done, "image/jpeg", 0.9));

@@ -7,7 +7,7 @@ import { showOutage } from "./view.js";
 
 const CHECK_MS = 5000, RETRY_MS = 1000;
 
-// `models` are those that take pictures. `onReady` is called after each check that finds some.
+// `models` are those that take images. `onReady` is called after each check that finds some.
 export const server = { ready: false, models: [], limits: null, onReady() {} };
 let timer, latest;
 
@@ -30,7 +30,7 @@ function found(served, limits) {
   Object.assign(server, { ready: models.length > 0, models, limits });
   const runtime = served.backend === "tensorrt" ? "TensorRT" : "CPU, ONNX Runtime";
   setText("backend", `${runtime} ${served.runtimeVersion} on ${served.device}`);
-  showOutage(server.ready ? null : "No model here takes pictures. Send tensors to /v2/models/NAME/infer.");
+  showOutage(server.ready ? null : "No model here takes images. Send tensors to /v2/models/NAME/infer.");
   if (!$("key-form").hidden) $("pick").focus();
   $("key-form").hidden = true;
   checkLater(CHECK_MS);

@@ -1,11 +1,11 @@
-// Builds elements. Names are only ever set as text.
+// Builds elements. Names are always set as text, never as HTML.
 
 export const $ = (id) => document.getElementById(id);
 
 export function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
 }
 
 // Setting the same text again would undo a selection, and make a screen reader repeat it.

@@ -10,25 +10,25 @@ import * as view from "./view.js";
 
 // These may mean that the server has stopped, or has come back changed.
 const RESTART_CODES = ["unreachable", "not_ready", "backend_restarted", "unauthorized", "unknown_model", "unknown_class", "wrong_task"];
-const LATE_CODES = ["timeout", "upload_timeout", "deadline_exceeded"];
-const MOST_TRIES = 3;  // for one photo, which may itself be what the server fails on
+const TIMEOUT_CODES = ["timeout", "upload_timeout", "deadline_exceeded"];
+const MAX_TRIES = 3;  // per photo, since the photo itself may be what makes the server fail
 const SLOW_PHOTO_MS = 300, SLOW_FRAME_MS = 3000;  // A notice for quicker work would only flicker.
 const FRAME_NAME = "webcam.jpg";
 
 let photo = null, shownPhoto = null, camera = null;
 let job = null, due = false, failures = 0;
 
-const pictureName = () => (camera ? FRAME_NAME : (photo?.name ?? "photo.jpg"));
+const imageName = () => (camera ? FRAME_NAME : (photo?.name ?? "photo.jpg"));
 
-// Changes made during a request lead to one more.
+// Runs the model again. Any changes made during a request lead to a single further request.
 function refresh() {
-  if (chosenModel()) setText("curl", api.curlCommand(address(), pictureName()));
+  if (chosenModel()) setText("curl", api.curlCommand(address(), imageName()));
   due = true;
   failures = 0;
   work();
 }
 
-// For when the answer that is on its way is of no use any more.
+// Like refresh, but first cancels the request in flight, whose answer is out of date.
 function restart() {
   job?.abort();
   view.clearResults();
@@ -42,19 +42,19 @@ async function work() {
     due = false;
     job = new AbortController();
     const { signal } = job;
-    view.showWork(`Working on ${pictureName()}…`, camera ? SLOW_FRAME_MS : SLOW_PHOTO_MS);
+    view.showWork(`Working on ${imageName()}…`, camera ? SLOW_FRAME_MS : SLOW_PHOTO_MS);
     await (camera ? runFrame : runPhoto)(signal).then(succeed, (problem) => signal.aborted || recover(problem, signal));
   }
   job = null;
   view.hideWork();
-  if (camera || (due && photo)) view.clearResults(`${pictureName()}: waiting for the server`);
+  if (camera || (due && photo)) view.clearResults(`${imageName()}: waiting for the server`);
 }
 
 async function runPhoto(signal) {
   const sent = photo, options = { signal, seconds: server.limits.seconds };
   const bytes = await sent.read(server.limits.bytes);
   if (sent !== shownPhoto) {
-    await view.showPicture(await api.preview(chosenModel(), bytes, options), sent.name, signal);
+    await view.showImage(await api.preview(chosenModel(), bytes, options), sent.name, signal);
     shownPhoto = sent;
   }
   view.showResults(await api.run(address(), bytes, options), sent.name, chosenModel().task);
@@ -64,7 +64,7 @@ async function runPhoto(signal) {
 async function runFrame(signal) {
   const frame = await camera.frame();
   const found = await api.run(address(), frame, { signal, seconds: server.limits.seconds });
-  await view.showPicture(frame, FRAME_NAME, signal);
+  await view.showImage(frame, FRAME_NAME, signal);
   view.showResults(found, FRAME_NAME, chosenModel().task);
   photo = shownPhoto = { name: FRAME_NAME, read: async () => frame };
   $("save").hidden = false;
@@ -78,19 +78,19 @@ function succeed() {
 
 async function recover(problem, signal) {
   const { code, retryAfter } = problem, mayBeRestart = RESTART_CODES.includes(code);
-  const mayPass = mayBeRestart || LATE_CODES.includes(code);
+  const isTransient = mayBeRestart || TIMEOUT_CODES.includes(code);
   if (mayBeRestart) await checkServer();
   if (signal.aborted) return;
-  if (code === "overloaded" || (camera ? mayPass : mayBeRestart && ++failures < MOST_TRIES)) {
+  if (code === "overloaded" || (camera ? isTransient : mayBeRestart && ++failures < MAX_TRIES)) {
     due = true;
     view.showWork(code === "overloaded" ? "The server is busy. Trying again…" : "Trying again…");
     if (server.ready) await new Promise((done) => setTimeout(done, retryAfter * 1000));
     return;
   }
-  const message = `${pictureName()}: ${problem.message}`;
+  const message = `${imageName()}: ${problem.message}`;
   if (camera) stop();
   view.clearResults();
-  view.showError(message, mayPass);
+  view.showError(message, isTransient);
 }
 
 function stop() {
@@ -103,11 +103,11 @@ function stop() {
   view.hideWork();
 }
 
-// It takes a photo, or none and the webcam.
+// Switches to a photo, or to the webcam if the photo is null.
 function useSource(newPhoto, newCamera = null) {
   stop();
   [photo, shownPhoto, camera] = [newPhoto, null, newCamera];
-  view.hidePicture();
+  view.hideImage();
   restart();
 }
 
@@ -141,7 +141,7 @@ $("webcam").onclick = toggleCamera;
 $("copy").onclick = copyCommand;
 $("retry").onclick = restart;
 $("cancel").onclick = () => {
-  const name = pictureName();
+  const name = imageName();
   stop();
   view.clearResults();
   view.showError(`${name}: The request was cancelled.`, Boolean(photo));
@@ -150,7 +150,7 @@ watchPhotos({ onPhoto: useSource, onError: view.showError });
 watchSettings({ onModel: restart, onParameter: refresh });
 server.onReady = () => {
   if (useModels(server.models)) return restart();
-  setText("curl", api.curlCommand(address(), pictureName()));  // The key may be new.
+  setText("curl", api.curlCommand(address(), imageName()));  // The key may be new.
   work();
 };
 checkServer();

@@ -6,11 +6,11 @@ function photoOf(file, isFolder) {
   let copy = null;
   return {
     name: file.name,
-    // Into memory, so that the photo still works if its file is then moved.
-    async read(mostBytes) {
+    // Keeps a copy in memory, so that the photo still works if its file is then moved.
+    async read(maxBytes) {
       if (isFolder) throw new Error("This is a folder. Open it, and drop the photos that are in it.");
-      if (file.size > mostBytes) {
-        throw new Error(`The file is over this server's ${mostBytes / 1e6} MB (--max-body-mb). Choose a smaller one.`);
+      if (file.size > maxBytes) {
+        throw new Error(`The file is over this server's ${maxBytes / 1e6} MB (--max-body-mb). Choose a smaller one.`);
       }
       try {
         copy ??= new Blob([await file.arrayBuffer()]);

@@ -1,5 +1,5 @@
-// The model and its parameters. What the user has set outlasts a change of model, and the rest
-// follows each model's defaults.
+// The model and its parameters. Values that the user has set are kept when the model changes, and
+// the others follow each model's defaults.
 
 import { addressOf } from "./api.js";
 import { $, element } from "./dom.js";
@@ -12,7 +12,7 @@ const classBoxes = () => [...$("classes").querySelectorAll("input")];
 const shownClassBoxes = () => classBoxes().filter((box) => !box.parentElement.hidden);
 const tickedClasses = () => classBoxes().filter((box) => box.checked).map((box) => box.value);
 
-// False if they are the same as before.
+// Shows the served models. Returns false if they have not changed.
 export function useModels(served) {
   if (JSON.stringify(served) === JSON.stringify(models)) return false;
   models = served;
@@ -27,7 +27,7 @@ export function address() {
   return addressOf(model, [
     ["conf", valueOf("conf")],
     ["iou", valueOf("iou")],
-    // An empty value sets aside the model's own choice of classes.
+    // An empty value overrides the model's default classes.
     ...(classes.length || !model.defaults.classes ? classes : [""]).map((name) => ["classes", name]),
     ...($("tile").checked ? [["tile", "true"]] : []),
   ]);

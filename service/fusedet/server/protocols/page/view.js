@@ -1,4 +1,4 @@
-// Shows the picture, its results, and what is going on or has gone wrong.
+// Shows the image, its results, and what is going on or has gone wrong.
 
 import { coloured, drawBoxes, scoreOf } from "./boxes.js";
 import { $, element, setText } from "./dom.js";
@@ -11,7 +11,7 @@ function showAlert() {
   $("retry").hidden = Boolean(outage) || !canRetry;
 }
 
-// A problem with the server. It hides any other while it lasts.
+// Shows a problem with the server, which hides any other error while it lasts.
 export function showOutage(message) {
   outage = message;
   showAlert();
@@ -33,7 +33,7 @@ export function hideWork() {
   $("work").hidden = true;
 }
 
-export async function showPicture(jpeg, name, signal) {
+export async function showImage(jpeg, name, signal) {
   const photo = element("img", { id: "photo", alt: name, draggable: false, src: URL.createObjectURL(jpeg) });
   try {
     await photo.decode();
@@ -50,7 +50,7 @@ export async function showPicture(jpeg, name, signal) {
   $("hint").hidden = true;
 }
 
-export function hidePicture() {
+export function hideImage() {
   $("frame").hidden = $("save").hidden = true;
   $("hint").hidden = false;
 }
