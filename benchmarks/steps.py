@@ -13,8 +13,8 @@ from fusedet.graph.network import Network
 from fusedet.graph.passes.tuned.convolutions import fuse_convolutions
 from fusedet.graph.recipes import ATTENTION, CONVOLUTIONS, HEAD, NMS, RECIPES, STEM, Pass
 from fusedet.repository.files import write_atomically
-from fusedet.repository.plans import whole_plan
-from fusedet.runtime.gpu.cuda import ask_for_more_queues, current_gpu
+from fusedet.repository.plans import intact_plan
+from fusedet.runtime.gpu.cuda import current_gpu, raise_max_connections
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
@@ -78,10 +78,10 @@ def build_step(step: str, source: Path, level: int, libraries: list[Path], folde
 def time_steps(
     steps: list[str], tuned: Path, libraries: list[Path], folder: Path, photos: Path
 ) -> dict:
-    ask_for_more_queues()
+    raise_max_connections()
     gpu, api = current_gpu(), installed_tensorrt()
     load_plugin_libraries(api, libraries)
-    ours = whole_plan(tuned)
+    ours = intact_plan(tuned)
 
     def time_ours(plan: bytes, layout: DetectorIO) -> list[engines.Timing]:
         engine = Engine(api, plan, layout, max(engines.BATCHES), lanes=max(engines.STREAMS))

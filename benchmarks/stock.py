@@ -18,12 +18,12 @@ def build_stock(source: Path, options: BuildOptions) -> bytes:
     from fusedet.graph.exporting import export_plain
     from fusedet.graph.for_tensorrt import for_tensorrt
     from fusedet.graph.loading import load_model
-    from fusedet.graph.passes.shapes import free_batch, freeze
+    from fusedet.graph.passes.shapes import freeze, make_batch_dynamic
 
     graph = gs.import_onnx(load_model(source))
     shape = graph.inputs[0].shape
     freeze(graph, shape)
-    free_batch(graph)
+    make_batch_dynamic(graph)
     typed = for_tensorrt(export_plain(graph), "fp16")
     sizes = 1, (options.max_batch + 1) // 2, options.max_batch
     profile = {"images": tuple((batch, *shape[1:]) for batch in sizes)}

@@ -7,7 +7,8 @@ import numpy as np
 
 from benchmarks.stock import StockRunner
 from fusedet.runtime.gpu.cuda import PinnedMemory, current_gpu
-from fusedet.vision.geometry import place_image, to_images
+from fusedet.vision.boxes import Boxes
+from fusedet.vision.geometry import place_image
 
 _SIZE, _CONF, _IOU = 640, 0.25, 0.7
 
@@ -24,8 +25,10 @@ class Detector:
     def detect(self, pixels: np.ndarray) -> list[list[float]]:
         runner, fit = self._runner, place_image(pixels.shape[1], pixels.shape[0], _SIZE, _SIZE)
         canvas = np.full((_SIZE, _SIZE, 3), 114, np.uint8)
-        resized = cv2.resize(pixels, (fit.fit_width, fit.fit_height))
-        canvas[fit.top : fit.top + fit.fit_height, fit.left : fit.left + fit.fit_width] = resized
+        resized = cv2.resize(pixels, (fit.resized_width, fit.resized_height))
+        canvas[fit.top : fit.top + fit.resized_height, fit.left : fit.left + fit.resized_width] = (
+            resized
+        )
         planes = self._input.array.view(np.float32).reshape(3, _SIZE, _SIZE)
         np.multiply(canvas.transpose(2, 0, 1)[::-1], np.float32(1 / 255), out=planes)
         runner.stream.upload(runner.input.address, self._input.address, runner.input.size)
@@ -38,5 +41,6 @@ class Detector:
         starts, sizes = rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]
         boxes = np.hstack([starts, sizes]).tolist()
         kept = list(cv2.dnn.NMSBoxesBatched(boxes, scores.tolist(), kinds.tolist(), _CONF, _IOU))
-        corners = to_images(np.hstack([starts, starts + sizes]), [fit], [len(rows)])
-        return np.column_stack([corners, scores, kinds])[kept].tolist()
+        table = np.column_stack([starts, starts + sizes, scores, kinds])[kept].astype(np.float32)
+        found = Boxes.in_images([memoryview(table.tobytes())], [fit])
+        return np.column_stack([found.corners, found.confidences, found.class_ids]).tolist()

@@ -7,7 +7,7 @@ import pytest
 
 from fusedet.builder import fallback
 from fusedet.builder.fallback import BuildConstraints, build_fastest, find_or_build
-from fusedet.core.errors import BuildFailed, ChildEnded, GpuError, ModelError, WrongResults
+from fusedet.core.errors import BuildFailed, ChildExited, GpuError, ModelError, WrongResults
 from fusedet.graph.optimize import optimize
 from fusedet.ops import BUILT_IN_VERSIONS
 from fusedet.repository import plans
@@ -19,7 +19,7 @@ from tests.support.networks import classifier, detector, saved
 
 EXPORT = BuildConstraints(None, "fp16", False)
 FAULTS = {
-    "tuned fp16": ChildEnded("It crashed."),
+    "tuned fp16": ChildExited("It crashed."),
     "standard fp16": WrongResults("It is wrong."),
     "native fp16": BuildFailed("It failed."),
 }
@@ -28,16 +28,16 @@ FAULTS = {
 class Builder:
     target, software = MANIFEST.target, "1"
 
-    def __init__(self, faults=None, problem=None, traits=EXPORT):
+    def __init__(self, faults=None, problem=None, constraints=EXPORT):
         self.plugins, self.tried, self.compiled = {}, [], False
-        self._faults, self._problem, self._traits = faults or {}, problem, traits
+        self._faults, self._problem, self._traits = faults or {}, problem, constraints
 
     @property
     def library_problem(self):
         self.compiled, self.plugins = True, {} if self._problem else BUILT_IN_VERSIONS
         return self._problem
 
-    def traits(self, _model):
+    def constraints(self, _model):
         return self._traits
 
     def build(self, model, options):
@@ -105,7 +105,7 @@ def test_the_last_step_is_always_tried(model):
 
 @pytest.mark.parametrize("named", [{"recipe": "tuned"}, {"precision": "fp16"}])
 def test_a_named_recipe_or_precision_does_not_fall_back(named, model):
-    with pytest.raises(ChildEnded):
+    with pytest.raises(ChildExited):
         start(model, builder := Builder(FAULTS), **named)
     assert builder.tried == ["tuned fp16"]
 
@@ -151,7 +151,7 @@ def test_a_plan_that_the_user_chose_is_not_replaced(named, model):
 
 
 def test_a_model_with_one_recipe_needs_no_library_and_falls_back_to_fp32(model):
-    builder = Builder(FAULTS, traits=BuildConstraints("native", "fp16", False))
+    builder = Builder(FAULTS, constraints=BuildConstraints("native", "fp16", False))
     assert start(model, builder) == ("native fp32", ["build_failed"]) and not builder.compiled
 
 
@@ -159,11 +159,11 @@ def test_what_each_kind_of_model_leaves_to_choose(tmp_path):
     pytest.importorskip("cuda.bindings")
     from fusedet.builder.engines import read_constraints
 
-    def traits(network):
+    def constraints(network):
         return read_constraints(open_model(str(saved(network, tmp_path))), ())
 
-    assert traits(detector()) == EXPORT
-    assert traits(classifier()) == BuildConstraints("native", "fp16", False)
-    assert traits(optimize(saved(detector(), tmp_path), "tuned").model) == BuildConstraints(
+    assert constraints(detector()) == EXPORT
+    assert constraints(classifier()) == BuildConstraints("native", "fp16", False)
+    assert constraints(optimize(saved(detector(), tmp_path), "tuned").model) == BuildConstraints(
         "tuned", "fp16", True
     )

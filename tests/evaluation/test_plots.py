@@ -22,7 +22,7 @@ def test_the_matrix_has_a_column_for_each_labelled_class():
 
 
 def test_rare_classes_share_a_row_when_there_are_many(monkeypatch):
-    monkeypatch.setattr(plots, "_MOST_IN_MATRIX", 1)
+    monkeypatch.setattr(plots, "_MAX_IN_MATRIX", 1)
     scores = scores_of([0, 1, 2, 2], [0, 1, 2, 2])
     (axes,) = plots.confusion_matrix(scores, dict(enumerate("abc"))).axes
     assert [each.get_text() for each in axes.get_yticklabels()] == ["c", "(others)", "(background)"]

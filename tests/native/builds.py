@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fusedet.repository.files import sole_builder
+from fusedet.repository.files import build_lock
 from fusedet.toolchain.headers import headers_major
 
 ROOT = Path(__file__).parents[2]
@@ -29,7 +29,7 @@ def _cmake(source, name, *settings):
         ["-S", ROOT / source, "-B", folder, *settings],
         ["--build", folder, "--parallel", str(os.cpu_count())],
     ):
-        with sole_builder(folder):  # Tests run in several processes.
+        with build_lock(folder):  # Tests run in several processes.
             done = subprocess.run(["cmake", *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
     return folder

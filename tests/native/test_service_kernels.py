@@ -3,7 +3,7 @@ import pytest
 
 from fusedet.runtime.cpu.gather import gather
 from fusedet.runtime.gpu.kernel_arguments import GATHER, LETTERBOX, PICTURE
-from fusedet.vision.decoding import turn_upright
+from fusedet.vision.decoding import apply_orientation
 from fusedet.vision.geometry import place_image
 from fusedet.vision.letterbox import letterbox, resize_to_fit
 
@@ -18,7 +18,7 @@ def test_letterbox_gives_opencvs_pixels_in_every_orientation(device, random, siz
     )
     table = np.zeros(8, PICTURE)
     for index in range(8):
-        upright = turn_upright(stored, index + 1)
+        upright = apply_orientation(stored, index + 1)
         fit = place_image(upright.shape[1], upright.shape[0], width, height)
         letterbox(upright, fit, expected[7 - index])
         table[index] = device.share(stored)[1], (*fit[:2], index + 1, *fit[2:]), 7 - index
@@ -37,7 +37,7 @@ def test_letterbox_gives_opencvs_pixels_in_every_orientation(device, random, siz
 @pytest.mark.parametrize("size", [(48, 64), (31, 64), (230, 177), (40, 50), (9, 5), (1, 500)])
 def test_stretching_gives_pillows_pixels(device, random, size, orientation):
     stored = random.integers(0, 256, (*size, 3), np.uint8)
-    upright = turn_upright(stored, orientation)
+    upright = apply_orientation(stored, orientation)
     fit = place_image(upright.shape[1], upright.shape[0], 64, 48, stretch=True)
     table = np.array([(device.share(stored)[1], (*fit[:2], orientation, *fit[2:]), 0)], PICTURE)
     out, address = device.share(np.zeros((48, 64, 4), "u1"))

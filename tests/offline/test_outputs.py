@@ -48,17 +48,17 @@ def mixed(detect):
 @pytest.fixture
 def after(monkeypatch):
     """Arranges for something to happen once, when the output has had so many results."""
-    detect_in = progress.detect_in
+    run_with_progress = progress.run_with_progress
 
     def arrange(count, happen):
         def watched(*arguments):
-            monkeypatch.setattr(progress, "detect_in", detect_in)
-            for number, result in enumerate(detect_in(*arguments), 1):
+            monkeypatch.setattr(progress, "run_with_progress", run_with_progress)
+            for number, result in enumerate(run_with_progress(*arguments), 1):
                 yield result
                 if number == count:
                     happen()
 
-        monkeypatch.setattr(progress, "detect_in", watched)
+        monkeypatch.setattr(progress, "run_with_progress", watched)
 
     return arrange
 

@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 
-from fusedet.offline.sources import Source, items_of
+from fusedet.offline.sources import Source, iter_items
 from fusedet.offline.video_reader import BadVideo, VideoReader
 from tests.support import data
 from tests.support.videos import (
@@ -26,7 +26,7 @@ VARYING = [*range(0, 600, 40), *range(600, 5700, 340)]
 def read(path):
     problems = []
     sources = [Source(str(path), path.name)]
-    items = list(items_of(sources, lambda _, problem: problems.append(problem), lambda _: None))
+    items = list(iter_items(sources, lambda _, problem: problems.append(problem), lambda _: None))
     return items, problems
 
 

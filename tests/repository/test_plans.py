@@ -11,7 +11,7 @@ import pytest
 
 from fusedet.core.errors import ModelError
 from fusedet.repository import plans
-from fusedet.repository.files import sole_builder
+from fusedet.repository.files import build_lock
 from fusedet.repository.matching import PlanQuery, choose_plan
 from fusedet.repository.models import open_model
 from fusedet.spec.options import BuildOptions
@@ -40,7 +40,7 @@ def store(model, plan=b"plan", **options):
         "plan_sha256": hashlib.sha256(plan).hexdigest(),
     }
     folder = model.plan_folders()[0] / plans.plan_name(described, TARGET, chosen, None)
-    with sole_builder(folder):
+    with build_lock(folder):
         return plans.store_plan(folder, plan, MANIFEST.model_copy(update=changes))
 
 
@@ -133,7 +133,7 @@ def test_builders_of_one_plan_take_turns(tmp_path):
     steps = []
 
     def build(_):
-        with sole_builder(tmp_path / "plan"):
+        with build_lock(tmp_path / "plan"):
             steps.append("start")
             time.sleep(0.05)
             steps.append("end")

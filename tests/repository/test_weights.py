@@ -70,7 +70,7 @@ def test_safetensors_are_known_by_their_bytes(tmp_path):
             lambda t: t.update({"bn1.bias": np.ones(3)}),
             r"bn1.bias \(line 2\) has 3 values.*needs 64",
         ),
-        (lambda t: t.update({"layer1.2.x": np.ones(3)}), r"layer1.2.x \(line \d+\) is no part of"),
+        (lambda t: t.update({"layer1.2.x": np.ones(3)}), r"layer1.2.x \(line \d+\) is not part of"),
     ],
 )
 def test_weights_that_do_not_fit_the_network_are_named(change, message, tmp_path):

@@ -11,7 +11,7 @@ from fusedet.core.errors import GpuError
 from fusedet.offline.failures import Failures
 from fusedet.offline.formats import FORMATS
 from fusedet.offline.handlers import KeepDetections
-from fusedet.offline.progress import detect_in
+from fusedet.offline.progress import run_with_progress
 from fusedet.offline.runner import Runner, start_workers
 from fusedet.offline.sources import Item, find_sources
 from tests.support import data
@@ -108,7 +108,7 @@ def test_workers_write_what_one_process_writes(either, with_workers, files, tmp_
             if name == "with_workers"
             else Runner(task, either, options, [])
         )
-        task.write(detect_in(files * 2, runner, failures))
+        task.write(run_with_progress(files * 2, runner, failures))
         found.append(written(kind, tmp_path / name))
         assert failures.count == 6
     expected, ours = found
@@ -132,7 +132,7 @@ def test_a_file_that_a_worker_cannot_write_ends_the_run(either, with_workers, fi
     (tmp_path / "inner" / "3.txt").symlink_to("/dev/full")
     task = FORMATS["yolo"](either.class_names, tmp_path)
     with pytest.raises(fusedet.FusedetError, match=r"No space left on device\. Free some space"):
-        task.write(detect_in(files, with_workers(task), Failures()))
+        task.write(run_with_progress(files, with_workers(task), Failures()))
 
 
 def test_a_refusal_or_a_lost_worker_ends_the_run(with_workers, workers, files):

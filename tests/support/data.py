@@ -13,7 +13,7 @@ from unittest import mock
 import pytest
 
 from fusedet.core.errors import ModelError
-from fusedet.repository.files import sole_builder
+from fusedet.repository.files import build_lock
 from fusedet.repository.models import open_model
 
 ROOT = Path(__file__).parents[2]
@@ -61,7 +61,7 @@ def _published(name):
             pytest.skip(str(error))
 
 
-@sole_builder(CACHE / "pytorch")
+@build_lock(CACHE / "pytorch")
 def made_by_pytorch(script, *arguments):
     """The folder that one of tests/support/pytorch/ fills, once."""
     folder, path = CACHE / "pytorch" / script, Path(__file__).parent / f"pytorch/{script}.py"
@@ -79,7 +79,7 @@ def made_by_pytorch(script, *arguments):
     return folder
 
 
-@sole_builder(CACHE / "lean")
+@build_lock(CACHE / "lean")
 def lean_runtime(version):
     """A folder with that version of TensorRT's lean runtime, which starts with no GPU."""
     if not (folder := CACHE / f"lean-{version}-{sys.implementation.cache_tag}").exists():
@@ -104,7 +104,7 @@ def bus():
     ).read_bytes()
 
 
-@sole_builder(CACHE / "packages")
+@build_lock(CACHE / "packages")
 def _from_package(requirement, member):
     path = CACHE / Path(member).name
     if not path.exists() and (failure := _extract(requirement, member, path)):

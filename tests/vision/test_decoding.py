@@ -208,7 +208,7 @@ def test_a_tiffs_tiles_and_bands_are_limited(tags, words):
 
 
 def test_a_deep_tiff_counts_for_the_memory_that_it_takes():
-    counts = [open_image(tiff(each)).counted_pixels for each in (DEEP, RGB / 255)]
+    counts = [open_image(tiff(each)).budget_pixels for each in (DEEP, RGB / 255)]
     assert counts == [GREY.size, 3 * GREY.size]
 
 

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fusedet.runtime.cpu.gather import gather
-from fusedet.vision.geometry import place_image, to_images
+from fusedet.vision.boxes import Boxes
+from fusedet.vision.geometry import place_image
 
 sides, inputs = st.integers(1, 20_000), st.integers(1, 60).map(lambda strides: 32 * strides)
 
@@ -11,10 +12,10 @@ sides, inputs = st.integers(1, 20_000), st.integers(1, 60).map(lambda strides: 3
 @given(sides, sides, inputs, inputs)
 def test_an_image_is_centred_and_fills_one_side(width, height, input_width, input_height):
     fit = place_image(width, height, input_width, input_height)
-    assert input_width - fit.fit_width - 2 * fit.left in (0, 1) and fit.left >= 0
-    assert input_height - fit.fit_height - 2 * fit.top in (0, 1) and fit.top >= 0
-    assert fit.fit_width == input_width or fit.fit_height == input_height
-    assert abs(fit.fit_width * height - fit.fit_height * width) <= max(width, height)
+    assert input_width - fit.resized_width - 2 * fit.left in (0, 1) and fit.left >= 0
+    assert input_height - fit.resized_height - 2 * fit.top in (0, 1) and fit.top >= 0
+    assert fit.resized_width == input_width or fit.resized_height == input_height
+    assert abs(fit.resized_width * height - fit.resized_height * width) <= max(width, height)
 
 
 @given(sides, sides, inputs, inputs, st.lists(st.floats(-1, 2), min_size=4, max_size=4))
@@ -22,11 +23,18 @@ def test_boxes_come_back_to_the_image_and_are_clipped(
     width, height, input_width, input_height, shares
 ):
     fit = place_image(width, height, input_width, input_height)
-    corners = np.multiply(shares, (fit.fit_width, fit.fit_height) * 2) + np.array(
+    corners = np.multiply(shares, (fit.resized_width, fit.resized_height) * 2) + np.array(
         (fit.left, fit.top) * 2
     )
     expected = np.clip(shares, 0, 1) * np.array((width, height) * 2)
-    np.testing.assert_allclose(to_images(corners[None], [fit], [1])[0], expected, atol=1e-6)
+    output = np.array([*corners, 0.5, 7], np.float32).data.cast("B")
+    for count in 1, 3:
+        found = Boxes.in_images([output] * count, [fit] * count)
+        np.testing.assert_allclose(found.corners, [expected] * count, atol=0.01)
+        assert (found.confidences.tolist(), found.class_ids.tolist()) == (
+            [0.5] * count,
+            [7] * count,
+        )
 
 
 @given(

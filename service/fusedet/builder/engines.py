@@ -19,7 +19,7 @@ from fusedet.graph.optimize import OptimizedModel, optimize
 from fusedet.ops import BUILT_IN_VERSIONS
 from fusedet.ops.library import BUILD_HINT
 from fusedet.repository import plans
-from fusedet.repository.files import sole_builder
+from fusedet.repository.files import build_lock
 from fusedet.repository.models import Model
 from fusedet.repository.weights import read_weights
 from fusedet.runtime.cpu.session import CpuModel
@@ -79,8 +79,8 @@ def build_engine(
     folder = model.plan_folders()[0] / plans.plan_name(
         spec, target, options, model.image_size, model.graph_options
     )
-    with sole_builder(folder):
-        if stored := plans.whole_plan(folder):
+    with build_lock(folder):
+        if stored := plans.intact_plan(folder):
             return stored
         _log.info(
             "Building a %s %s engine for %s. This can take ten minutes or more.",

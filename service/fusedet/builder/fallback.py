@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from fusedet.core.errors import (
     BuildFailed,
-    ChildEnded,
+    ChildExited,
     FusedetError,
     GpuError,
     ModelError,
@@ -60,7 +60,7 @@ class Builder(Protocol):
     def software(self) -> str:
         """Identifies fusedet, the driver and the plugin libraries, for recording a failed build."""
 
-    def traits(self, model: Model) -> BuildConstraints: ...
+    def constraints(self, model: Model) -> BuildConstraints: ...
 
     def build(self, model: Model, options: BuildOptions) -> StoredPlan: ...
 
@@ -125,7 +125,7 @@ class _FallbackChain:
 
     @functools.cached_property
     def _constraints(self) -> BuildConstraints:
-        return self._builder.traits(self._model)
+        return self._builder.constraints(self._model)
 
     def build(self) -> Choice:
         *better, last = _steps(self._constraints, self._options)
@@ -211,7 +211,7 @@ class _FallbackChain:
             return None
         try:
             return self._build(step)
-        except (BuildFailed, ChildEnded) as error:
+        except (BuildFailed, ChildExited) as error:
             fallback = _fallback(step, _cause(error), str(error))
             # Another program may have held the memory, and may be gone by the next start.
             software = None if "memory" in str(error).lower() else self._builder.software
@@ -252,7 +252,7 @@ def _fallback(step: Step, cause: FallbackCause, reason: str) -> Fallback:
 
 
 def _cause(error: FusedetError) -> FallbackCause:
-    if isinstance(error, ChildEnded):
+    if isinstance(error, ChildExited):
         return "build_crashed"
     return "wrong_results" if isinstance(error, WrongResults) else "build_failed"
 

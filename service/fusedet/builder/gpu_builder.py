@@ -52,7 +52,7 @@ class GpuBuilder:
         libraries = (sha256_of(each.path)[:12] for each in registered)
         return " ".join([__version__, current_gpu().driver_version, *libraries])
 
-    def traits(self, model: Model) -> BuildConstraints:
+    def constraints(self, model: Model) -> BuildConstraints:
         function = "fusedet.builder.engines:read_constraints"
         return call_in_child("reads the model", function, model, self._libraries)
 

@@ -96,7 +96,7 @@ def bench(
 
 
 def _print_head(report: dict[str, Any]) -> None:
-    from fusedet.offline.failures import shown
+    from fusedet.offline.failures import printable
 
     runtime = "TensorRT" if report["backend"] == "tensorrt" else "ONNX Runtime"
     lines = (
@@ -104,7 +104,7 @@ def _print_head(report: dict[str, Any]) -> None:
         "JPEG decoder: {decoder}. {images:,} images in turn, for {seconds:g} s at each level.",
     )
     for line in lines:
-        click.echo(shown(line.format(runtime=runtime, **report)))
+        click.echo(printable(line.format(runtime=runtime, **report)))
     titles = "Images a second", "Median ms", "p99 ms", "GPU memory MB", "Decoded on GPU", "Failed"
     click.echo(_ROW.format("Concurrency", *titles))
 

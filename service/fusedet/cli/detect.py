@@ -13,7 +13,7 @@ import click
 
 from fusedet.cli import options
 from fusedet.cli.detector_options import detector_options
-from fusedet.offline.failures import Failures, shown
+from fusedet.offline.failures import Failures, printable
 from fusedet.offline.stopping import Stop, stopping_on_signals
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class _Run:
     ) -> None:
         from fusedet.offline.formats import FORMATS
         from fusedet.offline.outputs import check_output, mark_if_searched
-        from fusedet.offline.progress import detect_in
+        from fusedet.offline.progress import run_with_progress
         from fusedet.offline.runner import Runner, start_workers
         from fusedet.offline.sources import Search, find_sources
 
@@ -114,7 +114,7 @@ class _Run:
             with (
                 Runner(writer, detector, parameters, workers) as runner,
                 closing(
-                    detect_in(sources, runner, self.failures, self._stop.checkpoint)
+                    run_with_progress(sources, runner, self.failures, self._stop.checkpoint)
                 ) as results,
             ):
                 writer.write(self._counted(results))
@@ -144,7 +144,7 @@ def _check_options(kind: str, output: Path | None, overwrite: bool, resume: bool
         raise click.UsageError("--resume reads the earlier results. Name them with --output.")
     if output and kind == "table" and (meant := _SUGGESTED_BY_SUFFIX.get(output.suffix.lower())):
         click.echo(
-            f"Warning: {shown(str(output))} will get a plain-text table. "
+            f"Warning: {printable(str(output))} will get a plain-text table. "
             f"For what its name suggests, add --format {meant}.",
             err=True,
         )
@@ -162,10 +162,10 @@ def _other_inputs() -> list[str]:
 
 def _report_skipped(search: "Search") -> None:
     for folder in search.earlier_outputs:
-        click.echo(f"Passed over {shown(folder)}, which holds annotated copies.", err=True)
+        click.echo(f"Passed over {printable(folder)}, which holds annotated copies.", err=True)
     if total := search.passed_over.total():
         commonest = search.passed_over.most_common(_MAX_KINDS_NAMED)
-        kinds = [f"{count:,} {shown(kind)}" for kind, count in commonest]
+        kinds = [f"{count:,} {printable(kind)}" for kind, count in commonest]
         if others := total - sum(count for _, count in commonest):
             kinds.append(f"{others:,} more")
         click.echo(

@@ -52,14 +52,14 @@ def evaluate(
     from fusedet.evaluation.classes import use_model_ids
     from fusedet.evaluation.evaluate import score_dataset
     from fusedet.evaluation.layouts import read_dataset
-    from fusedet.offline.failures import Failures, shown
+    from fusedet.offline.failures import Failures, printable
 
     failures = Failures()
     dataset = read_dataset(path, truth, split, failures.report)
     if plots:
         _check_plots(plots, [] if dataset.format == "COCO" else dataset.image_paths)
     for line in report.describe(dataset):
-        click.echo(shown(line), err=True)
+        click.echo(printable(line), err=True)
     with open_detector() as detector:
         names = detector.class_names
         use_model_ids(dataset, names, parameters["classes"])

@@ -10,10 +10,10 @@ from fusedet.cli.bench import bench
 from fusedet.cli.build import build
 from fusedet.cli.detect import detect
 from fusedet.cli.eval import evaluate
-from fusedet.cli.fixes import with_other_commands
 from fusedet.cli.inspect import inspect
 from fusedet.cli.ops import ops
 from fusedet.cli.optimize import optimize
+from fusedet.cli.option_hints import with_other_commands
 from fusedet.cli.plugins import plugins
 from fusedet.cli.selftest import selftest
 from fusedet.cli.serve import serve

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 INSTALL_GPU_PACKAGES = (
     'Run pip install "fusedet[gpu]", or with a driver older than 580, "fusedet[gpu-cu12]".'
 )
-IMAGE_FAULTS = {"unreadable_file", "no_image", "not_an_image", "damaged_image"}
-IMAGE_FAULTS |= {"image_too_large", "body_too_large"}
+IMAGE_ERROR_CODES = {"unreadable_file", "no_image", "not_an_image", "damaged_image"}
+IMAGE_ERROR_CODES |= {"image_too_large", "body_too_large"}
 _Result = TypeVar("_Result")
 
 
@@ -20,7 +20,7 @@ class ModelError(FusedetError):
     """A model file or folder cannot be used."""
 
 
-class OtherFamily(ModelError):
+class WrongFamily(ModelError):
     """The model does not belong to the model family that was tried. Another may accept it."""
 
     what: str | None = None  # what it seems to be instead
@@ -42,7 +42,7 @@ class WrongResults(BuildFailed):
     """An engine disagrees with the CPU."""
 
 
-class ChildEnded(FusedetError):
+class ChildExited(FusedetError):
     """A child process ended before it answered."""
 
 
@@ -68,7 +68,7 @@ def or_refusal(work: Callable[..., _Result], *arguments: Any) -> _Result | Refus
     try:
         return work(*arguments)
     except Refusal as error:
-        if error.code not in IMAGE_FAULTS:
+        if error.code not in IMAGE_ERROR_CODES:
             raise
         # A copy, since the traceback would keep the image in memory.
         return Refusal(error.code, str(error))

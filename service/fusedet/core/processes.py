@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fusedet.core.errors import ChildEnded, FusedetError
+from fusedet.core.errors import ChildExited, FusedetError
 from fusedet.core.logs import configure_logs, current_style
 
 _PR_SET_PDEATHSIG = 1
@@ -61,7 +61,7 @@ def call_in_child(
                 assert progress
                 progress(result)
     except (EOFError, pickle.UnpicklingError):
-        raise ChildEnded(f"The process that {purpose} {describe_exit(child.wait())}.") from None
+        raise ChildExited(f"The process that {purpose} {describe_exit(child.wait())}.") from None
     except BaseException:
         child.kill()
         raise

@@ -27,7 +27,7 @@ from fusedet.ops.operator import DOMAIN
 from fusedet.repository.files import read_bytes
 from fusedet.repository.models import Model
 from fusedet.repository.plans import PLAN_FILE, StoredPlan, list_plans, open_plan
-from fusedet.repository.weights import holds_weights_alone, read_weights
+from fusedet.repository.weights import is_weights_file, read_weights
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries, registered
 from fusedet.runtime.gpu.tensorrt_api import TensorRt, installed_tensorrt
 from fusedet.spec.options import Recipe
@@ -50,7 +50,7 @@ def inspect_model(model: Model, recipe: Recipe, libraries: Sequence[Path]) -> It
     """Yields the report's titles and texts, and raises if the model cannot be served."""
     plugins = {n: v for each in load_libraries(libraries) for n, v in each.versions.items()}
     yield "Model", f"{model.name}, from {model.source}"
-    if model.graph_options.arch or holds_weights_alone(read_bytes(model.source, 64)):
+    if model.graph_options.arch or is_weights_file(read_bytes(model.source, 64)):
         tensors = read_weights(model.source).tensors
         values = sum(each.size for each in tensors.values())
         yield "File", f"weights alone: {len(tensors)} tensors, {values:,} values"
@@ -139,7 +139,7 @@ def inspect_plan(path: Path, libraries: Sequence[Path]) -> Iterator[Line]:
             )
         with ExitStack() as watches:
             for library in registered:
-                watches.enter_context(library.watching_restores(restored))
+                watches.enter_context(library.record_deserialized(restored))
             _runtime, _engine = api.load_plan(stored.content)
             del _engine  # before its runtime
     except FusedetError as error:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError, field_va
 from fusedet.core.errors import FusedetError, quoted
 from fusedet.evaluation.dataset import KptShape
 from fusedet.evaluation.folders import as_path
-from fusedet.offline.failures import shown
+from fusedet.offline.failures import printable
 from fusedet.repository.files import read_text
 
 _log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class DataYaml:
         paths = []
         for entry in self.splits[split]:
             if not (found := self.find(entry)):
-                root = shown(str(self.path.parent / as_path(self.root)))
+                root = printable(str(self.path.parent / as_path(self.root)))
                 raise FusedetError(
                     f"{self.path}: {split} is {quoted(entry)}, which is not in {root}. Correct it "
                     "or `path`, or choose another --split. Nothing is downloaded."

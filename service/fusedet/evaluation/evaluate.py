@@ -11,7 +11,7 @@ from fusedet.evaluation.scoring import Scorer, Scores
 from fusedet.evaluation.sizes import Scaler
 from fusedet.offline.failures import Failures
 from fusedet.offline.handlers import KeepDetections
-from fusedet.offline.progress import detect_in
+from fusedet.offline.progress import run_with_progress
 from fusedet.offline.runner import Runner, start_workers
 from fusedet.offline.sources import Source
 from fusedet.sdk.base import BaseDetector
@@ -34,7 +34,7 @@ def score_dataset(
     with (
         start_workers(len(images)) as workers,
         Runner(KeepDetections(), detector, {**parameters, "conf": conf}, workers) as runner,
-        closing(detect_in(images, runner, failures)) as results,
+        closing(run_with_progress(images, runner, failures)) as results,
     ):
         for item, found in results:
             labels = dataset.labels[item.source]

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from fusedet.evaluation.matching import BACKGROUND
 from fusedet.evaluation.scoring import RECALLS, Scores
-from fusedet.offline.failures import shown
+from fusedet.offline.failures import printable
 from fusedet.repository.files import writing_atomically
 
 _log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ def _labels(names: Mapping[int, str]) -> tuple[dict[int, str], list[str]]:
     """Returns each class's text in the plots, and the fonts that are needed to draw them."""
     labels, fonts, undrawable = {}, {_FONT: None}, []
     for class_id, name in names.items():
-        text = shown(name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 1]}…")
+        text = printable(name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 1]}…")
         needed = [_font_with(letter) for letter in text]
         fonts |= dict.fromkeys(filter(None, needed))
         labels[class_id] = text if all(needed) else f"class {class_id}"

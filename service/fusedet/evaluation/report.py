@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fusedet.evaluation.dataset import Dataset
 from fusedet.evaluation.scoring import Scores
-from fusedet.offline.failures import shown
+from fusedet.offline.failures import printable
 
 
 def describe(dataset: Dataset) -> Iterator[str]:
@@ -28,7 +28,7 @@ def describe(dataset: Dataset) -> Iterator[str]:
 
 
 def as_table(scores: Scores, names: Sequence[str]) -> str:
-    rows = [(shown(names[class_id]), score) for class_id, score in scores.by_class.items()]
+    rows = [(printable(names[class_id]), score) for class_id, score in scores.by_class.items()]
     rows.append((f"All, in {scores.images:,} image{'s' * (scores.images > 1)}", scores.overall))
     lines = [f"{'Class':24} Objects Confidence Precision Recall  mAP50 mAP50-95"]
     for name, score in rows:

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from fusedet.core.errors import ModelError
 from fusedet.repository.sources import load_external_weights
-from fusedet.repository.weights import holds_weights_alone
+from fusedet.repository.weights import is_weights_file
 
 EXPORT_HINT = "yolo export model=MODEL.pt format=onnx"
 
@@ -41,7 +41,7 @@ def _identify(path: Path) -> str:
         start = file.read(64)
     if not start:
         return "is empty. Export or download the model again."
-    if holds_weights_alone(start):
+    if is_weights_file(start):
         return (
             "holds weights but no graph. Name their network, as in --arch resnet18, or give the "
             "folder that also has their config.json."

@@ -9,7 +9,7 @@ from fusedet.loader.models import load_models
 from fusedet.loader.options import LoadOptions
 from fusedet.repository.models import Model
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
-from fusedet.runtime.gpu.cuda import ask_for_more_queues, current_gpu, pin
+from fusedet.runtime.gpu.cuda import current_gpu, pin, raise_max_connections
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.nvjpeg import open_hardware
 from fusedet.runtime.gpu.preprocessing import MAX_JPEG_PIXELS
@@ -22,7 +22,7 @@ _LANES = 2  # for each engine: two batches infer while the other workers decode
 
 
 def load_backend(options: LoadOptions) -> Backend:
-    ask_for_more_queues()
+    raise_max_connections()
     gpu, api = current_gpu(), installed_tensorrt()
     builder = GpuBuilder(options.plugin_libraries)
     hardware = _has_jpeg_hardware(options.decoder)

@@ -10,10 +10,10 @@ class Failures:
 
     def report(self, path: str, problem: str) -> None:
         self.count += 1
-        print(f"{shown(path)}: {shown(problem)}", file=sys.stderr)
+        print(f"{printable(path)}: {printable(problem)}", file=sys.stderr)
 
 
-def shown(text: str) -> str:
+def printable(text: str) -> str:
     """Escapes control characters, so that a file or class name cannot act on a terminal."""
     return text if text.isprintable() else ascii(text)[1:-1]
 

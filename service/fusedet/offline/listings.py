@@ -11,7 +11,7 @@ from pathlib import Path
 import orjson
 
 from fusedet.core.errors import FusedetError
-from fusedet.offline.failures import as_text, shown
+from fusedet.offline.failures import as_text, printable
 from fusedet.offline.handlers import OutputFormat
 from fusedet.offline.image_ids import FRAME_ID, ImageId, ids_for_clashes, stem_id
 from fusedet.offline.listing_output import Framing, write_listing
@@ -67,18 +67,18 @@ class Table(_Listing):
         self._framing = Framing(head.encode())
 
     def finish(self, item: Item, found: Detections) -> bytes:
-        place = shown(item.source.path)
+        place = printable(item.source.path)
         if item.timing:
             place += f", frame {item.frame} at {item.timing.time:.3f} s"
         lines = [
-            f"{shown(name):{self._width}} {confidence:10.3f} "
+            f"{printable(name):{self._width}} {confidence:10.3f} "
             f"{x1:6.0f} {y1:6.0f} {x2:6.0f} {y2:6.0f}  {place}\n"
             for _, name, confidence, (x1, y1, x2, y2) in found
         ]
         return ("".join(lines) or f"{'(nothing)':{self._width + 39}}  {place}\n").encode()
 
     def _key(self, source: Source) -> str:
-        return os.path.abspath(shown(source.path))
+        return os.path.abspath(printable(source.path))
 
     def _records(self, lines: Iterator[str]) -> Iterator[Record]:
         for line in lines:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fusedet.core.errors import FusedetError
-from fusedet.offline.failures import shown
+from fusedet.offline.failures import printable
 from fusedet.offline.handlers import OutputFormat
 from fusedet.offline.sources import OUTPUT_MARKER, Search, find_sources
 from fusedet.repository.files import NO_SPACE, writing_to
@@ -62,7 +62,7 @@ def explaining_failure(target: object) -> Iterator[None]:
         is_full = error.errno in NO_SPACE
         fix = "Free some space there" if is_full else "Make it writable, or choose another output"
         raise FusedetError(
-            f"Cannot write to {shown(str(target))}: {error.strerror}. {fix}."
+            f"Cannot write to {printable(str(target))}: {error.strerror}. {fix}."
         ) from error
 
 
@@ -102,6 +102,6 @@ def _identity(path: str) -> tuple[int, int] | None:
 
 def _would_be_lost(output: Path, path: str) -> FusedetError:
     return FusedetError(
-        f"{shown(str(output))} holds the input {shown(path)}, which would be lost. "
+        f"{printable(str(output))} holds the input {printable(path)}, which would be lost. "
         "Choose another output."
     )

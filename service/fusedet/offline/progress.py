@@ -11,10 +11,10 @@ from fusedet.core.errors import Refusal
 from fusedet.offline.failures import Failures
 from fusedet.offline.handlers import Finished
 from fusedet.offline.runner import Runner
-from fusedet.offline.sources import Item, Source, items_of
+from fusedet.offline.sources import Item, Source, iter_items
 
 
-def detect_in(
+def run_with_progress(
     sources: Sequence[Source],
     runner: Runner[Finished],
     failures: Failures,
@@ -39,7 +39,7 @@ def detect_in(
         progress.update(bar, total=(total := total + count))
         checkpoint()
 
-    with progress, closing(runner.run(items_of(sources, failures.report, add_work))) as chunks:
+    with progress, closing(runner.run(iter_items(sources, failures.report, add_work))) as chunks:
         bar = progress.add_task("Detecting", total=total)
         for chunk in chunks:
             for item, outcome in chunk:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from fusedet.core.errors import FusedetError
-from fusedet.offline.failures import shown
+from fusedet.offline.failures import printable
 from fusedet.offline.listing_output import Framing
 from fusedet.offline.sources import Source
 
@@ -75,6 +75,6 @@ def read_back(
 
 def _cannot_resume(output: Path, cause: str) -> FusedetError:
     return FusedetError(
-        f"Cannot resume {shown(str(output))}: {cause}. "
+        f"Cannot resume {printable(str(output))}: {cause}. "
         "Give the first run's inputs and options, or start again with --overwrite."
     )

@@ -110,7 +110,7 @@ def _walk(
             search.passed_over[os.path.splitext(name)[1].lower() or "with no suffix"] += 1
 
 
-def items_of(
+def iter_items(
     sources: Sequence[Source], report: Report, add_work: Callable[[int], None]
 ) -> Iterator[Item]:
     """Yields each image, and each frame of each video.

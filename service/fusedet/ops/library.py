@@ -165,7 +165,7 @@ class Library:
             raise GpuError(error.decode(errors="replace"))
 
     @contextmanager
-    def watching_restores(self, restored: list[tuple[str, dict[str, Any]]]) -> Iterator[None]:
+    def record_deserialized(self, restored: list[tuple[str, dict[str, Any]]]) -> Iterator[None]:
         """Appends to `restored` the name and attributes of each plugin that TensorRT loads."""
 
         def note(name: bytes, data: int, size: int) -> None:

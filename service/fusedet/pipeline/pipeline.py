@@ -75,21 +75,29 @@ class Pipeline:
             slow = [at for at, each in enumerate(slots) if not each]
             decoding = self._decoder.decode(model.key, _pick(images, slow), model.task.prepare)
             _place(slots, slow, await decoding)
-        ready = [at for at, each in enumerate(slots) if not isinstance(each, Refusal)]
-        jobs = [Job(model.key, slots[at], params.packed, _file(images[at])) for at in ready]
+        jobs, positions = [], []
+        for at, each in enumerate(slots):
+            if not isinstance(each, Refusal):
+                jobs.append(Job(model.key, each, params.packed, _file(images[at])))
+                positions.append(at)
         prepared = time.monotonic()
-        outputs = dict(zip(ready, await self._executor.submit(jobs), strict=True))
-        answered = time.monotonic()
-        data = {at: output.data for at, output in outputs.items() if output.data is not None}
-        results = model.task.finish(_pick(slots, data), list(data.values()), params) if data else ()
-        times = start, prepared, answered, time.monotonic()
-        for at, result in zip(data, results, strict=True):
-            on_gpu = slots[at].jpeg_orientation is not None
-            slots[at] = Prediction(result, _timing(outputs[at], *times), on_gpu)
-        if len(data) < len(ready):  # libjpeg takes some files that nvJPEG refuses.
-            again = [at for at in ready if at not in data]
-            second_try = await self._predict(model, _pick(images, again), params, start, False)
-            _place(slots, again, second_try)
+        outputs = await self._executor.submit(jobs)
+        answered, inputs, data, done, undecoded = time.monotonic(), [], [], [], []
+        for at, output in zip(positions, outputs, strict=True):
+            if output.data is None:
+                undecoded.append(at)
+            else:
+                inputs.append(slots[at])
+                data.append(output.data)
+                done.append((at, output))
+        results = model.task.finish(inputs, data, params) if done else ()
+        end = time.monotonic()
+        for (at, output), result in zip(done, results, strict=True):
+            timing = _timing(output, start, prepared, answered, end)
+            slots[at] = Prediction(result, timing, slots[at].jpeg_orientation is not None)
+        if undecoded:  # libjpeg takes some files that nvJPEG refuses.
+            second_try = await self._predict(model, _pick(images, undecoded), params, start, False)
+            _place(slots, undecoded, second_try)
         return slots
 
     def _for_gpu(self, task: ImageTask[Result], image: Loaded) -> ModelInput | None:
@@ -111,7 +119,7 @@ class Pipeline:
 
         def cut(pixels: np.ndarray) -> tuple[list[Window], list[ModelInput]]:
             windows = cut_windows(pixels.shape, size, self._max_tiles)
-            return windows, [task.prepare(window.of(pixels)) for window in windows]
+            return windows, [task.prepare(window.crop(pixels)) for window in windows]
 
         (tiles,) = await self._decoder.decode(model.key, [image], cut)
         if isinstance(tiles, Refusal):

@@ -68,7 +68,7 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def sole_builder(folder: Path) -> Iterator[None]:
+def build_lock(folder: Path) -> Iterator[None]:
     """Locks the folder against other builds. The lock is released if its process dies."""
     lock = FileLock(folder.with_name(f".{folder.name}.lock"))
     with writing_to(folder.parent):

@@ -99,7 +99,7 @@ def list_plans(folders: Sequence[Path]) -> list[StoredPlan]:
     return plans
 
 
-def whole_plan(folder: Path) -> StoredPlan | None:
+def intact_plan(folder: Path) -> StoredPlan | None:
     """The plan in `folder`, or None if it is missing or damaged."""
     try:
         plan = open_plan(folder)
@@ -110,13 +110,13 @@ def whole_plan(folder: Path) -> StoredPlan | None:
 
 
 def store_plan(folder: Path, plan: bytes, manifest: Manifest) -> StoredPlan:
-    """Stores a plan, unless an intact one is there. The caller must hold `sole_builder`."""
+    """Stores a plan, unless an intact one is there. The caller must hold `build_lock`."""
     partial = folder.with_name(f".{folder.name}.partial")
     with writing_to(folder.parent):
         try:
             write_atomically(partial / PLAN_FILE, plan)
             write_atomically(partial / _MANIFEST, manifest.model_dump_json(indent=2).encode())
-            if stored := whole_plan(folder):  # Some network volumes ignore locks.
+            if stored := intact_plan(folder):  # Some network volumes ignore locks.
                 return stored
             shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)

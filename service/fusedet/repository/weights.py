@@ -52,14 +52,14 @@ class Weights:
         for name in self.tensors:
             if name not in self._taken and not name.endswith("num_batches_tracked"):
                 raise ModelError(
-                    f"{self.path}: {self._location(name)} is no part of {arch}. Check --arch."
+                    f"{self.path}: {self._location(name)} is not part of {arch}. Check --arch."
                 )
 
     def _location(self, name: str) -> str:
         return f"{name} (line {self.lines[name]})" if self.lines else name
 
 
-def holds_weights_alone(start: bytes) -> bool:
+def is_weights_file(start: bytes) -> bool:
     """Whether a file that begins with `start` is safetensors or .wts, and so has no graph."""
     return _is_safetensors(start) or bool(_WTS_START.match(start))
 

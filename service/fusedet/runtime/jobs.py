@@ -39,7 +39,7 @@ def job_type(classes: int) -> np.dtype:
             ("size", "<u4"),  # 0 cancels the job with this id and channel
             ("model", "<u2"),  # `ServedModel.id`
             ("is_jpeg", "<u2"),  # or else upright RGB
-            # width, height, orientation, fit_width, fit_height, left, top
+            # width, height, orientation, resized_width, resized_height, left, top
             ("geometry", "<i4", (7,)),
             ("conf", "<f4"),
             ("iou", "<f4"),
@@ -57,7 +57,9 @@ def pack_job(
     _, size, place, orientation = given
     is_jpeg = orientation is not None
     # Pixels are resized already.
-    stored = (*place[:2], orientation) if is_jpeg else (place.fit_width, place.fit_height, 1)
+    stored = (
+        (*place[:2], orientation) if is_jpeg else (place.resized_width, place.resized_height, 1)
+    )
     head = _HEAD.pack(job_id, channel, address, size, model_id, is_jpeg, *stored, *place[2:])
     return head + params
 

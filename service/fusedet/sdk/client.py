@@ -20,7 +20,7 @@ import httpx
 import numpy as np
 import orjson
 
-from fusedet.core.errors import IMAGE_FAULTS, FusedetError, Refusal
+from fusedet.core.errors import IMAGE_ERROR_CODES, FusedetError, Refusal
 from fusedet.sdk.base import BaseDetector, Batching, Options, Outcome, Replica, plain_options
 from fusedet.sdk.images import Image, load_image
 from fusedet.tasks.classes import as_padded_id
@@ -30,7 +30,7 @@ from fusedet.tasks.detections import Detections
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_WORTH_SPLITTING = IMAGE_FAULTS | {"too_many_images", "deadline_exceeded", "upload_timeout"}
+_WORTH_SPLITTING = IMAGE_ERROR_CODES | {"too_many_images", "deadline_exceeded", "upload_timeout"}
 _MAX_BODY_BYTES = 8 << 20
 
 
@@ -141,7 +141,7 @@ class Client(BaseDetector):
             try:
                 return list(map(_detections, self._send(self._request(files, options))["images"]))
             except Refusal as error:
-                if len(files) == 1 and error.code in IMAGE_FAULTS:
+                if len(files) == 1 and error.code in IMAGE_ERROR_CODES:
                     return [error]
                 if len(files) == 1 or error.code not in _WORTH_SPLITTING:
                     raise

@@ -85,7 +85,7 @@ class Task(ABC):
 
     def mismatch(self, wanted: type["Task"]) -> str | None:
         """None if the model has the wanted task, or else the end of a sentence "It is ..."."""
-        return None if isinstance(self, wanted) else f"no {wanted.noun}"
+        return None if isinstance(self, wanted) else f"not a {wanted.noun}"
 
     @property
     def also_serves_as(self) -> TaskName | None:

@@ -18,7 +18,7 @@ from fusedet.tasks.classes import kept_class_ids, split_classes
 from fusedet.tasks.detections import Detections
 from fusedet.tasks.params import Fields, ResolvedParams
 from fusedet.vision.boxes import BYTES_PER_BOX, Boxes
-from fusedet.vision.geometry import place_image, to_images
+from fusedet.vision.geometry import Placement, place_image
 from fusedet.vision.jpeg import PlainJpeg, read_plain_jpeg
 from fusedet.vision.tiling import Window, merge_windows
 
@@ -138,9 +138,15 @@ class DetectTask(ImageTask[Detections]):
     def finish(
         self, inputs: Sequence[ModelInput], outputs: Sequence[memoryview], params: ResolvedParams
     ) -> list[Detections]:
-        boxes, counts = _read_boxes(inputs, outputs)
-        shapes = [each.placement.image_shape for each in inputs]
-        return self._split(boxes, counts, shapes, params.rounded)
+        placements = [each.placement for each in inputs]
+        boxes = Boxes.in_images(outputs, placements, params.rounded)
+        if len(inputs) == 1:
+            return [self._detections(boxes, placements[0])]
+        at = 0
+        return [
+            self._detections(boxes[at : (at := at + len(output) // BYTES_PER_BOX)], placement)
+            for output, placement in zip(outputs, placements, strict=True)
+        ]
 
     def merge(
         self,
@@ -149,13 +155,10 @@ class DetectTask(ImageTask[Detections]):
         outputs: Sequence[memoryview],
         params: ResolvedParams,
     ) -> Detections:
-        (boxes, counts), at = _read_boxes(inputs, outputs), 0
-        found = [boxes[at : (at := at + count)] for count in counts]
-        merged, shape = (
-            merge_windows(windows, found, params.values),
-            inputs[0].placement.image_shape,
-        )
-        return self._split(merged, [len(merged)], [shape], params.rounded)[0]
+        pairs = zip(inputs, outputs, strict=True)
+        found = [Boxes.in_images([output], [each.placement]) for each, output in pairs]
+        merged = merge_windows(windows, found, params.values)
+        return self._detections(merged.rounded() if params.rounded else merged, inputs[0].placement)
 
     @staticmethod
     def to_json(result: Detections) -> list[dict[str, Any]]:
@@ -197,17 +200,10 @@ class DetectTask(ImageTask[Detections]):
 
         return draw_detections(pixels, result)
 
-    def _split(
-        self, boxes: Boxes, counts: list[int], shapes: list[tuple[int, int]], rounded: bool
-    ) -> list[Detections]:
-        corners, confidences, ids = boxes.corners, boxes.confidences, boxes.class_ids
-        if rounded:
-            corners, confidences = np.rint(corners * 100) / 100, np.rint(confidences * 1e5) / 1e5
-        names, results, end = list(map(self.spec.class_names.__getitem__, ids.tolist())), [], 0
-        for count, shape in zip(counts, shapes, strict=True):
-            own = slice(end, end := end + count)
-            results.append(Detections(corners[own], confidences[own], ids[own], names[own], shape))
-        return results
+    def _detections(self, boxes: Boxes, placement: Placement) -> Detections:
+        ids, shape = boxes.class_ids, (placement.height, placement.width)
+        names = list(map(self.spec.class_names.__getitem__, ids.tolist()))
+        return Detections(boxes.corners, boxes.confidences, ids, names, shape)
 
     def _unused_thresholds(self) -> str | None:
         """A note for the user, if the export's thresholds are not the defaults in force."""
@@ -221,13 +217,3 @@ class DetectTask(ImageTask[Detections]):
             f"The defaults in force ({used}) differ from the thresholds of the export's NMS. "
             f"To use the export's, put these lines under [defaults] in model.toml: {own}."
         )
-
-
-def _read_boxes(
-    inputs: Sequence[ModelInput], outputs: Sequence[memoryview]
-) -> tuple[Boxes, list[int]]:
-    """All images' boxes in their own pixels, and each image's count. One pass is the quickest."""
-    boxes = Boxes.from_bytes(b"".join(outputs))
-    counts = [len(each) // BYTES_PER_BOX for each in outputs]
-    boxes.corners = to_images(boxes.corners, [each.placement for each in inputs], counts)
-    return boxes, counts

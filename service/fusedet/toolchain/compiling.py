@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fusedet.core.errors import FusedetError
 from fusedet.core.package_data import package_path
-from fusedet.repository.files import sole_builder, write_atomically
+from fusedet.repository.files import build_lock, write_atomically
 from fusedet.toolchain.headers import find_headers, headers_major
 from fusedet.toolchain.libraries import LIBRARY_FILE, compiled_folder
 from fusedet.toolchain.nvcc import TURING_TO_BLACKWELL, Nvcc, find_nvcc, gencode
@@ -43,7 +43,7 @@ def compile_built_in(
         gpus, code = "all-gpus", [*nvcc.code_for(TURING_TO_BLACKWELL), gencode(newest, ptx=True)]
     folder = compiled_folder() / f"trt{headers_major(headers)}-cuda{nvcc.major}-{gpus}"
     library = folder / LIBRARY_FILE
-    with sole_builder(folder):
+    with build_lock(folder):
         if again or not library.exists():
             _log.info("Compiling the plugin library for %s with %s.", gpus, nvcc.path)
             start = time.monotonic()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from fusedet.core.errors import DownloadError, FusedetError
 from fusedet.core.package_data import package_path
-from fusedet.repository.files import cache_folder, sole_builder
+from fusedet.repository.files import build_lock, cache_folder
 
 _log = logging.getLogger(__name__)
 NEWEST_CUDA, _OLDEST_CUDA = 13, 12
@@ -105,7 +105,7 @@ def _installed() -> Iterator[Path]:
 
 def _from_conda_forge() -> Path:
     folder = cache_folder() / "nvcc-12.9"
-    with sole_builder(folder):
+    with build_lock(folder):
         if not (done := folder / "installed").exists():
             _log.info("Downloading nvcc 12.9 from conda-forge: about 100 MB.")
             try:

@@ -43,7 +43,7 @@ warnings.filterwarnings("ignore", module="PIL")
 class OpenedImage(NamedTuple):
     """A file that is within the limits, and not yet decoded."""
 
-    counted_pixels: int  # for memory budgets; more than its pixels if it unpacks to more
+    budget_pixels: int  # for memory budgets; more than its pixels if it unpacks to more
     read: Callable[[], np.ndarray]
 
 
@@ -73,10 +73,10 @@ def decode_plain_jpeg(data: bytes, orientation: int) -> np.ndarray:
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if pixels is None:
         raise damaged("its JPEG data cannot be decoded")
-    return turn_upright(pixels, orientation)
+    return apply_orientation(pixels, orientation)
 
 
-def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def apply_orientation(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """Applies an EXIF orientation, from 1 to 8."""
     if orientation in (5, 6, 7, 8):
         pixels = cv2.transpose(pixels)
@@ -107,7 +107,7 @@ def _open_tiff(data: bytes, max_pixels: int) -> OpenedImage:
     tiff = Tiff(data, max_pixels)
     if not tiff.needs_pillow:
         return OpenedImage(
-            tiff.counted_pixels, lambda: turn_upright(tiff.decode(), tiff.orientation)
+            tiff.budget_pixels, lambda: apply_orientation(tiff.decode(), tiff.orientation)
         )
     file = LimitedFile(data, MAX_METADATA_BYTES)
     try:
@@ -116,7 +116,7 @@ def _open_tiff(data: bytes, max_pixels: int) -> OpenedImage:
         raise unsupported(tiff.kind) from error
     check_size(*image.size, max_pixels)
     file.remaining += len(data) + tiff.unpacked_bytes  # More tags are read after the pixels.
-    return OpenedImage(tiff.counted_pixels, functools.partial(_read_in_pillow, image, data))
+    return OpenedImage(tiff.budget_pixels, functools.partial(_read_in_pillow, image, data))
 
 
 class _Jpeg(JpegImagePlugin.JpegImageFile):
@@ -165,7 +165,7 @@ def _read_in_pillow(image: Image.Image, data: bytes) -> np.ndarray:
             pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
         if image.format == "PNG" and data[24] == 16 and pixels.max() < DIMMEST_16_BITS >> 8:
             _check_dim_png(data)
-        return turn_upright(pixels, _orientation(image))
+        return apply_orientation(pixels, _orientation(image))
 
 
 def _check_dim_png(data: bytes) -> None:

@@ -70,7 +70,7 @@ class Tiff:
         self.orientation = int(orientation) if isinstance(orientation, int) else 1
 
     @property
-    def counted_pixels(self) -> int:
+    def budget_pixels(self) -> int:
         return max(self.width * self.height, self.unpacked_bytes // _BYTES_PER_PIXEL)
 
     @property

@@ -25,7 +25,7 @@ class Window(NamedTuple):
     right: int
     bottom: int
 
-    def of(self, pixels: np.ndarray) -> np.ndarray:
+    def crop(self, pixels: np.ndarray) -> np.ndarray:
         return pixels[self.top : self.bottom, self.left : self.right]
 
 

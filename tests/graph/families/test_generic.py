@@ -106,7 +106,7 @@ def test_the_plugin_replaces_reciprocal_only_on_request(read):
         ({"use_plugins": ["Cos"]}, "needs an operator named Cos_TRT"),
         ({"shapes": {"z": "1,2"}}, "names z, but the inputs are x"),
         ({"shapes": {"x": "1-4"}}, "does not fit"),
-        ({"task": "classify"}, "no classifier"),
+        ({"task": "classify"}, "not a classifier"),
     ],
 )
 def test_options_that_do_not_suit_are_explained(read, options, message):

@@ -15,8 +15,9 @@ from fusedet.runtime.cpu.worker import CpuWorker
 from fusedet.runtime.local import run_images
 from fusedet.spec.options import GraphOptions
 from fusedet.spec.params import NmsParams
+from fusedet.vision.boxes import Boxes
 from fusedet.vision.decoding import decode, open_image
-from fusedet.vision.geometry import place_image, to_images
+from fusedet.vision.geometry import place_image
 from tests.support import data
 from tests.support.images import noise
 from tests.support.networks import classifier, detector, saved
@@ -76,7 +77,8 @@ def test_real_exports_find_the_bus(name, recipe):
     path = data.export_with_nms() if name == "nms=True" else data.data(f"models/{name}.onnx")
     pixels = decode(open_image(data.bus()))
     rows = run(optimize(path, recipe), [pixels, pixels])[1]
-    corners = to_images(rows[:, :4], [place_image(810, 1080, 640, 640)], [len(rows)])
+    output, placement = rows.astype("f4").data.cast("B"), place_image(810, 1080, 640, 640)
+    corners = Boxes.in_images([output], [placement]).corners
     np.testing.assert_allclose(corners, [row[2] for row in data.BUS_TABLE], atol=1)
     np.testing.assert_allclose(rows[:, 4], [row[1] for row in data.BUS_TABLE], atol=0.004)
 

@@ -223,7 +223,7 @@ def test_int64_is_never_silently_cut(server, client):
         ({"shape": [0, 2**30, 2**30, 2**30], "data": []}, b"", "has the shape"),
         ({"parameters": {"shared_memory_region": "a"}}, b"", "not supported"),
         ({"data": None, "parameters": {"binary_data_size": 8}}, bytes(7), "within the body"),
-        ({"data": None, "parameters": {"binary_data_size": 7}}, bytes(7), "no whole number"),
+        ({"data": None, "parameters": {"binary_data_size": 7}}, bytes(7), "not a whole number"),
         ({"data": None, "parameters": {"binary_data_size": 8}}, bytes(9), "1 bytes follow"),
         (
             {"data": None, "datatype": "BYTES", "parameters": {"binary_data_size": 5}},

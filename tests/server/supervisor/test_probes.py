@@ -70,18 +70,18 @@ def test_a_new_connections_probe_fails_while_a_process_restarts(server):
     eventually(lambda: get(server, "/readyz").is_success)
 
 
-def test_the_lobby_lets_go_on_first_bytes_and_in_the_end_without():
+def test_a_pending_connection_is_due_on_its_first_bytes_or_after_a_while():
     pending, (talker, talking), (idler, idling) = (
         PendingConnections(),
         socket.socketpair(),
         socket.socketpair(),
     )
     with talker, talking, idler, idling:
-        pending.enter(idler)
-        pending.enter(talker)
+        pending.add(idler)
+        pending.add(talker)
         talking.send(b"G")
-        assert next(pending.leaving()) is talker
-        assert eventually(lambda: list(pending.leaving())) == [idler]
+        assert next(pending.take_due()) is talker
+        assert eventually(lambda: list(pending.take_due())) == [idler]
 
 
 class Parsed:

@@ -16,7 +16,7 @@ from fusedet.core.errors import FusedetError
 from fusedet.core.processes import call_in_child
 from fusedet.diagnostics.bench.load import Address, LoadTotals
 from fusedet.diagnostics.bench.target import Target
-from fusedet.offline.failures import shown
+from fusedet.offline.failures import printable
 from fusedet.offline.sources import find_sources
 
 _log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def choose_files(paths: Sequence[str]) -> list[str]:
     """Lists the images in `paths`, up to the limits on their number and total size."""
 
     def refuse(path: str, problem: str) -> None:
-        raise FusedetError(f"{shown(path)}: {problem} Give images, or folders of them.")
+        raise FusedetError(f"{printable(path)}: {problem} Give images, or folders of them.")
 
     files: list[str] = []
     total = 0
@@ -113,4 +113,4 @@ def _rejection(file: str, status: int, body: bytes) -> FusedetError:
         message = orjson.loads(body)["error"]["message"]
     except (ValueError, KeyError, TypeError):
         message = "Check the address, and any proxy's limits."
-    return FusedetError(f"The server answered {status} to {shown(file)}. {shown(message)}")
+    return FusedetError(f"The server answered {status} to {printable(file)}. {printable(message)}")

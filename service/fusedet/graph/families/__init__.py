@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fusedet.core.errors import OtherFamily
+from fusedet.core.errors import WrongFamily
 from fusedet.graph.families.base import Converted, ModelFamily, ModelSource
 from fusedet.graph.families.detr import Detr
 from fusedet.graph.families.generic import Classifier, PlainTensors
@@ -28,7 +28,7 @@ def convert(source: ModelSource, recipe: Recipe) -> tuple[ModelFamily, Converted
     for family in earlier:
         try:
             return family, family.convert(source, recipe)
-        except OtherFamily as error:
+        except WrongFamily as error:
             source.rejected_as = source.rejected_as or error.what
             source.changes.clear()
     return last, last.convert(source, recipe)

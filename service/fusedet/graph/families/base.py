@@ -66,4 +66,4 @@ class ModelFamily(ABC):
 
     @abstractmethod
     def convert(self, source: ModelSource, recipe: Recipe) -> Converted:
-        """Raises OtherFamily if the model is not of this family."""
+        """Raises WrongFamily if the model is not of this family."""

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from fusedet.core.errors import ModelError, OtherFamily
+from fusedet.core.errors import ModelError, WrongFamily
 from fusedet.graph.changes import Changes
 from fusedet.graph.editing import producer
 from fusedet.graph.exporting import export_plain
@@ -20,7 +20,7 @@ from fusedet.graph.passes.custom_nodes import require_implemented
 from fusedet.graph.passes.greyscale import accept_rgb
 from fusedet.graph.passes.padding import merge_zero_pads
 from fusedet.graph.passes.precision import to_fp32
-from fusedet.graph.passes.shapes import fold_constants, free_batch
+from fusedet.graph.passes.shapes import fold_constants, make_batch_dynamic
 from fusedet.repository.weights import read_weights
 from fusedet.spec.options import Architecture, GraphOptions, Recipe
 from fusedet.spec.tensor_io import FREE, Preprocessing, TensorInfo, TensorIO, parse_sizes
@@ -43,7 +43,9 @@ class Classifier(ModelFamily):
         is_requested, arch = bool(source.options.task), source.options.arch
         found = _import_classifier(source.model, source.image_size, is_requested, source.changes)
         if not found:
-            raise OtherFamily(f"This is no classifier, or it needs --imgsz. {_CLASSIFIER_SHAPES}")
+            raise WrongFamily(
+                f"This is not a classifier, or it needs --imgsz. {_CLASSIFIER_SHAPES}"
+            )
         graph, io = found
         if arch:
             io = io.model_copy(update={"preprocessing": CLASSIFIERS[arch].preprocessing})
@@ -112,7 +114,7 @@ def _import_classifier(
         return None
     output.name, output.dtype = name, np.dtype(np.float32)
     dynamic = graph.copy()
-    if joins := free_batch(dynamic):
+    if joins := make_batch_dynamic(dynamic):
         graph = dynamic
     elif shape[0] > 1:
         return None

@@ -13,7 +13,7 @@ from fusedet.graph.network import Network, fix_image_size
 from fusedet.graph.passes import yolo_head as head
 from fusedet.graph.passes.greyscale import accept_rgb
 from fusedet.graph.passes.precision import to_fp32
-from fusedet.graph.passes.shapes import free_batch
+from fusedet.graph.passes.shapes import make_batch_dynamic
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.options import Recipe
 from fusedet.spec.params import NmsParams
@@ -75,7 +75,7 @@ def _read_detector(
     rows, thresholds = head.rows_without_nms(graph), head.exported_thresholds(graph)
     with changes.by("End in boxes and scores", graph):
         head.end_in_boxes_and_scores(graph, head.find_head(graph), corners)
-    if not free_batch(graph):
+    if not make_batch_dynamic(graph):
         raise ModelError(
             "The model's batch size is built into it in a way that fusedet cannot undo. "
             f"Export it from an unmodified Ultralytics model: {EXPORT_HINT}"

@@ -59,7 +59,7 @@ def fold_constants(graph: gs.Graph) -> None:
     tidy(graph)
 
 
-def free_batch(graph: gs.Graph) -> bool:
+def make_batch_dynamic(graph: gs.Graph) -> bool:
     """Makes a frozen graph's batch size dynamic. Returns False if that changes its results."""
     frozen, (images,) = export_model(graph), graph.inputs
     shape = tuple(images.shape)

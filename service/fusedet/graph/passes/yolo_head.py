@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from fusedet.core.errors import ModelError, OtherFamily
+from fusedet.core.errors import ModelError, WrongFamily
 from fusedet.graph.editing import (
     add_node,
     axis_of,
@@ -28,7 +28,7 @@ _OTHER_TASKS = {
 _HEADLESS = "a model with no YOLO head"
 
 
-class NoDetector(OtherFamily):
+class NoDetector(WrongFamily):
     """The model is not a YOLO detector. `what` says what it is, as in "a pose model"."""
 
     def __init__(self, what: str) -> None:

@@ -45,7 +45,7 @@ def _fail(name: str, status: Any) -> NoReturn:
     raise GpuError(f"{name} failed with {status.name}. Check the GPU with nvidia-smi.")
 
 
-def ask_for_more_queues() -> None:
+def raise_max_connections() -> None:
     """Raises CUDA's limit of 8 hardware queues, with which the workers' streams block each other.
 
     Call it before CUDA is initialised.

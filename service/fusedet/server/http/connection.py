@@ -47,6 +47,10 @@ class Connection(HttpToolsProtocol):
         """Also while a head trickles in, or the body of a request that is already refused."""
         return self.cycle is None or self.cycle.response_complete or self.flow.write_paused
 
+    @property
+    def is_receiving_body(self) -> bool:
+        return self.cycle is None or self.cycle.more_body
+
     def data_received(self, data: bytes) -> None:
         # Java's client offers HTTP/2 like this, and the parser would then skip the body.
         if self._head_bytes == 0 and 0 < data.find(_H2C_OFFER, 0, 1024) < data.find(b"\r\n\r\n"):

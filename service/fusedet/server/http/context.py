@@ -1,6 +1,7 @@
 """One request, as an endpoint sees it."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Mapping
 from urllib.parse import parse_qsl
@@ -20,6 +21,7 @@ _SLOW_UPLOAD = (
     "The body did not arrive in {} s (--upload-timeout). Send it faster.",
 )
 _LATE = "deadline_exceeded", "There was no answer in {} s (--request-timeout). Try again."
+_NO_DEADLINE = contextlib.nullcontext()
 _MAX_BODY_TO_PARSE_INLINE = 256 << 10
 
 
@@ -50,7 +52,11 @@ class RequestContext:
     async def read_body(self) -> bytes:
         """Counts bytes as they come, so that a slow client holds only what it has sent."""
         start, chunks, size, more = time.monotonic(), [], 0, True
-        with Deadline(self.connection, self._settings.upload_timeout, *_SLOW_UPLOAD):
+        with (
+            Deadline(self.connection, self._settings.upload_timeout, *_SLOW_UPLOAD)
+            if self.connection.is_receiving_body
+            else _NO_DEADLINE
+        ):
             self._check_size(int(self.headers.get(b"content-length", 0)))
             while more:
                 message = await self._receive()

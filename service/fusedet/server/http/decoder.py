@@ -49,8 +49,8 @@ class BudgetedDecoder:
             if not isinstance(image, bytes):
                 return finish(image)
             opened = open_image(image, self.max_pixels)
-            if opened.counted_pixels > allowed:
-                return _NeedsPixels(opened.counted_pixels)
+            if opened.budget_pixels > allowed:
+                return _NeedsPixels(opened.budget_pixels)
             return finish(decode(opened))
 
         async with self._turns[model]:

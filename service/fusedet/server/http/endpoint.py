@@ -53,8 +53,12 @@ class WireProtocol(ABC):
         return error_response(body, STATUSES[refusal.code])
 
 
-def json_response(content: object) -> Response:
-    return Response(orjson.dumps(content), media_type="application/json")
+class JsonResponse(Response):
+    def __init__(self, content: object) -> None:
+        """Skips Starlette's general handling of headers, which is slow."""
+        self.status_code, self.background, self.body = 200, None, orjson.dumps(content)
+        length = b"content-length", b"%d" % len(self.body)
+        self.raw_headers = [length, (b"content-type", b"application/json")]
 
 
 def error_response(body: object, status: int) -> Response:

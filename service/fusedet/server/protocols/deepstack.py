@@ -11,7 +11,7 @@ from fusedet.server.http.admission import Admission
 from fusedet.server.http.api_keys import ApiKeys, unauthorized
 from fusedet.server.http.bodies import Upload
 from fusedet.server.http.context import RequestContext, query_fields
-from fusedet.server.http.endpoint import Endpoint, WireProtocol, error_response, json_response
+from fusedet.server.http.endpoint import Endpoint, JsonResponse, WireProtocol, error_response
 from fusedet.server.http.inference import Inference
 from fusedet.server.settings import ServerSettings
 from fusedet.server.status_codes import STATUSES
@@ -67,7 +67,7 @@ class DeepStack(WireProtocol):
             for _, name, confidence, box in found.result
         ]
         duration = round((time.monotonic() - start) * 1000)
-        return json_response({"success": True, "predictions": predictions, "duration": duration})
+        return JsonResponse({"success": True, "predictions": predictions, "duration": duration})
 
     async def _read_with_key(self, request: RequestContext) -> Upload:
         request.admit(self._unauthenticated, "")

@@ -12,7 +12,7 @@ from fusedet.core.errors import Refusal
 from fusedet.pipeline.pipeline import Prediction
 from fusedet.pipeline.registry import LoadedModel
 from fusedet.server.http.context import RequestContext, query_fields
-from fusedet.server.http.endpoint import Endpoint, Operation, WireProtocol, json_response
+from fusedet.server.http.endpoint import Endpoint, JsonResponse, Operation, WireProtocol
 from fusedet.server.http.inference import Inference
 from fusedet.spec.options import TaskName
 from fusedet.tasks import TASKS
@@ -113,7 +113,7 @@ def results_response(model: LoadedModel[Any], predictions: Sequence[Prediction[A
         "sourceSha256": model.spec.source_sha256,
         "backend": model.info.backend,
     }
-    return json_response({"images": images, "metadata": metadata})
+    return JsonResponse({"images": images, "metadata": metadata})
 
 
 def _resolve(model: LoadedModel[Any], query: bytes, fields: Fields = ()) -> ResolvedParams:

@@ -11,7 +11,7 @@ from fusedet.core.version import __version__
 from fusedet.pipeline.registry import LoadedModel
 from fusedet.server.http.bodies import Upload, check_count, require_images
 from fusedet.server.http.context import RequestContext, query_fields
-from fusedet.server.http.endpoint import Endpoint, WireProtocol, error_response, json_response
+from fusedet.server.http.endpoint import Endpoint, JsonResponse, WireProtocol, error_response
 from fusedet.server.http.health import Health
 from fusedet.server.http.inference import Inference
 from fusedet.server.protocols import oip_wire
@@ -47,16 +47,16 @@ class OpenInference(WireProtocol):
 
     async def _server_metadata(self, _request: RequestContext) -> Response:
         extensions = ["binary_tensor_data"]
-        return json_response({"name": "fusedet", "version": __version__, "extensions": extensions})
+        return JsonResponse({"name": "fusedet", "version": __version__, "extensions": extensions})
 
     async def _live(self, _request: RequestContext) -> Response:
-        return json_response({"live": True})
+        return JsonResponse({"live": True})
 
     async def _ready(self, request: RequestContext) -> Response:
         if not self._health.ready:
             return self.error_response(self._health.why_not_ready())
         named = {"name": self._find(request).name} if request.path_params else {}
-        return json_response({**named, "ready": True})
+        return JsonResponse({**named, "ready": True})
 
     async def _model_metadata(self, request: RequestContext) -> Response:
         model = self._find(request)
@@ -68,7 +68,7 @@ class OpenInference(WireProtocol):
             "inputs": [_metadata(each) for form in _input_forms(model.task) for each in form],
             "outputs": list(map(_metadata, model.task.output_tensors)),
         }
-        return json_response(metadata)
+        return JsonResponse(metadata)
 
     async def _infer(self, request: RequestContext) -> Response:
         model: LoadedModel[Task] = self._inference.admit(request, request.path_params["name"])

@@ -154,7 +154,7 @@ def _from_binary(name: str, data: memoryview, dtype: np.dtype) -> np.ndarray:
     if dtype.kind == "O":
         return _as_objects(name, _split_elements(name, data))
     if len(data) % dtype.itemsize:
-        raise _invalid(name, f"has {len(data)} bytes, which is no whole number of values")
+        raise _invalid(name, f"has {len(data)} bytes, which is not a whole number of values")
     return np.frombuffer(data, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(data, dtype)
 
 

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from fusedet.core.version import __version__
 from fusedet.server.http.context import RequestContext
-from fusedet.server.http.endpoint import Endpoint, Operation, WireProtocol, json_response
+from fusedet.server.http.endpoint import Endpoint, JsonResponse, Operation, WireProtocol
 from fusedet.server.status_codes import STATUSES
 from fusedet.spec.params import parameter_schemas
 
@@ -46,7 +46,7 @@ class OpenApi(WireProtocol):
         yield Endpoint("GET", "/openapi.json", self._serve)
 
     async def _serve(self, _request: RequestContext) -> Response:
-        return json_response(self.document)
+        return JsonResponse(self.document)
 
     @functools.cached_property
     def document(self) -> _Json:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from fusedet.server.http.context import RequestContext
-from fusedet.server.http.endpoint import Endpoint, Operation, WireProtocol, json_response
+from fusedet.server.http.endpoint import Endpoint, JsonResponse, Operation, WireProtocol
 from fusedet.server.http.health import Health
 from fusedet.server.http.inference import Inference
 from fusedet.server.metrics.metrics import Metrics
@@ -88,10 +88,10 @@ class Monitoring(WireProtocol):
             runtimeVersion=info.runtime_version,
             jpegDecoder="nvjpeg" if info.max_jpeg_pixels else "cpu",
         )
-        return json_response(listing.model_dump())
+        return JsonResponse(listing.model_dump())
 
     async def _liveness(self, _request: RequestContext) -> Response:
-        return json_response(Status().model_dump())
+        return JsonResponse(Status().model_dump())
 
     async def _readiness(self, request: RequestContext) -> Response:
         if self._health.ready:

@@ -11,7 +11,7 @@ from starlette.responses import FileResponse, Response
 
 from fusedet.pipeline.registry import LoadedModel
 from fusedet.server.http.context import RequestContext
-from fusedet.server.http.endpoint import Endpoint, WireProtocol, json_response
+from fusedet.server.http.endpoint import Endpoint, JsonResponse, WireProtocol
 from fusedet.server.http.inference import Inference
 from fusedet.server.settings import ServerSettings
 from fusedet.tasks.base import Task
@@ -62,7 +62,7 @@ class WebUi(WireProtocol):
 
     async def _limits(self, _request: RequestContext) -> Response:
         seconds = self._settings.upload_timeout + self._settings.request_timeout
-        return json_response({"bytes": self._settings.max_body_bytes, "seconds": seconds})
+        return JsonResponse({"bytes": self._settings.max_body_bytes, "seconds": seconds})
 
     async def _preview(self, request: RequestContext) -> Response:
         """The image as the models get it. Browsers turn, blend and animate by other rules."""

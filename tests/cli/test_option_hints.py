@@ -9,8 +9,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import fusedet
-from fusedet.cli.fixes import with_other_commands
 from fusedet.cli.main import main
+from fusedet.cli.option_hints import with_other_commands
 from tests.support.data import ROOT
 from tests.support.images import blank
 from tests.support.server import run_fusedet
@@ -33,9 +33,9 @@ def test_a_command_has_every_option_that_loading_a_model_recommends(command):
 
 
 def test_the_detector_has_an_argument_for_each_of_those_options():
-    arguments = inspect.signature(fusedet.Detector).parameters
+    arguments, options = inspect.signature(fusedet.Detector).parameters, set(recommended_options())
     for option in main.commands["detect"].params:
-        if option.opts[0] in set(recommended_options()):
+        if option.opts[0] in options:
             assert option.name in arguments
 
 
