@@ -9,6 +9,8 @@ from fusedet.core.errors import ModelError
 from fusedet.repository import downloads, transfers
 from fusedet.repository.labels import read_labels
 from fusedet.repository.models import open_for_folder, open_model, open_models, save_in_folder
+from fusedet.spec.image_size import parse_rect
+from fusedet.spec.options import GraphOptions
 from tests.support.data import ROOT
 from tests.support.mirror import mirror_of
 from tests.support.server import run_fusedet
@@ -49,6 +51,7 @@ def test_a_repository_serves_each_folder_under_its_name(tmp_path):
         ('source = "m.onnx"\n[defaults]\nconf = 25', "defaults.conf: .*less than or equal to 1"),
         ('source = "m.onnx"\n[defaults]\nconfidence = 1', "no such key. Use conf"),
         ('source = "m.onnx"\nimgsz = [1, 2, 3]', r"\[height, width\]"),
+        ('source = "m.onnx"\nimgsz = "rect:0"', 'imgsz: .* or "rect"'),
         ("format_version = 2", "later fusedet"),
         (b"# caf\xe9", "not UTF-8"),
     ],
@@ -56,6 +59,19 @@ def test_a_repository_serves_each_folder_under_its_name(tmp_path):
 def test_mistakes_in_model_toml_are_named(text, message, tmp_path):
     with pytest.raises(ModelError, match=message):
         open_model(str(folder_with(tmp_path, text)))
+
+
+@pytest.mark.parametrize(("text", "size"), [("rect", None), ("rect:960", (960, 960))])
+def test_rect_is_read_overridden_and_saved(text, size, tmp_path):
+    model = open_model(str(folder_with(tmp_path, f'source = "m.onnx"\nimgsz = "{text}"')))
+    assert (model.rect, model.image_size) == (True, size)
+    assert model.overridden(GraphOptions()) == model
+    fixed = model.overridden(GraphOptions(), (320, 320))
+    assert (fixed.rect, fixed.image_size) == (False, (320, 320))
+    for wanted in fixed, fixed.overridden(GraphOptions(), parse_rect(text)):
+        save_in_folder(wanted)
+        assert open_model(str(model.folder)) == wanted
+    assert wanted == model
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

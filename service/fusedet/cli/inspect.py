@@ -8,6 +8,7 @@ from fusedet.cli import options
 from fusedet.core.errors import FusedetError
 from fusedet.core.logs import LogStyle, configure_logs
 from fusedet.repository.models import open_models
+from fusedet.spec.image_size import ImageSize
 from fusedet.spec.options import GraphOptions, Recipe
 
 
@@ -20,7 +21,7 @@ from fusedet.spec.options import GraphOptions, Recipe
 def inspect(
     source: str,
     recipe: Recipe,
-    imgsz: tuple[int, int] | None,
+    imgsz: ImageSize | None,
     plugin_libraries: tuple[Path, ...],
     graph_options: GraphOptions,
 ) -> None:

@@ -8,6 +8,7 @@ import click
 from fusedet.cli import options
 from fusedet.repository.files import write_atomically
 from fusedet.repository.labels import read_labels
+from fusedet.spec.image_size import ImageSize, Rect
 from fusedet.spec.options import GraphOptions, Recipe
 from fusedet.tasks import task_of
 
@@ -24,7 +25,7 @@ def optimize(
     source: Path,
     output: Path,
     recipe: Recipe,
-    imgsz: tuple[int, int] | None,
+    imgsz: ImageSize | None,
     labels: Path | None,
     plugin_libraries: tuple[Path, ...],
     graph_options: GraphOptions,
@@ -37,6 +38,8 @@ def optimize(
     from fusedet.graph.optimize import optimize as optimize_model
     from fusedet.toolchain.libraries import load_libraries
 
+    if isinstance(imgsz, Rect):
+        raise click.UsageError("An optimised file has one size. Give --imgsz H,W in place of rect.")
     options.refuse_to_overwrite(source, output)
     load_libraries(plugin_libraries)
     names = read_labels(labels) if labels else None

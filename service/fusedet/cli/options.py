@@ -13,6 +13,7 @@ from click.core import ParameterSource
 from pydantic import AllowInfNan, BaseModel
 
 from fusedet.core.errors import FusedetError
+from fusedet.spec.image_size import ImageSize, Rect, parse_rect
 from fusedet.spec.options import (
     MAX_BATCH,
     Architecture,
@@ -103,11 +104,15 @@ class CommaList(click.types.StringParamType):
 
 def _parse_size(
     _context: click.Context, _option: click.Parameter, text: str | None
-) -> tuple[int, int] | None:
+) -> ImageSize | None:
     if text is None:
         return None
+    if rect := parse_rect(text):
+        return rect
     if not (found := re.fullmatch(r"([1-9]\d{0,3})(?:\s*[,x]\s*([1-9]\d{0,3}))?", text.strip())):
-        raise click.BadParameter("give HEIGHT,WIDTH in pixels, as in 384,640.")
+        raise click.BadParameter(
+            "give HEIGHT,WIDTH in pixels, as in 384,640, or rect, or rect:960."
+        )
     return int(found[1]), int(found[2] or found[1])
 
 
@@ -127,7 +132,7 @@ image_size = setting(
     "--imgsz",
     metavar="H,W",
     callback=_parse_size,
-    help="The input's size.  [default: the export's]",
+    help="The input's size, or rect to follow each image's shape.  [default: the export's]",
 )
 labels = setting(
     "--labels",
@@ -260,8 +265,10 @@ def as_flags(chosen: GraphOptions) -> list[str]:
     return flags + [word for op in chosen.use_plugins for word in ("--use-plugin", op)]
 
 
-def as_input_flags(imgsz: tuple[int, int] | None, labels: Path | None) -> list[str]:
-    flags = ["--imgsz", "{},{}".format(*imgsz)] if imgsz else []
+def as_input_flags(imgsz: ImageSize | None, labels: Path | None) -> list[str]:
+    flags = []
+    if imgsz:
+        flags = ["--imgsz", str(imgsz) if isinstance(imgsz, Rect) else "{},{}".format(*imgsz)]
     return flags + (["--labels", str(labels)] if labels else [])
 
 

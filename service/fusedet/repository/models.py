@@ -12,6 +12,7 @@ from fusedet.repository.downloads import DETR, PUBLISHED, download, download_con
 from fusedet.repository.files import cache_folder, sha256_of, write_atomically
 from fusedet.repository.labels import COCO_IDS, IMAGENET, read_labels
 from fusedet.repository.sources import source_bytes, source_sha256
+from fusedet.spec.image_size import ImageSize, Rect
 from fusedet.spec.model import UNUSED_LABEL, ModelSpec
 from fusedet.spec.options import GraphOptions
 from fusedet.tasks import task_of
@@ -31,19 +32,27 @@ class Model:
     graph_options: GraphOptions = field(default_factory=GraphOptions)
     preprocess: dict[str, Any] = field(default_factory=dict)
     given: str | None = field(default=None, compare=False)  # as the user named it, for messages
+    rect: bool = False  # whether the input's shape follows each image's, within `image_size`
+
+    @property
+    def imgsz(self) -> ImageSize | None:
+        """`image_size` and `rect`, as the user gives them."""
+        if self.rect:
+            return Rect(max(self.image_size) if self.image_size else None)
+        return self.image_size
 
     def overridden(
         self,
         options: GraphOptions,
-        image_size: tuple[int, int] | None = None,
+        imgsz: ImageSize | None = None,
         labels: tuple[str, ...] | None = None,
     ) -> "Model":
         """A copy in which the given values take precedence over the model's own."""
         return replace(
             self,
             graph_options=options.over(self.graph_options),
-            image_size=image_size or self.image_size,
             labels=labels or self.labels,
+            **_size_fields(imgsz or self.imgsz),
         )
 
     def plan_folders(self) -> list[Path]:
@@ -99,15 +108,16 @@ def open_for_folder(model: Model, folder: Path) -> Model:
     """Returns `model` as `folder` would serve it, with unset values from its model.toml."""
     if not (folder / settings.FILE).exists():
         return replace(model, folder=folder)
-    stored = _customisations(folder, settings.read_settings(folder))
+    in_file = settings.read_settings(folder)
+    stored = _customisations(folder, in_file)
     return replace(
         model,
         folder=folder,
         labels=model.labels or stored["labels"],
-        image_size=model.image_size or stored["image_size"],
         defaults=stored["defaults"] | model.defaults,
         graph_options=model.graph_options.over(stored["graph_options"]),
         preprocess=stored["preprocess"] | model.preprocess,
+        **_size_fields(model.imgsz or in_file.image_size),
     )
 
 
@@ -121,10 +131,10 @@ def save_in_folder(model: Model) -> None:
         write_atomically(source, source_bytes(model.source))
     before = open_for_folder(Model(model.name, source, model.source_sha256), folder)
     changes = {
-        key: now
+        key: str(now) if isinstance(now, Rect) else now
         for key, now, stored in (
             ("labels", model.labels, before.labels),
-            ("imgsz", model.image_size, before.image_size),
+            ("imgsz", model.imgsz, before.imgsz),
             ("defaults", model.defaults, before.defaults),
             ("preprocess", model.preprocess, before.preprocess),
             *(
@@ -205,11 +215,18 @@ def _detr_labels(model: Model, config: Path) -> tuple[str, ...] | None:
     return names
 
 
+def _size_fields(imgsz: ImageSize | None) -> dict[str, Any]:
+    if isinstance(imgsz, Rect):
+        side = imgsz.longer_side
+        return {"image_size": (side, side) if side else None, "rect": True}
+    return {"image_size": imgsz, "rect": False}
+
+
 def _customisations(folder: Path, stored: settings.ModelSettings) -> dict[str, Any]:
-    labels, size = stored.labels, stored.imgsz
+    labels = stored.labels
     return {
         "labels": read_labels(folder / labels) if isinstance(labels, str) else labels,
-        "image_size": (size, size) if isinstance(size, int) else size,
+        **_size_fields(stored.image_size),
         "defaults": stored.defaults.model_dump(exclude_unset=True),
         "graph_options": GraphOptions(**stored.chosen()),
         "preprocess": stored.preprocess.model_dump(exclude_unset=True),

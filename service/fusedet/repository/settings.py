@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import tomlkit
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from tomlkit.exceptions import TOMLKitError
 
 from fusedet.core.errors import ModelError
 from fusedet.repository.files import read_text, write_atomically
+from fusedet.spec.image_size import ImageSize, parse_rect
 from fusedet.spec.options import GraphOptions
 from fusedet.spec.params import NmsParams
 from fusedet.spec.tensor_io import Preprocessing
@@ -31,9 +32,22 @@ class ModelSettings(GraphOptions):
     format_version: int = Field(FORMAT_VERSION, ge=1)
     source: str = Field(min_length=1)
     labels: tuple[str, ...] | str | None = None
-    imgsz: tuple[_Side, _Side] | _Side | None = None
+    imgsz: tuple[_Side, _Side] | _Side | str | None = None
     defaults: NmsParams = NmsParams()
     preprocess: Preprocessing = Preprocessing()
+
+    @field_validator("imgsz")
+    @classmethod
+    def _only_rect_is_text(cls, imgsz: Any) -> Any:
+        if isinstance(imgsz, str) and not parse_rect(imgsz):
+            raise ValueError
+        return imgsz
+
+    @property
+    def image_size(self) -> ImageSize | None:
+        if isinstance(self.imgsz, str):
+            return parse_rect(self.imgsz)
+        return (self.imgsz, self.imgsz) if isinstance(self.imgsz, int) else self.imgsz
 
 
 _TABLES: dict[str, type[BaseModel]] = {"defaults": NmsParams, "preprocess": Preprocessing}
@@ -75,7 +89,7 @@ def _explain(problem: Any) -> str:
         return f"there is no such key. Use {', '.join(known.model_fields)}"
     return {
         "labels": "give a list of names, or the path of a file",
-        "imgsz": "give a number of pixels, or [height, width]",
+        "imgsz": 'give a number of pixels, or [height, width], or "rect"',
         "use_plugins": 'give a list of operators, as in ["Reciprocal"]',
         "source": 'give the ONNX file, as in source = "model.onnx"',
     }.get(problem["loc"][0], problem["msg"].removeprefix("Value error, "))
