@@ -16,6 +16,8 @@ serve: $(VENV)/installed-$(GPU_EXTRA)
 
 # With no GPU, kernels are only compiled: here for Turing, and in tests/toolchain for Ampere.
 test: $(VENV)/installed-test $(addprefix $(VENV)/installed-,$(or $(GPU_EXTRA),cuda compiler))
+	@# The tests start hundreds of processes, which may not be allowed to save their bytecode.
+	$(VENV)/bin/python -m compileall -q service
 	$(if $(GPU_EXTRA),,CUDAARCHS="$(or $(CUDAARCHS),75-real)") $(VENV)/bin/pytest $(if $(GPU_EXTRA),,$(IN_PARALLEL)) $(ARGS)
 
 lint: $(VENV)/installed-test
@@ -38,7 +40,7 @@ plugins:
 tools: build/tools/bin/kustomize build/tools/bin/promtool
 build/tools/bin/kustomize:
 	micromamba create --quiet --yes --prefix $(CURDIR)/build/tools --channel conda-forge \
-	  kubernetes-server etcd kustomize docker-compose openssl
+	  kubernetes-server etcd kustomize docker-compose openssl mediamtx
 
 # From Debian or Ubuntu, unpacked without root: conda-forge's Prometheus lacks promtool.
 # Later releases have that in a package of its own.

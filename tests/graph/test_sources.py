@@ -8,7 +8,7 @@ from fusedet.diagnostics.inspection import inspect_model
 from fusedet.graph.optimize import optimize
 from fusedet.repository.files import sha256_of
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
-from fusedet.tasks import task_of
+from fusedet.tasks.registry import task_of
 from tests.support.backends import model_folder
 from tests.support.data import export_with_nms
 from tests.support.networks import detector, saved

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -175,3 +177,12 @@ def test_a_failed_batch_ends_the_run_with_its_own_error(pair, workers, files, mo
     ):
         eventually(workers[0].is_ready)
         outcomes(runner, files)
+
+
+def test_a_worker_for_a_server_loads_no_large_library_that_it_does_not_use():
+    """No model is loaded to hide its start, so each of these would lower `detect --url`'s rate."""
+    modules = "offline.worker", "sdk.client", "offline.listings", "offline.folders"
+    script = "".join(f"import fusedet.{each};" for each in modules) + "print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", f"import sys;{script}"], text=True)
+    assert "httpx" in loaded.split()
+    assert not {"av", "cv2", "filelock", "onnx", "PIL", "pydantic"} & set(loaded.split())

@@ -9,7 +9,7 @@ import pytest
 from fusedet.graph.optimize import optimize
 from fusedet.graph.writer import Writer
 from fusedet.spec.options import GraphOptions
-from fusedet.tasks import task_of
+from fusedet.tasks.registry import task_of
 from tests.support import references
 from tests.support.backends import RUNTIMES, model_folder, plugin_library
 from tests.support.images import encode

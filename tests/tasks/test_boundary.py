@@ -2,7 +2,7 @@
 
 import ast
 
-from fusedet.tasks import TASKS
+from fusedet.tasks.registry import TASKS
 from tests.support.data import ROOT
 
 TYPES = {"DetectorIO", "TensorIO", *(task.__name__ for task in TASKS.values())}

@@ -31,7 +31,7 @@ from fusedet.runtime.gpu.tensorrt_api import Progress, TensorRt, installed_tenso
 from fusedet.runtime.gpu.worker import GpuWorker
 from fusedet.spec.model import ModelIO, ModelSpec
 from fusedet.spec.options import BuildOptions
-from fusedet.tasks import task_of
+from fusedet.tasks.registry import task_of
 from fusedet.toolchain.libraries import load_libraries
 
 _log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from fusedet.repository.files import write_atomically
 from fusedet.repository.labels import read_labels
 from fusedet.spec.image_size import ImageSize, Rect
 from fusedet.spec.options import GraphOptions, Recipe
-from fusedet.tasks import task_of
+from fusedet.tasks.registry import task_of
 
 
 @click.command()

@@ -31,7 +31,7 @@ from fusedet.repository.weights import is_weights_file, read_weights
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries, registered
 from fusedet.runtime.gpu.tensorrt_api import TensorRt, installed_tensorrt
 from fusedet.spec.options import Recipe
-from fusedet.tasks import task_of
+from fusedet.tasks.registry import task_of
 from fusedet.toolchain.libraries import load_libraries
 
 Line = tuple[str, str]

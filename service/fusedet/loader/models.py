@@ -10,7 +10,7 @@ from fusedet.core.errors import FusedetError
 from fusedet.repository.models import Model
 from fusedet.runtime.backend import ServedModel
 from fusedet.spec.options import GraphOptions
-from fusedet.tasks import TASKS, task_of
+from fusedet.tasks.registry import TASKS, task_of
 
 _log = logging.getLogger(__name__)
 _Loaded = TypeVar("_Loaded")

@@ -18,8 +18,7 @@ from fusedet.offline.listing_output import Framing, write_listing
 from fusedet.offline.resuming import Record, read_back
 from fusedet.offline.sources import Item, Source
 from fusedet.repository.labels import COCO_IDS
-from fusedet.tasks.detect import DetectTask
-from fusedet.tasks.detections import Detections
+from fusedet.tasks.detections import Detections, to_json
 
 _log = logging.getLogger(__name__)
 _TABLE_ROW = re.compile(
@@ -93,7 +92,7 @@ class JsonLines(_Listing):
             "file": as_text(item.source.path),
             **({"frame": item.frame, "time": item.timing.time} if item.timing else {}),
             "shape": found.shape,
-            "results": DetectTask.to_json(found),
+            "results": to_json(found),
         }
         return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
 

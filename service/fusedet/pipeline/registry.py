@@ -7,9 +7,9 @@ from pydantic import BaseModel
 from fusedet.core.errors import Refusal, quoted
 from fusedet.runtime.backend import BackendInfo, ServedModel
 from fusedet.spec.options import TaskName
-from fusedet.tasks import task_of
 from fusedet.tasks.base import Task
 from fusedet.tasks.params import Fields, ResolvedParams, validate
+from fusedet.tasks.registry import task_of
 
 TaskT = TypeVar("TaskT", bound=Task)
 

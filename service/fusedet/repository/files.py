@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
-from filelock import FileLock, Timeout
 
 from fusedet.core.errors import ModelError
 
@@ -70,6 +69,8 @@ def writing_to(folder: Path) -> Iterator[None]:
 @contextmanager
 def build_lock(folder: Path) -> Iterator[None]:
     """Locks the folder against other builds. The lock is released if its process dies."""
+    from filelock import FileLock, Timeout  # slow to load, and only builds need it
+
     lock = FileLock(folder.with_name(f".{folder.name}.lock"))
     with writing_to(folder.parent):
         try:

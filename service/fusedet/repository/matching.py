@@ -8,7 +8,7 @@ from fusedet.core.errors import ModelError
 from fusedet.repository.models import Model
 from fusedet.repository.plans import Manifest, StoredPlan, Target, list_plans
 from fusedet.spec.options import BuildOptions, Precision, Recipe
-from fusedet.tasks import task_of
+from fusedet.tasks.registry import task_of
 
 
 @dataclass(frozen=True)

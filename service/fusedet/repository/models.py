@@ -15,7 +15,7 @@ from fusedet.repository.sources import source_bytes, source_sha256
 from fusedet.spec.image_size import ImageSize, Rect
 from fusedet.spec.model import UNUSED_LABEL, ModelSpec
 from fusedet.spec.options import GraphOptions
-from fusedet.tasks import task_of
+from fusedet.tasks.registry import task_of
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from fusedet.spec.model import ModelKey, ModelSpec
 from fusedet.spec.options import Fallback, Precision
-from fusedet.tasks import task_of
+from fusedet.tasks.registry import task_of
 from fusedet.vision.jpeg import PlainJpeg
 from fusedet.vision.limits import MAX_GPU_JPEG_SIDE
 

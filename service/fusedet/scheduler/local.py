@@ -15,7 +15,7 @@ from fusedet.runtime.backend import Backend, BatchOutput, Worker
 from fusedet.runtime.jobs import Job, JobOutput
 from fusedet.runtime.local import pack_batch, split_output
 from fusedet.scheduler.pinned import PinnedBuffer
-from fusedet.tasks import task_of
+from fusedet.tasks.registry import task_of
 from fusedet.vision.jpeg import PlainJpeg
 
 _MIN_STAGING_BYTES = 40 << 20  # 32 images of 640 pixels, and more than the largest JPEG

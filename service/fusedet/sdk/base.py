@@ -10,7 +10,6 @@ import numpy as np
 from fusedet.core.errors import Refusal, or_refusal, quoted, raise_if_refused
 from fusedet.sdk.chunks import in_chunks, in_order
 from fusedet.sdk.images import Image, load_image, own_copy
-from fusedet.tasks.detect import DetectParams
 from fusedet.tasks.detections import Detections
 
 if TYPE_CHECKING:
@@ -43,7 +42,8 @@ class BaseDetector:
     def detect(self, image: Image, **options: Any) -> Detections:
         """`image` is a path, a file's bytes, a PIL image or a uint8 RGB array. Thread-safe.
 
-        An option that is left out, or None, takes the model's default. The options are:
+        The options are the parameters of POST /v1/detect, such as `conf` and `classes`. One that
+        is left out, or None, takes the model's default.
         """
         return raise_if_refused(*self._detect_chunk([image], plain_options(options)))
 
@@ -87,11 +87,6 @@ class BaseDetector:
     def _replicas(self, count: int) -> AbstractContextManager[list[Replica]]:
         """Replicas for other processes, which work until the block ends."""
         raise NotImplementedError
-
-
-BaseDetector.detect.__doc__ = (BaseDetector.detect.__doc__ or "") + "".join(
-    f"\n        {name}: {field.description}" for name, field in DetectParams.model_fields.items()
-)
 
 
 def plain_options(options: Options) -> Options:

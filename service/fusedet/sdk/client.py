@@ -15,7 +15,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-import cv2
 import httpx
 import numpy as np
 import orjson
@@ -24,8 +23,7 @@ from fusedet.core.errors import IMAGE_ERROR_CODES, FusedetError, Refusal
 from fusedet.sdk.base import BaseDetector, Batching, Options, Outcome, Replica, plain_options
 from fusedet.sdk.images import Image, load_image
 from fusedet.tasks.classes import as_padded_id
-from fusedet.tasks.detect import DetectTask
-from fusedet.tasks.detections import Detections
+from fusedet.tasks.detections import DETECT, Detections
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -71,7 +69,7 @@ class Client(BaseDetector):
     @property
     def class_names(self) -> tuple[str, ...]:
         listed = self._served()["models"]
-        detectors = (each for each in listed if each["task"] == DetectTask.name)
+        detectors = (each for each in listed if each["task"] == DETECT)
         if found := next((each for each in detectors if self._model in (None, each["name"])), None):
             return tuple(found["classes"])
         names = ", ".join(each["name"] for each in listed)
@@ -227,6 +225,8 @@ def _as_file(image: bytes | np.ndarray) -> bytes:
     """Pixels are sent as PNG, which is lossless, so that they give what `Detector` gives."""
     if isinstance(image, bytes):
         return image
+    import cv2
+
     return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 

@@ -2,15 +2,18 @@
 
 import io
 import os
+import sys
 from contextlib import suppress
+from typing import TYPE_CHECKING, TypeGuard, Union
 
 import numpy as np
-import PIL.Image
-import PIL.ImageOps
 
 from fusedet.core.errors import Refusal
 
-Image = str | os.PathLike[str] | bytes | np.ndarray | PIL.Image.Image
+if TYPE_CHECKING:
+    import PIL.Image
+
+Image = Union[str, os.PathLike[str], bytes, np.ndarray, "PIL.Image.Image"]
 _FIRST_READ, _MAX_FILE_BYTES = 1 << 18, 1 << 30
 
 
@@ -18,7 +21,7 @@ def load_image(image: Image) -> bytes | np.ndarray:
     """A file's bytes, or RGB pixels."""
     if isinstance(image, np.ndarray):
         return _as_rgb(image)
-    if isinstance(image, PIL.Image.Image):
+    if _is_pil(image):
         return _from_pil(image)
     if isinstance(image, str | os.PathLike):
         data = _read_file(image)
@@ -35,16 +38,23 @@ def load_image(image: Image) -> bytes | np.ndarray:
 
 def own_copy(image: Image) -> Image:
     """A camera may fill the same array again, and a PIL image may be closed or moved on."""
-    if isinstance(image, PIL.Image.Image):
+    if _is_pil(image):
         with suppress(Refusal):  # It is raised again in its turn.
             return _from_pil(image)
     return image.copy() if isinstance(image, np.ndarray) else image
 
 
-def _from_pil(image: PIL.Image.Image) -> bytes | np.ndarray:
+def _is_pil(image: object) -> TypeGuard["PIL.Image.Image"]:
+    """Without importing Pillow: a caller who has such an image has done that."""
+    return isinstance(image, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def _from_pil(image: "PIL.Image.Image") -> bytes | np.ndarray:
     """Upright, as its file would be."""
+    from PIL.ImageOps import exif_transpose
+
     try:
-        upright = PIL.ImageOps.exif_transpose(image)
+        upright = exif_transpose(image)
         if not upright.mode.startswith(("I", "F")):
             return _as_rgb(np.asarray(upright.convert("RGB")))
         # Pillow would clip these levels, and the rules for a file's do not.

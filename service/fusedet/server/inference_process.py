@@ -14,7 +14,7 @@ from fusedet.runtime.local import run_batch
 from fusedet.scheduler.pool import WorkerPool
 from fusedet.scheduler.queue import JobQueue
 from fusedet.spec.params import NmsParams
-from fusedet.tasks import task_of
+from fusedet.tasks.registry import task_of
 
 _log = logging.getLogger(__name__)
 

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Container, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fusedet.core.errors import Refusal, quoted
-from fusedet.spec.model import ModelSpec
+
+if TYPE_CHECKING:
+    from fusedet.spec.model import ModelSpec
 
 _PADDED_ID = re.compile("0[0-9]{8}")
 
@@ -29,7 +31,7 @@ def as_padded_id(class_id: int) -> str:
 
 
 def kept_class_ids(
-    wanted: Iterable[int | str] | None, spec: ModelSpec, model_name: str
+    wanted: Iterable[int | str] | None, spec: "ModelSpec", model_name: str
 ) -> list[int] | None:
     """The ids that a request keeps, or None for all."""
     ids: list[int] = []

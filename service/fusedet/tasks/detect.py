@@ -15,7 +15,7 @@ from fusedet.spec.tensor_io import FREE, TensorInfo
 from fusedet.spec.tensors import Tensors
 from fusedet.tasks.base import ImageTask, Label, ModelInput
 from fusedet.tasks.classes import kept_class_ids, split_classes
-from fusedet.tasks.detections import Detections
+from fusedet.tasks.detections import DETECT, Detections, to_json
 from fusedet.tasks.params import Fields, ResolvedParams
 from fusedet.vision.boxes import BYTES_PER_BOX, Boxes
 from fusedet.vision.geometry import Placement, place_image
@@ -65,7 +65,7 @@ def prepare_image(io: DetectorIO, image: np.ndarray | PlainJpeg) -> ModelInput:
 
 
 class DetectTask(ImageTask[Detections]):
-    name, noun = "detect", "detector"
+    name, noun = DETECT, "detector"
     params_type, entry_schema = DetectParams, Detection
     schema_names = "ImageResults", "Detections"
     has_recipes = can_draw = has_default_route = params_apply_to_tensors = True
@@ -160,23 +160,7 @@ class DetectTask(ImageTask[Detections]):
         merged = merge_windows(windows, found, params.values)
         return self._detections(merged.rounded() if params.rounded else merged, inputs[0].placement)
 
-    @staticmethod
-    def to_json(result: Detections) -> list[dict[str, Any]]:
-        return [
-            {
-                "class": class_id,
-                "name": name,
-                "confidence": confidence,
-                "box": {"x1": x1, "y1": y1, "x2": x2, "y2": y2},
-            }
-            for class_id, name, confidence, (x1, y1, x2, y2) in zip(
-                result.class_ids.tolist(),
-                result.names,
-                result.confidences.tolist(),
-                result.boxes.tolist(),
-                strict=True,
-            )
-        ]
+    to_json = staticmethod(to_json)
 
     @property
     def output_tensors(self) -> Sequence[TensorInfo]:

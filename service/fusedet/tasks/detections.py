@@ -1,11 +1,16 @@
-"""The result of the detection task, which `Detector` and `Client` return."""
+"""The result of the detection task, which `Detector` and `Client` return.
+
+`detect --url` starts a dozen processes that import this, so it must stay quick to import.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+DETECT: Final = "detect"
 
 
 class Detection(NamedTuple):
@@ -31,3 +36,22 @@ class Detections:
     def __iter__(self) -> Iterator[Detection]:
         boxes = map(tuple, self.boxes.tolist())
         return map(Detection, self.class_ids.tolist(), self.names, self.confidences.tolist(), boxes)
+
+
+def to_json(result: Detections) -> list[dict[str, Any]]:
+    """The `results` of one image in a reply."""
+    return [
+        {
+            "class": class_id,
+            "name": name,
+            "confidence": confidence,
+            "box": {"x1": x1, "y1": y1, "x2": x2, "y2": y2},
+        }
+        for class_id, name, confidence, (x1, y1, x2, y2) in zip(
+            result.class_ids.tolist(),
+            result.names,
+            result.confidences.tolist(),
+            result.boxes.tolist(),
+            strict=True,
+        )
+    ]

@@ -12,7 +12,7 @@ from fusedet.ops import OPERATORS
 from fusedet.ops.library import Library
 from fusedet.spec.options import GraphOptions
 from fusedet.spec.tensor_io import TensorIO
-from fusedet.tasks import task_of
+from fusedet.tasks.registry import task_of
 from tests.graph.families.test_yolo import counts, run
 from tests.native import builds
 from tests.support.data import made_by_pytorch

@@ -18,7 +18,7 @@ from fusedet.core.errors import FusedetError, quoted
 from fusedet.core.processes import describe_exit, start_child
 from fusedet.diagnostics.bench.load import Address
 from fusedet.sdk.client import Client
-from fusedet.tasks import TASKS
+from fusedet.tasks.registry import TASKS
 
 
 class Target(Client):

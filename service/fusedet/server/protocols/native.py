@@ -15,9 +15,9 @@ from fusedet.server.http.context import RequestContext, query_fields
 from fusedet.server.http.endpoint import Endpoint, JsonResponse, Operation, WireProtocol
 from fusedet.server.http.inference import Inference
 from fusedet.spec.options import TaskName
-from fusedet.tasks import TASKS
 from fusedet.tasks.base import ImageTask
 from fusedet.tasks.params import Fields, ResolvedParams
+from fusedet.tasks.registry import TASKS
 from fusedet.vision.drawing import encode_image
 
 _ERRORS = 400, 401, 404, 408, 413, 415, 429, 503
