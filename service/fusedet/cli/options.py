@@ -204,7 +204,9 @@ def graph_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> Any:
-        chosen = {name: arguments.pop(name) for name in GraphOptions.model_fields}
+        chosen = {
+            name: arguments.pop(name) for name in GraphOptions.model_fields.keys() & arguments
+        }
         return command(graph_options=GraphOptions(**chosen), **arguments)
 
     return all_of(_graph_options(setting))(wrapper)

@@ -13,8 +13,8 @@ FREE = -1
 Shape = tuple[int, ...]
 Profile = dict[str, tuple[Shape, Shape, Shape]]  # each input's minimum, optimal and maximum shape
 _AXIS = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
-_Level = Annotated[float, Field(allow_inf_nan=False)]
-_Spread = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Level = Annotated[float, Field(allow_inf_nan=False)]
+Spread = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 def parse_sizes(text: str) -> list[tuple[int, int]]:
@@ -69,8 +69,8 @@ class Preprocessing(BaseModel):
 
     crop: Annotated[float, Field(ge=0.25, le=1)] = 0.875  # the share of the shorter side
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
-    mean: tuple[_Level, _Level, _Level] = (0.485, 0.456, 0.406)
-    std: tuple[_Spread, _Spread, _Spread] = (0.229, 0.224, 0.225)
+    mean: tuple[Level, Level, Level] = (0.485, 0.456, 0.406)
+    std: tuple[Spread, Spread, Spread] = (0.229, 0.224, 0.225)
 
 
 class TensorIO(BaseModel):
