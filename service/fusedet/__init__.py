@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fusedet.repository.weights import read_wts, write_wts
     from fusedet.sdk.client import Client
     from fusedet.sdk.detector import Detector
+    from fusedet.sdk.events import StreamEvent
     from fusedet.tasks.detections import Detection, Detections
 
 # ONNX Runtime would report to its maker, from a thread that makes a forked process hang at exit.
@@ -27,6 +28,7 @@ __all__ = [
     "Detector",
     "FusedetError",
     "Refusal",
+    "StreamEvent",
     "read_wts",
     "write_wts",
 ]
@@ -37,6 +39,7 @@ _HOMES = {
     "Detector": "sdk.detector",
     "FusedetError": "core.errors",
     "Refusal": "core.errors",
+    "StreamEvent": "sdk.events",
     "read_wts": "repository.weights",
     "write_wts": "repository.weights",
 }

@@ -39,10 +39,10 @@ class AnnotatedCopies(FolderFormat[np.ndarray | None]):
 
     def finish(self, item: Item, found: Detections) -> np.ndarray | None:
         if item.pixels is not None:
-            return np.asarray(draw_detections(item.pixels, found))
+            return np.asarray(draw_detections(item.pixels, found, found.track_ids))
         data = load_image(item.source.path)
         assert isinstance(data, bytes)
-        image = draw_detections(decode_file(data), found)
+        image = draw_detections(decode_file(data), found, found.track_ids)
         is_png = item.output.endswith(".png")
         write_file(item.output, encode_image(image, "png" if is_png else "jpeg"))
         return None

@@ -52,6 +52,9 @@ class OutputFormat(ResultHandler[Finished]):
     def __init__(self, names: Sequence[str], output: Path | None) -> None:
         self._names, self._output = names, output
 
+    def expect_track_ids(self) -> None:
+        """Called first, if every result will have `track_ids`."""
+
     def plan(self, sources: list[Source]) -> None:
         """Called with all the inputs before any is read."""
 

@@ -65,6 +65,9 @@ class Table(_Listing):
         head = f"{'Class':{self._width}} Confidence     x1     y1     x2     y2  File\n"
         self._framing = Framing(head.encode())
 
+    def expect_track_ids(self) -> None:
+        self._framing = Framing(b" Track " + self._framing.head)
+
     def finish(self, item: Item, found: Detections) -> bytes:
         place = printable(item.source.path)
         if item.timing:
@@ -74,7 +77,11 @@ class Table(_Listing):
             f"{x1:6.0f} {y1:6.0f} {x2:6.0f} {y2:6.0f}  {place}\n"
             for _, name, confidence, (x1, y1, x2, y2) in found
         ]
-        return ("".join(lines) or f"{'(nothing)':{self._width + 39}}  {place}\n").encode()
+        lines = lines or [f"{'(nothing)':{self._width + 39}}  {place}\n"]
+        if found.track_ids is not None:
+            ids = found.track_ids.tolist() or [""]
+            lines = [f"{each:6} {line}" for each, line in zip(ids, lines, strict=True)]
+        return "".join(lines).encode()
 
     def _key(self, source: Source) -> str:
         return os.path.abspath(printable(source.path))
@@ -106,6 +113,9 @@ class Csv(_Listing):
 
     _framing = Framing(b"file,frame,time,width,height,class,name,confidence,x1,y1,x2,y2\n")
 
+    def expect_track_ids(self) -> None:
+        self._framing = Framing(self._framing.head.replace(b"\n", b",track_id\n"))
+
     def finish(self, item: Item, found: Detections) -> bytes:
         time = item.timing.time if item.timing else None
         place = _escape_formula(as_text(item.source.path)), item.frame, time, *found.shape[::-1]
@@ -113,10 +123,14 @@ class Csv(_Listing):
             (*place, class_id, _escape_formula(name), confidence, *box)
             for class_id, name, confidence, box in found
         ]
+        rows = rows or [(*place, *[None] * 7)]
+        if found.track_ids is not None:
+            ids = found.track_ids.tolist() or [None]
+            rows = [(*row, each) for row, each in zip(rows, ids, strict=True)]
         text = io.StringIO()
         # Quotes also keep a name whole where a spreadsheet splits cells at semicolons.
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerows(rows or [(*place, *[None] * 7)])
+        writer.writerows(rows)
         return text.getvalue().encode()
 
     def _records(self, lines: Iterator[str]) -> Iterator[Record]:
@@ -178,7 +192,11 @@ class CocoResults(_Listing):
 def coco_results(
     found: Detections, image_id: int | str, category_of: Callable[[int], int | None]
 ) -> Iterator[dict[str, object]]:
-    for class_id, _, confidence, (x1, y1, x2, y2) in found:
+    for at, (class_id, _, confidence, (x1, y1, x2, y2)) in enumerate(found):
         if (category := category_of(class_id)) is not None:
             box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
-            yield {"image_id": image_id, "category_id": category, "bbox": box, "score": confidence}
+            entry: dict[str, object] = {"image_id": image_id, "category_id": category}
+            entry |= {"bbox": box, "score": confidence}
+            if found.track_ids is not None:
+                entry["track_id"] = int(found.track_ids[at])
+            yield entry

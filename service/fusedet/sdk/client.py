@@ -21,6 +21,7 @@ import orjson
 
 from fusedet.core.errors import IMAGE_ERROR_CODES, FusedetError, Refusal
 from fusedet.sdk.base import BaseDetector, Batching, Options, Outcome, Replica, plain_options
+from fusedet.sdk.events import StreamEvent, read_events
 from fusedet.sdk.images import Image, load_image
 from fusedet.tasks.classes import as_padded_id
 from fusedet.tasks.detections import DETECT, Detections
@@ -68,12 +69,7 @@ class Client(BaseDetector):
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        listed = self._served()["models"]
-        detectors = (each for each in listed if each["task"] == DETECT)
-        if found := next((each for each in detectors if self._model in (None, each["name"])), None):
-            return tuple(found["classes"])
-        names = ", ".join(each["name"] for each in listed)
-        raise Refusal("unknown_model", f"There is no such detector. The models are {names}.")
+        return tuple(self._listed_model()["classes"])
 
     async def detect_async(self, image: Image, **options: Any) -> Detections:
         """As `detect`, without blocking the event loop."""
@@ -93,6 +89,10 @@ class Client(BaseDetector):
                 break
             await asyncio.sleep(seconds)
         return _detections(self._content(reply)["images"][0])
+
+    def events(self, stream: str) -> Iterator[StreamEvent]:
+        """Yields an event for each new frame of one of the server's streams, until it ends."""
+        return read_events(self, stream, _detections)
 
     def close(self) -> None:
         self._http.close()
@@ -117,6 +117,17 @@ class Client(BaseDetector):
 
     def _served(self) -> Any:
         return self._send(self._http.build_request("GET", "/v1/models"))
+
+    def _listed_model(self) -> Any:
+        listed = self._served()["models"]
+        detectors = (each for each in listed if each["task"] == DETECT)
+        if found := next((each for each in detectors if self._model in (None, each["name"])), None):
+            return found
+        names = ", ".join(each["name"] for each in listed)
+        raise Refusal("unknown_model", f"There is no such detector. The models are {names}.")
+
+    def _defaults(self) -> Options:
+        return self._listed_model()["defaults"]
 
     def _batching(self) -> Batching:
         """Stays within the default queue of either backend."""
@@ -230,7 +241,7 @@ def _as_file(image: bytes | np.ndarray) -> bytes:
     return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
-def _detections(entry: Mapping[str, Any]) -> Detections:
+def _detections(entry: Mapping[str, Any], tracked: bool = False) -> Detections:
     results = entry["results"]
     return Detections(
         boxes=np.array([tuple(each["box"].values()) for each in results], float).reshape(-1, 4),
@@ -238,4 +249,5 @@ def _detections(entry: Mapping[str, Any]) -> Detections:
         class_ids=np.array([each["class"] for each in results], np.int64),
         names=[each["name"] for each in results],
         shape=tuple(entry["shape"]),
+        track_ids=np.array([each["track_id"] for each in results], np.int64) if tracked else None,
     )

@@ -106,6 +106,9 @@ class Detector(BaseDetector):
         params = self._model.resolve(options.items())
         return results_of(run_blocking(self._pipeline.predict(self._model, images, params)))
 
+    def _defaults(self) -> Options:
+        return self._model.spec.defaults.model_dump()
+
     def _batching(self) -> Batching:
         """More chunks than workers, so that the next ones are being read meanwhile."""
         info, at_once = self._executor.info, 2 * self._executor.worker_count or 1

@@ -132,6 +132,7 @@ class ImageTask(Task, Generic[Result]):
 
     takes_images = True
     can_draw: ClassVar[bool] = False
+    can_track: ClassVar[bool] = False  # whether its results are `Detections`
     has_default_route: ClassVar[bool] = False  # whether /v1/{task} goes to its first model
     # For OpenAPI: one entry of `results`, and the names of an image's schema and the reply's.
     entry_schema: ClassVar[type[BaseModel]]

@@ -68,7 +68,7 @@ class DetectTask(ImageTask[Detections]):
     name, noun = DETECT, "detector"
     params_type, entry_schema = DetectParams, Detection
     schema_names = "ImageResults", "Detections"
-    has_recipes = can_draw = has_default_route = params_apply_to_tensors = True
+    has_recipes = can_draw = can_track = has_default_route = params_apply_to_tensors = True
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
@@ -182,7 +182,7 @@ class DetectTask(ImageTask[Detections]):
     def draw(self, pixels: np.ndarray, result: Detections) -> "Image":
         from fusedet.vision.drawing import draw_detections
 
-        return draw_detections(pixels, result)
+        return draw_detections(pixels, result, result.track_ids)
 
     def _detections(self, boxes: Boxes, placement: Placement) -> Detections:
         ids, shape = boxes.class_ids, (placement.height, placement.width)

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ class Detections:
     class_ids: NDArray[np.int64]
     names: list[str]
     shape: tuple[int, int]  # the image's height and width
+    track_ids: NDArray[np.int64] | None = None  # in the frames of a tracked video
 
     def __len__(self) -> int:
         return len(self.names)
@@ -37,10 +38,21 @@ class Detections:
         boxes = map(tuple, self.boxes.tolist())
         return map(Detection, self.class_ids.tolist(), self.names, self.confidences.tolist(), boxes)
 
+    def _tracked(self, rows: NDArray[np.intp], track_ids: NDArray[np.int64]) -> "Detections":
+        """Only these rows, with an id for each."""
+        return replace(
+            self,
+            boxes=self.boxes[rows],
+            confidences=self.confidences[rows],
+            class_ids=self.class_ids[rows],
+            names=[self.names[row] for row in rows.tolist()],
+            track_ids=track_ids,
+        )
+
 
 def to_json(result: Detections) -> list[dict[str, Any]]:
     """The `results` of one image in a reply."""
-    return [
+    entries = [
         {
             "class": class_id,
             "name": name,
@@ -55,3 +67,7 @@ def to_json(result: Detections) -> list[dict[str, Any]]:
             strict=True,
         )
     ]
+    if result.track_ids is not None:
+        for entry, track_id in zip(entries, result.track_ids.tolist(), strict=True):
+            entry["track_id"] = track_id
+    return entries

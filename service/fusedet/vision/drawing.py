@@ -29,20 +29,23 @@ def class_colour(class_id: int) -> tuple[int, int, int]:
 
 
 def draw_detections(
-    pixels: np.ndarray, detections: Iterable[tuple[int, str, float, Any]]
+    pixels: np.ndarray,
+    detections: Iterable[tuple[int, str, float, Any]],
+    track_ids: np.ndarray | None = None,
 ) -> Image.Image:
     """Each detection is a class id, its name, a confidence and corners. The best comes first."""
     image = Image.fromarray(pixels)
     size = max(round(math.sqrt(image.width * image.height) / 45), _MIN_FONT_SIZE)
     draw, best_last = ImageDraw.Draw(image), list(detections)[::-1]
     render = _render_text_cached if size <= _MAX_CACHED_FONT_SIZE else _render_text
-    digits_font = _label("0.123456789", 0)[0][1]
+    digits_font = _label("#0.123456789", 0)[0][1]
     for class_id, _, _, (x1, y1, x2, y2) in best_last:
         box = x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)
         draw.rectangle(box, outline=class_colour(class_id), width=max(size // 7, 2))
-    for class_id, class_name, confidence, (x1, y1, _, _) in best_last:
+    for at, (class_id, class_name, confidence, (x1, y1, _, _)) in enumerate(best_last, 1):
         name = render(_label(class_name, class_id), size)
-        score = render(((f"{confidence:.2f}", digits_font),), size)
+        number = f"{confidence:.2f}" if track_ids is None else f"#{track_ids[-at]}"
+        score = render(((number, digits_font),), size)
         width, height = name.width + score.width, name.height
         left = max(min(x1, image.width - width), 0)
         top = y1 - height if y1 >= height else max(min(y1, image.height - height), 0)

@@ -33,10 +33,11 @@ class Operation:
 
     id: str
     summary: str
-    reply: type[BaseModel] | None  # None for plain text
+    reply: type[BaseModel] | None  # None if it is not JSON, but `media_type`
     errors: Sequence[int] = ()  # statuses
-    params: type[BaseModel] | None = None  # With these, the body is an image.
+    params: type[BaseModel] | None = None  # With these, a POST's body is an image.
     can_reply_with_image: bool = False
+    media_type: str = "text/plain"
 
 
 class WireProtocol(ABC):

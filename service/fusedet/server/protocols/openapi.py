@@ -67,8 +67,9 @@ class OpenApi(WireProtocol):
         }
 
     def _describe(self, endpoint: Endpoint, operation: Operation) -> _Json:
-        text = {"text/plain": {"schema": {"type": "string"}}}
-        content = _json_content(operation.reply) if operation.reply else text
+        schema = {"type": "string"} if operation.media_type.startswith("text/") else _FILE
+        other = {operation.media_type: {"schema": schema}}
+        content = _json_content(operation.reply) if operation.reply else other
         if operation.can_reply_with_image:
             content |= {f"image/{kind}": {"schema": _FILE} for kind in ("jpeg", "png")}
         responses = {"200": {"description": "Successful Response", "content": content}}
@@ -76,8 +77,14 @@ class OpenApi(WireProtocol):
             codes = ", ".join(f"`{code}`" for code, its in STATUSES.items() if its == status)
             responses[str(status)] = {"description": codes, "content": _json_content(Error)}
         described: _Json = {"operationId": operation.id, "summary": operation.summary}
-        if operation.params:
+        if operation.params and endpoint.method == "POST":
             described |= _image_request(endpoint.path, operation.params)
+        elif "{" in endpoint.path:
+            query = parameter_schemas(operation.params) if operation.params else {}
+            described["parameters"] = parameters = _path_parameters(endpoint.path)
+            for name, schema in query.items():
+                schema.pop("default", None)
+                parameters.append({"name": name, "in": "query", "schema": schema})
         if self._has_keys and endpoint.needs_key_header:
             described["security"] = [{name: []} for name in _KEY_SCHEMES]
         return described | {"responses": responses}
@@ -87,11 +94,15 @@ def _json_content(model: type[BaseModel]) -> _Json:
     return {"application/json": {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}}}
 
 
-def _image_request(path: str, params: type[BaseModel]) -> _Json:
-    parameters: list[_Json] = [
+def _path_parameters(path: str) -> list[_Json]:
+    return [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
         for name in re.findall(r"{(\w+)}", path)
     ]
+
+
+def _image_request(path: str, params: type[BaseModel]) -> _Json:
+    parameters = _path_parameters(path)
     in_json: _Json = {"image": _BASE64, "images": {"type": "array", "items": _BASE64}}
     for name, schema in parameter_schemas(params).items():
         # Not as "default": a model may have its own, and Swagger UI would send this one.
