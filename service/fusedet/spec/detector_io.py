@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from fusedet.spec.detr import DetrExport
 from fusedet.spec.tensor_io import Profile
 
 OUTPUTS = ("selected_indices", "boxes", "scores")
@@ -34,14 +35,20 @@ class DetectorIO(BaseModel):
     pixels: Literal["planes", "packed"] = "planes"
     selection: Literal["anchors", "slots"] = "anchors"
     suppresses: bool = True  # False for a model that is trained to need no NMS
-    # Whether an image is stretched to fill the input, with Pillow's filter, and not letterboxed.
+    # Whether an image is stretched to fill the input, and not letterboxed.
     stretches: bool = False
     unused_label: str | None = None  # A class of this name is a gap in the ids, and never found.
     from_greyscale: bool = False  # Whether the export takes one channel, which the graph makes.
+    detr: DetrExport | None = None  # How a transformer detector's ONNX export was read.
 
     @property
     def image_size(self) -> tuple[int, int]:
         return self.height, self.width
+
+    @property
+    def antialiases(self) -> bool:
+        """Whether images are resized with Pillow's filter, and not with OpenCV's."""
+        return self.detr.antialias if self.detr else self.stretches
 
     @property
     def shares_iou(self) -> bool:

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from fusedet.spec.detr import DetrSettings
 from fusedet.spec.tensor_io import parse_sizes
 
 MAX_BATCH = 256
@@ -46,6 +47,8 @@ class GraphOptions(BaseModel):
     task: TaskName | None = None  # None goes by the model's structure.
     shapes: dict[str, str] = {}
     use_plugins: tuple[str, ...] = ()
+    batchable: bool = False  # whether requests for plain tensors may share a batch
+    detr: DetrSettings | None = None
 
     @field_validator("shapes")
     @classmethod

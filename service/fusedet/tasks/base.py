@@ -115,7 +115,7 @@ class Task(ABC):
 
     # The rest is for protocols that exchange tensors.
     params_apply_to_tensors: ClassVar[bool] = False  # If not, such a request's are ignored.
-    splits_rows: ClassVar[bool] = False  # whether each row of the input is a job of its own
+    splits_rows: bool = False  # whether each row of the inputs is a job of its own
 
     @property
     def input_tensors(self) -> Sequence[TensorInfo]:

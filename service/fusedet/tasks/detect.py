@@ -60,7 +60,7 @@ def prepare_image(io: DetectorIO, image: np.ndarray | PlainJpeg) -> ModelInput:
     from fusedet.vision.letterbox import resize_to_fit
 
     placement = place_image(image.shape[1], image.shape[0], io.width, io.height, io.stretches)
-    pixels = np.ascontiguousarray(resize_to_fit(image, placement, io.stretches)).reshape(-1)
+    pixels = np.ascontiguousarray(resize_to_fit(image, placement, io.antialiases)).reshape(-1)
     return ModelInput([pixels.data], pixels.size, placement)
 
 
@@ -92,6 +92,8 @@ class DetectTask(ImageTask[Detections]):
 
     def report(self) -> Iterator[tuple[str, str]]:
         yield "Served as", f"a detector: {self.summary}"
+        if self.io.detr:
+            yield from self.io.detr.report()
         if note := self._unused_thresholds():
             yield "Thresholds", note
 
@@ -101,8 +103,8 @@ class DetectTask(ImageTask[Detections]):
 
     @property
     def also_serves_as(self) -> TaskName | None:
-        """Version 0.1.0 served greyscale detectors as plain tensors."""
-        return "tensors" if self.io.from_greyscale else None
+        """Version 0.1.0 served greyscale detectors and DETR's relatives as plain tensors."""
+        return "tensors" if self.io.from_greyscale or self.io.detr else None
 
     @property
     def image_bytes(self) -> int:

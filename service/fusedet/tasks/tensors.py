@@ -57,6 +57,10 @@ class TensorTask(NamedTensorsTask):
     name, noun = "tensors", "plain tensors"
     default_precision = "fp32"  # Nothing is known about how much error the outputs can bear.
 
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.splits_rows = self.io.joins
+
     @staticmethod
     def describes(spec: ModelSpec) -> bool:
         return isinstance(spec.layout, TensorIO)

@@ -113,9 +113,11 @@ class OpenInference(WireProtocol):
     ) -> Tensors:
         jobs: list[Tensors] = [parsed.inputs]
         if model.task.splits_rows:
-            ((name, rows),) = parsed.inputs.items()
-            check_count(len(rows), self._settings.max_images)
-            jobs = [{name: row[None]} for row in rows]
+            count, *others = set(map(len, parsed.inputs.values()))
+            if others:
+                raise Refusal("invalid_tensor", "Give every input the same number of rows.")
+            check_count(count, self._settings.max_images)
+            jobs = [{n: v[at : at + 1] for n, v in parsed.inputs.items()} for at in range(count)]
         with request.running(len(jobs)):
             return join_rows(await self._inference.infer(model, jobs))
 
