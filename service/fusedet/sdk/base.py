@@ -81,6 +81,10 @@ class BaseDetector:
     def _detect_loaded(self, images: list[bytes | np.ndarray], options: Options) -> list[Outcome]:
         raise NotImplementedError
 
+    def _task_name(self) -> str:
+        """The model's task, as `GET /v1/models` gives it."""
+        raise NotImplementedError
+
     def _defaults(self) -> Options:
         """The model's own values of the options."""
         raise NotImplementedError

@@ -24,7 +24,7 @@ from fusedet.sdk.base import BaseDetector, Batching, Options, Outcome, Replica, 
 from fusedet.sdk.events import StreamEvent, read_events
 from fusedet.sdk.images import Image, load_image
 from fusedet.tasks.classes import as_padded_id
-from fusedet.tasks.detections import DETECT, Detections
+from fusedet.tasks.detections import DETECTION_TASKS, Detections, from_json
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -88,11 +88,11 @@ class Client(BaseDetector):
             if (seconds := self._wait_before_retry(reply, start, attempt)) is None:
                 break
             await asyncio.sleep(seconds)
-        return _detections(self._content(reply)["images"][0])
+        return from_json(self._content(reply)["images"][0])
 
     def events(self, stream: str) -> Iterator[StreamEvent]:
         """Yields an event for each new frame of one of the server's streams, until it ends."""
-        return read_events(self, stream, _detections)
+        return read_events(self, stream, from_json)
 
     def close(self) -> None:
         self._http.close()
@@ -120,11 +120,14 @@ class Client(BaseDetector):
 
     def _listed_model(self) -> Any:
         listed = self._served()["models"]
-        detectors = (each for each in listed if each["task"] == DETECT)
+        detectors = (each for each in listed if each["task"] in DETECTION_TASKS)
         if found := next((each for each in detectors if self._model in (None, each["name"])), None):
             return found
         names = ", ".join(each["name"] for each in listed)
         raise Refusal("unknown_model", f"There is no such detector. The models are {names}.")
+
+    def _task_name(self) -> str:
+        return self._listed_model()["task"]
 
     def _defaults(self) -> Options:
         return self._listed_model()["defaults"]
@@ -148,7 +151,7 @@ class Client(BaseDetector):
             return []
         if len(files) == 1 or (sum(map(len, files)) <= _MAX_BODY_BYTES and not options.get("tile")):
             try:
-                return list(map(_detections, self._send(self._request(files, options))["images"]))
+                return list(map(from_json, self._send(self._request(files, options))["images"]))
             except Refusal as error:
                 if len(files) == 1 and error.code in IMAGE_ERROR_CODES:
                     return [error]
@@ -239,15 +242,3 @@ def _as_file(image: bytes | np.ndarray) -> bytes:
     import cv2
 
     return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
-
-
-def _detections(entry: Mapping[str, Any], tracked: bool = False) -> Detections:
-    results = entry["results"]
-    return Detections(
-        boxes=np.array([tuple(each["box"].values()) for each in results], float).reshape(-1, 4),
-        confidences=np.array([each["confidence"] for each in results], float),
-        class_ids=np.array([each["class"] for each in results], np.int64),
-        names=[each["name"] for each in results],
-        shape=tuple(entry["shape"]),
-        track_ids=np.array([each["track_id"] for each in results], np.int64) if tracked else None,
-    )

@@ -21,6 +21,7 @@ from fusedet.repository.models import open_model
 from fusedet.scheduler.local import LocalExecutor
 from fusedet.sdk.base import BaseDetector, Batching, Options, Outcome, Replica
 from fusedet.sdk.replica import serving_replicas
+from fusedet.spec.image_size import ImageSize, parse_rect
 from fusedet.spec.options import (
     MAX_BATCH,
     Architecture,
@@ -51,7 +52,7 @@ class Detector(BaseDetector):
         recipe: Recipe | None = None,
         precision: Precision | None = None,
         plugin_libraries: Sequence[_Path] = (),
-        imgsz: int | tuple[int, int] | None = None,
+        imgsz: int | tuple[int, int] | str | None = None,
         labels: _Path | Sequence[str] | None = None,
         arch: Architecture | None = None,
         task: TaskName | None = None,
@@ -106,6 +107,9 @@ class Detector(BaseDetector):
         params = self._model.resolve(options.items())
         return results_of(run_blocking(self._pipeline.predict(self._model, images, params)))
 
+    def _task_name(self) -> str:
+        return self._model.task.name
+
     def _defaults(self) -> Options:
         return self._model.spec.defaults.model_dump()
 
@@ -118,9 +122,13 @@ class Detector(BaseDetector):
         return serving_replicas(self._executor, count)
 
 
-def _as_size(imgsz: int | tuple[int, int] | None) -> tuple[int, int] | None:
+def _as_size(imgsz: int | tuple[int, int] | str | None) -> ImageSize | None:
     if imgsz is None:
         return None
+    if isinstance(imgsz, str):
+        if rect := parse_rect(imgsz):
+            return rect
+        raise ValueError(f'imgsz is {imgsz!r}. Give a number of pixels, "rect" or "rect:960".')
     sides = (imgsz, imgsz) if isinstance(imgsz, int) else tuple(imgsz)
     if len(sides) != 2 or not all(isinstance(side, int) and 0 < side < 10_000 for side in sides):
         raise ValueError(f"imgsz is {imgsz!r}. Give pixels under 10,000, as in 640 or (384, 640).")

@@ -1,16 +1,21 @@
-"""The result of the detection task, which `Detector` and `Client` return.
+"""The result of the tasks that find objects, which `Detector` and `Client` return.
 
 `detect --url` starts a dozen processes that import this, so it must stay quick to import.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fusedet.vision.rle import decode_mask
+
 DETECT: Final = "detect"
+DETECTION_TASKS: Final = (DETECT, "segment", "pose", "obb")  # all answer on its routes
+_CORNER_KEYS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
+_POINT_KEYS = ("x", "y", "visible")
 
 
 class Detection(NamedTuple):
@@ -22,13 +27,20 @@ class Detection(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """One image's detections, best first. Boxes are x1, y1, x2, y2 in the upright image."""
+    """One image's detections, best first. Boxes are x1, y1, x2, y2 in the upright image.
+
+    The fields after `shape` have an entry for each detection, or are None.
+    """
 
     boxes: NDArray[np.float64]
     confidences: NDArray[np.float64]
     class_ids: NDArray[np.int64]
     names: list[str]
     shape: tuple[int, int]  # the image's height and width
+    segments: list[NDArray[np.float64]] | None = None  # a mask's outline: [points, 2]
+    rles: list[dict[str, Any]] | None = None  # a mask as COCO's `size` and `counts`
+    keypoints: NDArray[np.float64] | None = None  # [n, keypoints, 2 or 3]: x, y, visible
+    corners: NDArray[np.float64] | None = None  # [n, 4, 2], of an oriented box
     track_ids: NDArray[np.int64] | None = None  # in the frames of a tracked video
 
     def __len__(self) -> int:
@@ -38,16 +50,49 @@ class Detections:
         boxes = map(tuple, self.boxes.tolist())
         return map(Detection, self.class_ids.tolist(), self.names, self.confidences.tolist(), boxes)
 
+    def to_masks(self) -> NDArray[np.bool_] | None:
+        """The masks as [n, height, width], from `rles` or `segments`. None if there is neither."""
+        if self.rles is None and self.segments is None:
+            return None
+        import cv2
+
+        masks = np.zeros((len(self), *self.shape), np.uint8)
+        for at, rle in enumerate(self.rles or ()):
+            masks[at] = decode_mask(rle["counts"], *self.shape)
+        for at, outline in enumerate(self.segments or ()):
+            cv2.fillPoly(masks[at], [outline.round().astype(np.int32)], (1,))
+        return masks.view(bool)
+
+    def to_supervision(self) -> Any:
+        """A `supervision.Detections`, with any masks, oriented boxes and track ids."""
+        import supervision
+
+        data: dict[str, Any] = {"class_name": np.array(self.names, str)}
+        if self.corners is not None:
+            data["xyxyxyxy"] = self.corners
+        return supervision.Detections(
+            self.boxes, self.to_masks(), self.confidences, self.class_ids, self.track_ids, data
+        )
+
     def _tracked(self, rows: NDArray[np.intp], track_ids: NDArray[np.int64]) -> "Detections":
         """Only these rows, with an id for each."""
-        return replace(
-            self,
-            boxes=self.boxes[rows],
-            confidences=self.confidences[rows],
-            class_ids=self.class_ids[rows],
-            names=[self.names[row] for row in rows.tolist()],
-            track_ids=track_ids,
-        )
+        return replace(select(self, rows), track_ids=track_ids)
+
+
+def select(found: Detections, rows: Sequence[int] | np.ndarray) -> Detections:
+    """The detections at these positions, in that order."""
+    rows, chosen = np.asarray(rows, np.int64), dict[str, Any]()
+    for field in fields(found):
+        if isinstance(values := getattr(found, field.name), np.ndarray):
+            chosen[field.name] = values[rows]
+        elif isinstance(values, list):
+            chosen[field.name] = [values[at] for at in rows.tolist()]
+    return replace(found, **chosen)
+
+
+def enclosing_boxes(corners: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """The upright box around each oriented one, clipped to the image."""
+    return np.hstack([corners.min(axis=1), corners.max(axis=1)]).clip(0, shape[::-1] * 2)
 
 
 def to_json(result: Detections) -> list[dict[str, Any]]:
@@ -67,7 +112,52 @@ def to_json(result: Detections) -> list[dict[str, Any]]:
             strict=True,
         )
     ]
-    if result.track_ids is not None:
-        for entry, track_id in zip(entries, result.track_ids.tolist(), strict=True):
-            entry["track_id"] = track_id
+    for key, values in _optional_json(result):
+        for entry, value in zip(entries, values, strict=True):
+            entry[key] = value
     return entries
+
+
+def _optional_json(result: Detections) -> Iterator[tuple[str, Sequence[Any]]]:
+    if result.corners is not None:
+        rows = result.corners.reshape(-1, 8).tolist()
+        yield "box", [dict(zip(_CORNER_KEYS, row, strict=True)) for row in rows]
+    if result.segments is not None:
+        yield "segments", list(map(points_to_json, result.segments))
+    if result.rles is not None:
+        yield "rle", result.rles
+    if result.keypoints is not None:
+        yield "keypoints", list(map(points_to_json, result.keypoints))
+    if result.track_ids is not None:
+        yield "track_id", result.track_ids.tolist()
+
+
+def points_to_json(points: np.ndarray) -> dict[str, list[float]]:
+    return dict(zip(_POINT_KEYS, points.T.tolist(), strict=False))
+
+
+def from_json(image: Mapping[str, Any], tracked: bool = False) -> Detections:
+    """Reads a reply's `shape` and `results`. With no results, nothing shows which task made it."""
+    results, shape = image["results"], tuple(image["shape"])
+
+    def each(key: str, read: Any) -> Any:
+        return [read(entry[key]) for entry in results] if results and key in results[0] else None
+
+    def as_points(columns: Mapping[str, list[float]]) -> np.ndarray:
+        return np.array(list(columns.values()), float).T
+
+    boxes = np.array([tuple(entry["box"].values()) for entry in results], float)
+    corners = boxes.reshape(-1, 4, 2) if boxes.shape[1:] == (8,) else None
+    keypoints = each("keypoints", as_points)
+    return Detections(
+        boxes=boxes.reshape(-1, 4) if corners is None else enclosing_boxes(corners, shape),
+        confidences=np.array([entry["confidence"] for entry in results], float),
+        class_ids=np.array([entry["class"] for entry in results], np.int64),
+        names=[entry["name"] for entry in results],
+        shape=shape,
+        segments=each("segments", as_points),
+        rles=each("rle", dict),
+        keypoints=keypoints and np.array(keypoints),
+        corners=corners,
+        track_ids=np.array([entry["track_id"] for entry in results], np.int64) if tracked else None,
+    )
