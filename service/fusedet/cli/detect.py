@@ -31,7 +31,7 @@ _MAX_KINDS_NAMED = 5
 @click.option(
     "--format",
     "kind",
-    type=click.Choice(["table", "jsonl", "csv", "coco", *_FOLDER_FORMATS]),
+    type=click.Choice(["table", "jsonl", "csv", "coco", "mot", *_FOLDER_FORMATS]),
     help="[default: table, or as --output ends: .jsonl, or .json for coco]",
 )
 @click.option(
@@ -39,6 +39,11 @@ _MAX_KINDS_NAMED = 5
     "--output",
     type=click.Path(path_type=Path),
     help="A file; or for yolo and annotated, a folder.",
+)
+@click.option(
+    "--track",
+    is_flag=True,
+    help="Give each object an id that lasts through a video, or through a folder of frames.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace what --output already holds.")
 @click.option("--resume", is_flag=True, help="Keep what --output holds, and do only the rest.")
@@ -48,6 +53,7 @@ def detect(
     paths: tuple[str, ...],
     kind: str | None,
     output: Path | None,
+    track: bool,
     overwrite: bool,
     resume: bool,
     font: Path | None,
@@ -60,9 +66,10 @@ def detect(
     Ctrl-C keeps the results that are finished.
     """
     kind = kind or _BY_SUFFIX.get(output.suffix if output else "", "table")
-    _check_options(kind, output, overwrite, resume)
+    track = track or kind == "mot"
+    _check_options(kind, output, track, overwrite, resume)
     with stopping_on_signals() as stop:
-        run = _Run(kind, output, stop)
+        run = _Run(kind, output, track, stop)
         try:
             run.detect(paths, overwrite, resume, open_detector, parameters)
         except KeyboardInterrupt:
@@ -75,8 +82,8 @@ def detect(
 
 
 class _Run:
-    def __init__(self, kind: str, output: Path | None, stop: Stop) -> None:
-        self._kind, self._output, self._stop = kind, output, stop
+    def __init__(self, kind: str, output: Path | None, track: bool, stop: Stop) -> None:
+        self._kind, self._output, self._track, self._stop = kind, output, track, stop
         self.failures, self.count = Failures(), 0
 
     def detect(
@@ -92,6 +99,7 @@ class _Run:
         from fusedet.offline.progress import run_with_progress
         from fusedet.offline.runner import Runner, start_workers
         from fusedet.offline.sources import Search, find_sources
+        from fusedet.offline.tracks import TrackingRunner, sequences_of
 
         output, format_type, search = self._output, FORMATS[self._kind], Search()
         sources = find_sources(paths, self.failures.report, search)
@@ -101,8 +109,13 @@ class _Run:
         if not sources:
             _report_skipped(search)
             return
-        with start_workers(len(sources), format_type.draws) as workers, open_detector() as detector:
+        if self._track:
+            sources = [source for sequence in sequences_of(sources) for source in sequence]
+        shared_out = 0 if self._track else len(sources)  # One process must see every frame.
+        with start_workers(shared_out, format_type.draws) as workers, open_detector() as detector:
             writer = format_type(detector.class_names, output)
+            if self._track:
+                writer.expect_track_ids()
             writer.plan(sources)
             if resume:
                 total, sources = len(sources), writer.resume(sources)
@@ -112,7 +125,9 @@ class _Run:
             gc.freeze()  # The collector would otherwise rescan the model and the list of files.
             start, self._stop.deferred = time.monotonic(), True
             with (
-                Runner(writer, detector, parameters, workers) as runner,
+                TrackingRunner(writer, detector, parameters)
+                if self._track
+                else Runner(writer, detector, parameters, workers) as runner,
                 closing(
                     run_with_progress(sources, runner, self.failures, self._stop.checkpoint)
                 ) as results,
@@ -127,7 +142,7 @@ class _Run:
         )
 
     def can_resume(self) -> bool:
-        return bool(self.count and self._output and not _is_stream(self._output))
+        return bool(self.count and self._output and not (self._track or _is_stream(self._output)))
 
     def _counted(self, results: Iterator[Any]) -> Iterator[Any]:
         for result in results:
@@ -135,7 +150,11 @@ class _Run:
             yield result
 
 
-def _check_options(kind: str, output: Path | None, overwrite: bool, resume: bool) -> None:
+def _check_options(
+    kind: str, output: Path | None, track: bool, overwrite: bool, resume: bool
+) -> None:
+    if resume and track:
+        raise click.UsageError("Tracks cannot be resumed. Start again with --overwrite.")
     if output is None and kind in _FOLDER_FORMATS:
         raise click.UsageError(f"--format {kind} needs a folder. Name one with --output.")
     if resume and overwrite:

@@ -68,10 +68,11 @@ class YoloText(FolderFormat[None]):
 
     def finish(self, item: Item, found: Detections) -> None:
         height, width = found.shape
+        ids = [""] * len(found) if found.track_ids is None else map(" {}".format, found.track_ids)
         lines = (
             f"{class_id} {(x1 + x2) / 2 / width:.6f} {(y1 + y2) / 2 / height:.6f} "
-            f"{(x2 - x1) / width:.6f} {(y2 - y1) / height:.6f}\n"
-            for class_id, _, _, (x1, y1, x2, y2) in found
+            f"{(x2 - x1) / width:.6f} {(y2 - y1) / height:.6f}{track_id}\n"
+            for (class_id, _, _, (x1, y1, x2, y2)), track_id in zip(found, ids, strict=True)
         )
         write_file(item.output, "".join(lines).encode())
 
