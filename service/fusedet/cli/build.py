@@ -13,6 +13,8 @@ from fusedet.cli import options
 from fusedet.repository.files import require_writable
 from fusedet.repository.labels import read_labels
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
+from fusedet.repository.shapes import at_other_shapes
+from fusedet.spec.image_size import ImageSize
 from fusedet.spec.options import BuildOptions, GraphOptions
 
 _DEFAULTS = BuildOptions()
@@ -49,7 +51,7 @@ _DEFAULTS = BuildOptions()
 def build(
     source: str,
     output: Path | None,
-    imgsz: tuple[int, int] | None,
+    imgsz: ImageSize | None,
     labels: Path | None,
     plugin_libraries: tuple[Path, ...],
     graph_options: GraphOptions,
@@ -62,21 +64,26 @@ def build(
     model = open_model(source)
     wanted = model.overridden(graph_options, imgsz, read_labels(labels) if labels else None)
     if output:
-        require_writable(output / "plans")
+        # The nearest folder that exists, so that a failed build leaves no empty ones behind.
+        require_writable(next(filter(Path.exists, (output / "plans", output, *output.parents))))
         wanted = open_for_folder(wanted, output)
     with _progress() as report:
         from fusedet.builder.fallback import build_fastest
         from fusedet.builder.gpu_builder import GpuBuilder
 
         builder = GpuBuilder(plugin_libraries, report, keeps_labels=True)
-        plan, _ = build_fastest(wanted, BuildOptions(**chosen), builder)
+        plans = [build_fastest(wanted, BuildOptions(**chosen), builder).plan]
+        for shaped in at_other_shapes(wanted, plans[0].manifest.model.layout):
+            plans.append(build_fastest(shaped, BuildOptions(**chosen), builder).plan)
     if output or (model.folder and wanted != model):
         save_in_folder(wanted)
     serve = ["fusedet", "serve", "--model", str(wanted.folder or source)]
     if not wanted.folder:
         serve += options.as_flags(graph_options) + options.as_input_flags(imgsz, labels)
     serve += [word for path in plugin_libraries for word in ("--plugin-library", str(path))]
-    click.echo(f"{plan.folder}\nServe it with: {shlex.join(serve)}")
+    for plan in plans:
+        click.echo(plan.folder)
+    click.echo(f"Serve it with: {shlex.join(serve)}")
 
 
 @contextmanager

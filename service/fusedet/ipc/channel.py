@@ -100,7 +100,7 @@ class Channel(asyncio.Protocol):
 
     def _open(self, handshake: Handshake) -> None:
         self.handshake, self._is_open = handshake, True
-        self._model_ids = {model.key: model.id for model in handshake.info.models}
+        self._model_ids = {model.key: model.id for model in handshake.info.engines}
         self._record_size = job_type(handshake.info.mask_classes).itemsize
         self._listener.channel_opened(self)
 

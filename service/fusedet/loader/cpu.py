@@ -9,6 +9,7 @@ from fusedet.graph.for_onnxruntime import for_onnxruntime
 from fusedet.graph.optimize import optimize
 from fusedet.loader.models import load_models
 from fusedet.loader.options import LoadOptions
+from fusedet.loader.shapes import load_other_shapes
 from fusedet.repository.models import Model
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
 from fusedet.runtime.cpu.session import RUNTIME_VERSION, CpuModel
@@ -39,6 +40,7 @@ def load_backend(options: LoadOptions) -> Backend:
         ), session
 
     served, loaded = load_models(options.models, load, options.as_server)
+    load_other_shapes(options.models, load, served, loaded)
     info = BackendInfo(
         backend="cpu", device=f"{cores} cores", runtime_version=RUNTIME_VERSION, models=served
     )

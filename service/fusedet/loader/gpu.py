@@ -7,6 +7,7 @@ from fusedet.builder.gpu_builder import GpuBuilder
 from fusedet.core.errors import GpuError
 from fusedet.loader.models import load_models
 from fusedet.loader.options import LoadOptions
+from fusedet.loader.shapes import load_other_shapes
 from fusedet.repository.models import Model
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
 from fusedet.runtime.gpu.cuda import current_gpu, pin, raise_max_connections
@@ -43,6 +44,10 @@ def load_backend(options: LoadOptions) -> Backend:
         return served, Engine(api, plan.content, spec.layout, max_batch, min(workers, _LANES))
 
     served, engines = load_models(options.models, load, options.as_server)
+    load_other_shapes(options.models, load, served, engines)
+    for model in served:
+        for other in model.other_shapes:
+            engines[other.id].share_lanes(engines[model.id])
     info = BackendInfo(
         backend="tensorrt",
         device=gpu.name,

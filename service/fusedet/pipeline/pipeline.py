@@ -10,6 +10,7 @@ import numpy as np
 from fusedet.core.errors import Refusal
 from fusedet.pipeline.decoder import Decoder, Loaded
 from fusedet.pipeline.registry import LoadedModel
+from fusedet.pipeline.shapes import ShapeChooser
 from fusedet.runtime.jobs import Job, JobOutput
 from fusedet.scheduler.executor import Executor
 from fusedet.spec.tensors import Tensors, unpack_tensors
@@ -69,16 +70,18 @@ class Pipeline:
         start: float,
         use_gpu_decoder: bool,
     ) -> list[Prediction[Result] | Refusal]:
+        task = model.shapes or model.task
         # Each image's slot holds its input, and later its prediction, or else its Refusal.
-        slots: list[Any] = [use_gpu_decoder and self._for_gpu(model.task, each) for each in images]
+        slots: list[Any] = [use_gpu_decoder and self._for_gpu(task, each) for each in images]
         if not all(slots):
             slow = [at for at, each in enumerate(slots) if not each]
-            decoding = self._decoder.decode(model.key, _pick(images, slow), model.task.prepare)
+            decoding = self._decoder.decode(model.key, _pick(images, slow), task.prepare)
             _place(slots, slow, await decoding)
         jobs, positions = [], []
         for at, each in enumerate(slots):
             if not isinstance(each, Refusal):
-                jobs.append(Job(model.key, each, params.packed, _file(images[at])))
+                key = model.shapes.key_for(each) if model.shapes else model.key
+                jobs.append(Job(key, each, params.packed, _file(images[at])))
                 positions.append(at)
         prepared = time.monotonic()
         outputs = await self._executor.submit(jobs)
@@ -90,7 +93,7 @@ class Pipeline:
                 inputs.append(slots[at])
                 data.append(output.data)
                 done.append((at, output))
-        results = model.task.finish(inputs, data, params) if done else ()
+        results = task.finish(inputs, data, params) if done else ()
         end = time.monotonic()
         for (at, output), result in zip(done, results, strict=True):
             timing = _timing(output, start, prepared, answered, end)
@@ -100,7 +103,9 @@ class Pipeline:
             _place(slots, undecoded, second_try)
         return slots
 
-    def _for_gpu(self, task: ImageTask[Result], image: Loaded) -> ModelInput | None:
+    def _for_gpu(
+        self, task: ImageTask[Any] | ShapeChooser[Any], image: Loaded
+    ) -> ModelInput | None:
         """The input for a JPEG that the GPU will decode, or None."""
         if (
             isinstance(image, bytes)

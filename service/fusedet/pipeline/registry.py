@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar, cast
 from pydantic import BaseModel
 
 from fusedet.core.errors import Refusal, quoted
+from fusedet.pipeline.shapes import ShapeChooser
 from fusedet.runtime.backend import BackendInfo, ServedModel
 from fusedet.spec.options import TaskName
 from fusedet.tasks.base import Task
@@ -20,6 +21,7 @@ class LoadedModel(Generic[TaskT]):
     def __init__(self, served: ServedModel, info: BackendInfo) -> None:
         self.key, self.name, self.spec = served.key, served.name, served.spec
         self.task, self.info = cast(TaskT, task_of(served.spec)), info
+        self.shapes = ShapeChooser[Any](served) if served.other_shapes else None
         self._defaults, self._mask_classes = served.spec.defaults.model_dump(), info.mask_classes
         self.default_params = self.resolve()
 

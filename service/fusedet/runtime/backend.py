@@ -48,6 +48,7 @@ class ServedModel(BaseModel):
     precision: Precision
     max_batch: int  # jobs
     fallbacks: list[Fallback] = []
+    other_shapes: list["ServedModel"] = []  # for `imgsz = "rect"`, with names and ids of their own
 
     @property
     def key(self) -> ModelKey:
@@ -60,6 +61,11 @@ class BackendInfo(BaseModel):
     runtime_version: str
     max_jpeg_pixels: int = 0  # 0 where workers take pixels only
     models: list[ServedModel]
+
+    @property
+    def engines(self) -> list[ServedModel]:
+        """All that a job can name: each model, at each of its input shapes."""
+        return [each for model in self.models for each in (model, *model.other_shapes)]
 
     def takes(self, jpeg: PlainJpeg, max_bytes: int = MAX_JPEG_BYTES) -> bool:
         """Whether the workers can decode this JPEG themselves."""

@@ -12,4 +12,4 @@ class Executor(Protocol):
         """Whether the workers will decode this file, whose header is `jpeg`."""
 
     async def submit(self, jobs: Sequence[Job]) -> list[JobOutput]:
-        """Runs jobs that have the same model and parameters. The outputs are in their order."""
+        """Runs jobs that have the same parameters. The outputs are in their order."""

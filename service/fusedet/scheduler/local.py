@@ -1,6 +1,7 @@
 """Runs jobs on this process's own workers, in the caller's thread."""
 
 import ctypes
+import itertools
 import os
 import queue
 import time
@@ -27,9 +28,9 @@ class LocalExecutor:
     def __init__(self, backend: Backend) -> None:
         self.info, self.pin = backend.info, backend.pin
         self.worker_count, self.is_inherited = len(backend.workers), False
-        self._models = {model.key: model for model in self.info.models}
+        self._models = {model.key: model for model in self.info.engines}
         self._mask_classes = self.info.mask_classes
-        sizes = (task_of(model.spec).image_bytes for model in self.info.models)
+        sizes = (task_of(model.spec).image_bytes for model in self.info.engines)
         self.staging_bytes = max(_MIN_STAGING_BYTES, *sizes)
         self._idle: queue.LifoQueue[tuple[Worker, np.ndarray] | None] = queue.LifoQueue()
         self._stagings = [PinnedBuffer(-1, self.staging_bytes, self.pin) for _ in backend.workers]
@@ -41,7 +42,12 @@ class LocalExecutor:
         return self.info.takes(jpeg)
 
     async def submit(self, jobs: Sequence[Job]) -> list[JobOutput]:
-        return [output for batch in self._batches(jobs) for output in self._run_batch(batch)]
+        outputs: dict[int, JobOutput] = {}
+        for model in dict.fromkeys(job.model for job in jobs):
+            own = {at: job for at, job in enumerate(jobs) if job.model == model}
+            batches = map(self._run_batch, self._batches(list(own.values())))
+            outputs.update(zip(own, itertools.chain.from_iterable(batches), strict=True))
+        return [outputs[at] for at in range(len(jobs))]
 
     def run(self, jobs: np.ndarray) -> BatchOutput:
         """Acts as a `Worker`, so that a `WorkerPool` can share the workers with `submit`."""
@@ -74,8 +80,7 @@ class LocalExecutor:
                 yield jobs[first:at]
                 first, size = at, 0
             size += job.input.size
-        if jobs:
-            yield jobs[first:]
+        yield jobs[first:]
 
     def _run_batch(self, jobs: Sequence[Job]) -> list[JobOutput]:
         inputs, model_id = [job.input for job in jobs], self._models[jobs[0].model].id

@@ -47,7 +47,7 @@ class JobQueue:
 
     def __init__(self, info: BackendInfo, pin: Pin | None = None) -> None:
         self._info, self._pin = info, pin
-        self._models = {model.id: model for model in info.models}
+        self._models = {model.id: model for model in info.engines}
         self._type = job_type(info.mask_classes)
         self._waiting = np.empty(0, self._type)
         self._peers: dict[int, Peer] = {}  # replaced, never changed, since batches keep it

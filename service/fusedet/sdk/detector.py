@@ -21,7 +21,7 @@ from fusedet.repository.models import open_model
 from fusedet.scheduler.local import LocalExecutor
 from fusedet.sdk.base import BaseDetector, Batching, Options, Outcome, Replica
 from fusedet.sdk.replica import serving_replicas
-from fusedet.spec.image_size import ImageSize, parse_rect
+from fusedet.spec.image_size import ImageSize, Rect, parse_rect
 from fusedet.spec.options import (
     MAX_BATCH,
     Architecture,
@@ -122,9 +122,9 @@ class Detector(BaseDetector):
         return serving_replicas(self._executor, count)
 
 
-def _as_size(imgsz: int | tuple[int, int] | str | None) -> ImageSize | None:
-    if imgsz is None:
-        return None
+def _as_size(imgsz: int | str | ImageSize | None) -> ImageSize | None:
+    if imgsz is None or isinstance(imgsz, Rect):  # as the commands give it
+        return imgsz
     if isinstance(imgsz, str):
         if rect := parse_rect(imgsz):
             return rect

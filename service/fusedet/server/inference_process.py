@@ -31,7 +31,7 @@ def main(control_descriptor: int, options: LoadOptions, on_gpu: bool) -> None:
     pool = WorkerPool(queue, backend.workers, on_failure=_exit)
     gc.collect()
     gc.freeze()
-    image_bytes = max(task_of(model.spec).image_bytes for model in backend.info.models)
+    image_bytes = max(task_of(model.spec).image_bytes for model in backend.info.engines)
     control.send("ready", summary=_summary(backend.info), image_bytes=image_bytes)
     try:
         while True:
@@ -51,7 +51,7 @@ def _exit(error: Exception) -> None:
 
 def _warm_up(backend: Backend) -> None:
     takes_jpegs = backend.info.max_jpeg_pixels > 0
-    for model in backend.info.models:
+    for model in backend.info.engines:
         for batch in task_of(model.spec).warm_up_batches(model.max_batch, takes_jpegs):
             for worker in backend.workers:
                 run_batch(worker, model.spec.layout, batch, NmsParams(), model.id)

@@ -29,3 +29,14 @@ def place_image(
     resized_width, resized_height = max(round(width * gain), 1), max(round(height * gain), 1)
     left, top = (input_width - resized_width) // 2, (input_height - resized_height) // 2
     return Placement(width, height, resized_width, resized_height, left, top)
+
+
+@functools.lru_cache(1024)
+def best_input_size(height: int, width: int, sizes: tuple[tuple[int, int], ...]) -> tuple[int, int]:
+    """Of the (height, width) pairs in which the image is largest, the one with least padding."""
+
+    def rank(size: tuple[int, int]) -> tuple[int, int]:
+        place = place_image(width, height, size[1], size[0])
+        return -place.resized_width * place.resized_height, size[0] * size[1]
+
+    return min(sizes, key=rank)

@@ -20,4 +20,10 @@ class Engine:
         self.api, self.layout, self.max_batch = api, layout, max_batch
         self._runtime, self.handle = api.load_plan(plan)
         size = api.activation_bytes(self.handle)
-        self.lanes = itertools.cycle([Lane(size) for _ in range(lanes)])
+        self._lanes = [Lane(size) for _ in range(lanes)]
+        self.lanes = itertools.cycle(self._lanes)
+
+    def share_lanes(self, other: "Engine") -> None:
+        """Gives up its own lanes for the other's, if those are large enough. Call it before use."""
+        if other._lanes[0].activations.size >= self._lanes[0].activations.size:
+            self._lanes, self.lanes = other._lanes, itertools.cycle(other._lanes)
