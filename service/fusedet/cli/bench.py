@@ -9,7 +9,6 @@ import click
 
 from fusedet.cli import options
 from fusedet.cli.detector_options import api_key_option, model_option, refuse_loading_options
-from fusedet.spec.options import GraphOptions
 
 if TYPE_CHECKING:
     from fusedet.diagnostics.bench.measure import Level
@@ -68,7 +67,7 @@ def bench(
     files, levels = choose_files(paths), []
     flags = [f"--plugin-library={path}" for path in local.pop("plugin_libraries")]
     flags += options.as_input_flags(local.pop("imgsz"), local.pop("labels"))
-    flags += options.as_flags(GraphOptions(**{n: local.pop(n) for n in GraphOptions.model_fields}))
+    flags += options.as_flags(options.pop_graph_options(local))
     # The server reads the variables itself.
     flags += [f"{flag}={local[flag[2:].replace('-', '_')]}" for flag in options.given_flags(local)]
     flags.append(f"--model={model or 'yolo11n'}")

@@ -199,15 +199,19 @@ def _graph_options(option: Callable[..., Any]) -> list[Any]:
     ]
 
 
+def pop_graph_options(arguments: dict[str, Any]) -> GraphOptions:
+    """Some fields have no option, since only model.toml sets them."""
+    names = GraphOptions.model_fields.keys() & arguments
+    return GraphOptions(**{name: arguments.pop(name) for name in names})
+
+
 def graph_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Gives the command the fields of GraphOptions as one argument, `graph_options`."""
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> Any:
-        chosen = {
-            name: arguments.pop(name) for name in GraphOptions.model_fields.keys() & arguments
-        }
-        return command(graph_options=GraphOptions(**chosen), **arguments)
+        chosen = pop_graph_options(arguments)
+        return command(graph_options=chosen, **arguments)
 
     return all_of(_graph_options(setting))(wrapper)
 
