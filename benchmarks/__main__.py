@@ -96,6 +96,8 @@ class Run:
         with servers.fusedet(*ours, "--decoder", "cpu") as server:
             self._time_curve("fusedet, decoding on the CPU", server, 1, 32, 128)
         self._time_ultralytics(processes, 1, 32, 96)
+        with servers.fusedet(*ours, "--decoder", "cuda") as server:
+            self._time_curve("fusedet, decoding with CUDA", server, 1, 32, 256)
 
     def on_cpu(self) -> None:
         with servers.fusedet("--model", self.model, "--backend", "cpu") as server:

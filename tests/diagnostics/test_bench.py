@@ -33,7 +33,9 @@ def bench(server, *arguments):
 def test_its_counts_are_the_servers(server, photos):
     server.client.headers["Authorization"] = "Bearer k"
     before = [server.metric("requests_total", model="tiny", status=s) for s in ("200", "429")]
-    report = json.loads(bench(server, photos, "--concurrency", "1,40", "--json").stdout)
+    done = bench(server, photos, "--concurrency", "1,40", "--json")
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
     assert (report["model"], report["recipe"], report["decoder"]) == ("tiny", "standard", "cpu")
     lone, crowd = report["levels"]
     answered = server.metric("requests_total", model="tiny", status="200") - before[0]

@@ -66,10 +66,11 @@ def test_the_v3_adapter_enqueues(major):
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
-@pytest.mark.parametrize("kernel", ["letterbox", "gather", "check_scan"])
+@pytest.mark.parametrize("kernel", ["letterbox", "gather", "check_scan", "decode_jpeg"])
 def test_the_service_kernels_compile_through_nvrtc(kernel, architecture):
     pytest.importorskip("cuda.bindings")
     from fusedet.runtime.gpu.kernels import compile_kernel
 
     binary = compile_kernel(kernel, architecture)
-    assert binary.startswith(b"\x7fELF") and kernel.encode() in binary
+    entry = "write_rgb" if kernel == "decode_jpeg" else kernel
+    assert binary.startswith(b"\x7fELF") and entry.encode() in binary

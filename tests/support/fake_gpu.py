@@ -41,5 +41,5 @@ class JpegWorker:
 def load_backend(options, load_cpu_backend=cpu.load_backend):
     """Takes the place of the CPU's `load_backend`."""
     backend = load_cpu_backend(options)
-    info = backend.info.model_copy(update={"max_jpeg_pixels": 10**7})
+    info = backend.info.model_copy(update={"jpeg_decoder": "nvjpeg", "max_jpeg_pixels": 10**7})
     return replace(backend, info=info, workers=list(map(JpegWorker, backend.workers)))

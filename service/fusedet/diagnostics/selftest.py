@@ -67,7 +67,7 @@ def _check_decoder() -> str:
     except GpuError as error:
         return f"the CPU. {error}"
     stream = Stream()
-    preprocessor = Preprocessor(stream, max_batch=2, decodes=True)
+    preprocessor = Preprocessor(stream, max_batch=2, decoder="nvjpeg")
     file = cv2.imencode(".jpg", draw_image(0, 480, 640))[1].tobytes()
     jpeg, layout = (
         read_plain_jpeg(file),

@@ -16,6 +16,7 @@ from fusedet.runtime.gpu.nvjpeg import open_hardware
 from fusedet.runtime.gpu.preprocessing import MAX_JPEG_PIXELS
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 from fusedet.runtime.gpu.worker import GpuWorker
+from fusedet.spec.options import DecoderChoice, JpegDecoderName
 
 _log = logging.getLogger(__name__)
 _WORKERS = 4
@@ -26,7 +27,7 @@ def load_backend(options: LoadOptions) -> Backend:
     raise_max_connections()
     gpu, api = current_gpu(), installed_tensorrt()
     builder = GpuBuilder(options.plugin_libraries)
-    hardware = _has_jpeg_hardware(options.decoder)
+    decoder = _choose_decoder(options.decoder)
     workers = options.workers or _WORKERS
 
     def load(model: Model) -> tuple[ServedModel, Engine]:
@@ -52,20 +53,21 @@ def load_backend(options: LoadOptions) -> Backend:
         backend="tensorrt",
         device=gpu.name,
         runtime_version=api.version,
-        max_jpeg_pixels=MAX_JPEG_PIXELS if hardware else 0,
+        jpeg_decoder=decoder,
+        max_jpeg_pixels=MAX_JPEG_PIXELS[decoder],
         models=served,
     )
-    return Backend(info, [GpuWorker(engines, hardware) for _ in range(workers)], pin)
+    return Backend(info, [GpuWorker(engines, decoder) for _ in range(workers)], pin)
 
 
-def _has_jpeg_hardware(decoder: str) -> bool:
-    if decoder == "cpu":
-        return False
+def _choose_decoder(choice: DecoderChoice) -> JpegDecoderName:
+    if choice == "cpu" or choice == "cuda":
+        return choice
     try:
         open_hardware()
     except GpuError as error:
-        if decoder == "hardware":
+        if choice == "hardware":
             raise
         _log.warning("JPEGs are decoded on the CPU. %s", error)
-        return False
-    return True
+        return "cpu"
+    return "nvjpeg"

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from fusedet.spec.model import ModelKey, ModelSpec
-from fusedet.spec.options import Fallback, Precision
+from fusedet.spec.options import Fallback, JpegDecoderName, Precision
 from fusedet.tasks.registry import task_of
 from fusedet.vision.jpeg import PlainJpeg
 from fusedet.vision.limits import MAX_GPU_JPEG_SIDE
@@ -59,6 +59,7 @@ class BackendInfo(BaseModel):
     backend: Literal["tensorrt", "cpu"]
     device: str
     runtime_version: str
+    jpeg_decoder: JpegDecoderName = "cpu"
     max_jpeg_pixels: int = 0  # 0 where workers take pixels only
     models: list[ServedModel]
 

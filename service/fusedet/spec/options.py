@@ -14,7 +14,8 @@ Precision = Literal["fp16", "fp32"]
 TaskName = Literal["detect", "classify", "tensors"]
 Architecture = Literal["resnet18", "detr"]
 BackendChoice = Literal["auto", "tensorrt", "cpu"]
-DecoderChoice = Literal["auto", "hardware", "cpu"]
+DecoderChoice = Literal["auto", "hardware", "cuda", "cpu"]
+JpegDecoderName = Literal["nvjpeg", "cuda", "cpu"]  # the one in use
 FallbackCause = Literal["no_plugin_library", "build_failed", "build_crashed", "wrong_results"]
 
 

@@ -2,12 +2,16 @@
 #include "cuda_runtime.h"
 
 #include "check_scan.cu"
+#include "decode_jpeg.cu"
 #include "gather.cu"
 #include "letterbox.cu"
 
 extern "C" void launchServiceKernel(const char* name, int x, int y, int threads, const void* arguments) {
   emulation::runGrid(dim3(x, y), threads, [&] {
     if (!std::strcmp(name, "check_scan")) check_scan(*static_cast<const CheckScan*>(arguments));
+    else if (!std::strcmp(name, "read_coefficients")) read_coefficients(*static_cast<const DecodeJpeg*>(arguments));
+    else if (!std::strcmp(name, "inverse_dct")) inverse_dct(*static_cast<const DecodeJpeg*>(arguments));
+    else if (!std::strcmp(name, "write_rgb")) write_rgb(*static_cast<const DecodeJpeg*>(arguments));
     else if (!std::strcmp(name, "gather")) gather(*static_cast<const Gather*>(arguments));
     else if (!std::strcmp(name, "stretch")) stretch(*static_cast<const Letterbox*>(arguments));
     else letterbox(*static_cast<const Letterbox*>(arguments));

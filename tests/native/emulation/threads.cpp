@@ -61,7 +61,7 @@ const emulation::LaneValue* emulation::exchangeInWarp(const LaneValue& own) {
 
 void emulation::runGrid(dim3 grid, int count, const std::function<void()>& kernel) {
   if (count > kMaxThreads) std::abort();
-  body = &kernel, blockDim = count;
+  body = &kernel, blockDim = count, gridDim = grid;
   for (unsigned block = 0; block < grid.x * grid.y * grid.z; ++block) {
     blockIdx = {block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y};
     runBlock(count);

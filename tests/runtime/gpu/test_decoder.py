@@ -15,8 +15,8 @@ pytestmark = pytest.mark.gpu
 LAYOUT = DetectorIO(height=96, width=128, classes=1, candidates=1, pixels="packed")
 
 
-@pytest.fixture
-def decode():
+@pytest.fixture(params=["nvjpeg", "cuda"])
+def decode(request):
     """Gives a file's pixels, and whether they are to be trusted."""
     from fusedet.runtime.gpu import cuda
     from fusedet.runtime.gpu.preprocessing import Preprocessor
@@ -24,7 +24,7 @@ def decode():
     cuda.current_gpu()
     stream, images = cuda.Stream(), cuda.PinnedMemory(LAYOUT.height * LAYOUT.width * 4)
     try:
-        preprocessor = Preprocessor(stream, max_batch=1, decodes=True)
+        preprocessor = Preprocessor(stream, max_batch=1, decoder=request.param)
     except GpuError as error:
         pytest.skip(str(error))
 

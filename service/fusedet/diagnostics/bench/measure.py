@@ -76,7 +76,8 @@ def measure(
     median, p99 = (
         np.percentile(milliseconds, [50, 99]).round(2).tolist() if len(milliseconds) else [None] * 2
     )
-    on_gpu, on_cpu = (max(after[each] - before[each], 0) for each in ("nvjpeg", "cpu"))
+    counted = after - before
+    on_gpu, on_cpu = counted["nvjpeg"] + counted["cuda"], counted["cpu"]
     return Level(
         concurrency=concurrency,
         images_per_second=round(len(milliseconds) / elapsed, 2),

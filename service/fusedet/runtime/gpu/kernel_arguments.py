@@ -1,4 +1,4 @@
-"""The structs of the kernels that NVRTC compiles: letterbox, gather and check_scan."""
+"""The structs of the kernels that NVRTC compiles."""
 
 import numpy as np
 
@@ -14,3 +14,9 @@ GATHER = np.dtype(
 )
 SCAN = np.dtype([("file", "u8"), ("size", "i4"), ("unsound", "i4")])
 CHECK_SCAN = np.dtype([("scans", "u8")])
+JPEG = np.dtype(
+    [(name, "u8") for name in ("file", "pixels", "workspace")]
+    + [(name, "i4") for name in ("size", "width", "height")],
+    align=True,
+)
+DECODE_JPEG = np.dtype([("jpegs", "u8"), ("unsound", "u8")])

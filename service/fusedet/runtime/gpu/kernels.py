@@ -11,12 +11,18 @@ from fusedet.core.package_data import package_path
 from fusedet.runtime.gpu.cuda import Stream, call, current_gpu
 
 THREADS = 256
-_FILES = {"stretch": "letterbox"}  # Every other kernel has the same name as its file.
+# Every other kernel has the same name as its file.
+_FILES = {
+    "stretch": "letterbox",
+    **dict.fromkeys(("read_coefficients", "inverse_dct", "write_rgb"), "decode_jpeg"),
+}
+_HEADER = "huffman.cuh"
 
 
 def compile_kernel(name: str, architecture: str) -> bytes:
-    source = package_path(f"kernels/{name}.cu").read_bytes()
-    _, program = nvrtc.nvrtcCreateProgram(source, f"{name}.cu".encode(), 0, [], [])
+    file = f"{name}.cu"
+    source, header = (package_path(f"kernels/{each}").read_bytes() for each in (file, _HEADER))
+    _, program = nvrtc.nvrtcCreateProgram(source, file.encode(), 1, [header], [_HEADER.encode()])
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, 1, [f"-arch={architecture}".encode()])
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:

@@ -4,23 +4,30 @@ import numpy as np
 
 from fusedet.runtime.backend import MAX_JPEG_BYTES
 from fusedet.runtime.gpu.cuda import DeviceMemory, Event, PinnedMemory, Stream
+from fusedet.runtime.gpu.cuda_jpeg import CudaJpegDecoder
 from fusedet.runtime.gpu.kernel_arguments import CHECK_SCAN, LETTERBOX, PICTURE, SCAN
 from fusedet.runtime.gpu.kernels import THREADS, Kernel
 from fusedet.runtime.gpu.nvjpeg import JpegDecoder
 from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.options import JpegDecoderName
 
 # Full-size images wait here for the letterbox. A batch that needs more goes through in parts.
 POOL_BYTES = 168 << 20
-MAX_JPEG_PIXELS = (POOL_BYTES - MAX_JPEG_BYTES) // 3
+MAX_JPEG_PIXELS: dict[JpegDecoderName, int] = {
+    "nvjpeg": (POOL_BYTES - MAX_JPEG_BYTES) // 3,
+    "cuda": (POOL_BYTES - MAX_JPEG_BYTES) // 10,  # 3 bytes of RGB, 6 of workspace, and its padding
+    "cpu": 0,
+}
 _ALIGNMENT = 256
 
 
 class Preprocessor:
-    def __init__(self, stream: Stream, max_batch: int, decodes: bool) -> None:
+    def __init__(self, stream: Stream, max_batch: int, decoder: JpegDecoderName) -> None:
         self._stream, self._pool = stream, DeviceMemory(POOL_BYTES)
         # JPEGs are checked on a second stream, alongside decoding and inference, to save time.
         self._checking, self._uploaded = Stream(), Event()
-        self._decoder = JpegDecoder(max_batch) if decodes else None
+        self._decoder = JpegDecoder(max_batch) if decoder == "nvjpeg" else None
+        self._cuda_decoder = CudaJpegDecoder(max_batch) if decoder == "cuda" else None
         self._host_table = PinnedMemory(max_batch * PICTURE.itemsize)
         self._device_table = DeviceMemory(max_batch * PICTURE.itemsize)
         self._images = self._host_table.array.view(PICTURE)
@@ -38,10 +45,13 @@ class Preprocessor:
         table, packed = self._device_table.address, layout.pixels == "packed"
         self._resize = self._stretch if layout.stretches else self._letterbox
         self._resize.arguments[()] = table, images, layout.width, layout.height, packed
-        # A JPEG's place in the pool holds its pixels, and then the file.
+        # A JPEG's place in the pool holds its pixels, then the file, and then any workspace.
         geometry, file_bytes = jobs["geometry"], jobs["size"] * jobs["is_jpeg"]
         pixel_bytes = geometry[:, 0].astype(np.int64) * geometry[:, 1] * 3
         sizes = (pixel_bytes + file_bytes + (_ALIGNMENT - 1)) & -_ALIGNMENT
+        workspaces = sizes
+        if self._cuda_decoder:
+            sizes = sizes + self._cuda_decoder.workspace_bytes(jobs)
         ends = sizes.cumsum()
         starts, files = ends - sizes, pixel_bytes * jobs["is_jpeg"]
         self._scans["size"][: len(jobs)], self._refused, first = file_bytes, [], 0
@@ -51,7 +61,10 @@ class Preprocessor:
                 self._checking.synchronize()
             part = slice(first, int(ends.searchsorted(starts[first] + POOL_BYTES, "right")))
             pixels = starts[part] + (self._pool.address - int(starts[first]))
-            self._enqueue_part(jobs[part], part, pixels, pixels + files[part], layout)
+            self._enqueue_part(jobs[part], part, pixels, pixels + files[part], workspaces[part])
+            self._resize.launch(
+                self._stream, -(-layout.width * layout.height // THREADS), part.stop - first
+            )
             first = part.stop
 
     def undecoded(self, count: int) -> list[int]:
@@ -59,6 +72,9 @@ class Preprocessor:
 
         Their results must be discarded, since their slots may hold other requests' pixels.
         """
+        if self._cuda_decoder:
+            self._stream.synchronize()
+            return self._cuda_decoder.undecoded(count)
         self._checking.synchronize()
         return self._refused + self._scans["unsound"][:count].nonzero()[0].tolist()
 
@@ -68,7 +84,7 @@ class Preprocessor:
         part: slice,
         pixels: np.ndarray,
         uploads: np.ndarray,
-        layout: DetectorIO,
+        workspace_offsets: np.ndarray,
     ) -> None:
         count, stream, jpegs = len(jobs), self._stream, jobs["is_jpeg"].nonzero()[0]
         images, copies = self._images[:count], self._copies[:, :count]
@@ -76,9 +92,14 @@ class Preprocessor:
         images["slot"] = range(part.start, part.stop)
         copies[0], copies[1], copies[2] = uploads, jobs["address"], jobs["size"]
         self._checking.upload_all(self._copies, count)
-        if len(jpegs) < count:  # The letterbox must wait for the upload of raw pixels.
+        if len(jpegs) < count or self._cuda_decoder:  # Only nvJPEG reads from the host itself.
             self._uploaded.record(self._checking)
             stream.wait_for(self._uploaded)
+        if self._cuda_decoder:
+            stream.upload(self._device_table.address, self._host_table.address, images.nbytes)
+            workspaces = pixels + workspace_offsets
+            self._cuda_decoder.decode(stream, jobs, part.start, uploads, pixels, workspaces)
+            return
         self._scans["file"][part] = uploads
         self._check_scan.arguments["scans"] = self._scan_table.address + part.start * SCAN.itemsize
         self._check_scan.launch(self._checking, count)
@@ -87,4 +108,3 @@ class Preprocessor:
             assert self._decoder, "a backend with no decoder is sent pixels only"
             refused = self._decoder.decode(jobs.take(jpegs), pixels[jpegs], stream)
             self._refused += [part.start + jpegs[at] for at in refused]
-        self._resize.launch(stream, -(-layout.width * layout.height // THREADS), count)

@@ -12,18 +12,17 @@ from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.preprocessing import Preprocessor
 from fusedet.runtime.gpu.tensor_runner import TensorRunner
 from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.options import JpegDecoderName
 from fusedet.spec.tensor_io import TensorIO
 
 
 class GpuWorker:
-    def __init__(self, engines: Mapping[int, Engine], decodes_jpegs: bool = False) -> None:
+    def __init__(self, engines: Mapping[int, Engine], decoder: JpegDecoderName = "cpu") -> None:
         """The keys of `engines` are the model ids that job records use."""
         self._gpu, self._stream = current_gpu(), Stream()
         batches = [each.max_batch for each in engines.values() if each.layout.input_pixels]
         # A preprocessor uses much memory, so all the engines that take images share one.
-        self._preprocessor = (
-            Preprocessor(self._stream, max(batches), decodes_jpegs) if batches else None
-        )
+        self._preprocessor = Preprocessor(self._stream, max(batches), decoder) if batches else None
         self._runners = {
             model_id: _RUNNERS[type(engine.layout)](engine, engine.layout, self._stream)
             for model_id, engine in engines.items()

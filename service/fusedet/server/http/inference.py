@@ -92,7 +92,7 @@ class Inference:
         else:
             outcomes = await self._pipeline.predict(model, [image], params)
         prediction: Prediction[Any] = raise_if_refused(outcomes[0])
-        self._metrics.images["nvjpeg" if prediction.decoded_on_gpu else "cpu"].add()
+        self._metrics.images[model.info.jpeg_decoder if prediction.decoded_on_gpu else "cpu"].add()
         # This runs after the loop has written the reply, so the client does not wait for it.
         asyncio.get_running_loop().call_soon(self._metrics.observe_stages, prediction.timing)
         return prediction

@@ -39,7 +39,9 @@ class Metrics(Collector):
         self.requests = shared.counter(
             "requests", "Requests for a model.", model=[*models, ""], status=statuses
         )
-        self.images = shared.counter("images", "Images answered.", decoder=("nvjpeg", "cpu"))
+        self.images = shared.counter(
+            "images", "Images answered.", decoder=("nvjpeg", "cuda", "cpu")
+        )
         self.refusals = shared.counter("refusals", "Requests refused.", code=list(STATUSES))
         self.latency = shared.histogram(
             "request_seconds", "Time to answer with results.", _SECONDS, model=models

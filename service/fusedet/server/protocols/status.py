@@ -12,7 +12,7 @@ from fusedet.server.http.endpoint import Endpoint, JsonResponse, Operation, Wire
 from fusedet.server.http.health import Health
 from fusedet.server.http.inference import Inference
 from fusedet.server.metrics.metrics import Metrics
-from fusedet.spec.options import Fallback, Precision, Recipe, TaskName
+from fusedet.spec.options import Fallback, JpegDecoderName, Precision, Recipe, TaskName
 from fusedet.spec.params import NmsParams
 
 
@@ -39,7 +39,7 @@ class Models(BaseModel):
     backend: Literal["tensorrt", "cpu"]
     device: str
     runtimeVersion: str
-    jpegDecoder: Literal["nvjpeg", "cpu"]
+    jpegDecoder: JpegDecoderName
 
 
 class Status(BaseModel):
@@ -86,7 +86,7 @@ class Monitoring(WireProtocol):
             backend=info.backend,
             device=info.device,
             runtimeVersion=info.runtime_version,
-            jpegDecoder="nvjpeg" if info.max_jpeg_pixels else "cpu",
+            jpegDecoder=info.jpeg_decoder,
         )
         return JsonResponse(listing.model_dump())
 
