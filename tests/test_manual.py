@@ -61,7 +61,8 @@ def test_the_python_examples(served, page, printed, monkeypatch):
 
 
 def test_no_other_page_has_python_examples():
-    assert {page.name for page in PAGES if blocks(page, "python")} == {"python.md", "api.md"}
+    tested = {"python.md", "api.md", "streams.md"}  # the last in tests/streams
+    assert {page.name for page in PAGES if blocks(page, "python")} == tested
 
 
 def test_the_curl_examples(served):

@@ -11,6 +11,7 @@ from tests.surface.metrics import metric_facts
 from tests.surface.openapi import openapi_facts
 from tests.surface.outputs import output_facts
 from tests.surface.routes import KEY, route_facts
+from tests.surface.streams import stream_facts, stream_options
 
 RELEASED = Path(__file__).with_name("released.txt")  # of commit 1c25a98
 ADDED = Path(__file__).with_name("added.txt")
@@ -30,6 +31,7 @@ def collect(folder):
     }
     paths = {name: saved(model, folder, name) for name, model in models.items()}
     arguments = [word for path in paths.values() for word in ("--model", path)]
+    arguments += stream_options(folder)
     with Server(*arguments, *LIMITS, "--backend", "cpu", "--api-key", KEY) as server:
         client = server.client
         client.headers["X-API-Key"] = KEY
@@ -40,6 +42,7 @@ def collect(folder):
             *command_facts(),
             *openapi_facts(document),
             *route_facts(client),
+            *stream_facts(client),
             *error_facts(server),
             *library_facts(paths["detector"], server.url, parameters),
             *output_facts(server.url, folder / "dataset"),

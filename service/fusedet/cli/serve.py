@@ -21,7 +21,10 @@ from fusedet.repository.matching import PlanQuery
 from fusedet.repository.models import open_models
 from fusedet.server.settings import ServerSettings
 from fusedet.server.supervisor import supervisor
+from fusedet.server.supervisor.streams import default_stream_processes
+from fusedet.spec.image_size import ImageSize
 from fusedet.spec.options import DecoderChoice, GraphOptions, Precision, Recipe
+from fusedet.streams.config import read_streams
 
 _MAX_HTTP_PROCESSES_PER_GPU = 10
 
@@ -53,6 +56,16 @@ _MAX_HTTP_PROCESSES_PER_GPU = 10
 @options.plugin_library
 @options.graph_options
 @options.font
+@setting(
+    "--streams", "streams_file", type=options.EXISTING_FILE, help="A TOML file that names cameras."
+)
+@setting(
+    "--stream-processes",
+    type=click.IntRange(1),
+    help="By default one for every 12 streams, up to one for each core.",
+)
+@setting("--shards", type=click.IntRange(1), default=1, help="Servers that share --streams.")
+@setting("--shard", type=click.IntRange(0), default=0, help="Which of them this is, from 0.")
 @options.all_of(options.options_for(ServerSettings, as_settings=True))
 @setting("--api-key", "api_keys", type=options.CommaList(), multiple=True, help="Repeatable.")
 @setting(
@@ -79,11 +92,15 @@ def serve(
     precision: Precision | None,
     optimization_level: int | None,
     build: bool,
-    imgsz: tuple[int, int] | None,
+    imgsz: ImageSize | None,
     labels: Path | None,
     plugin_libraries: tuple[Path, ...],
     graph_options: GraphOptions,
     decoder: DecoderChoice,
+    streams_file: Path | None,
+    stream_processes: int | None,
+    shards: int,
+    shard: int,
     http_processes: int | None,
     max_queue: int | None,
     api_keys: tuple[str, ...],
@@ -98,6 +115,8 @@ def serve(
     configure_logs(LogStyle(as_json, log_level))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the supervisor takes over
     try:
+        if shard >= shards:
+            raise FusedetError(f"--shard counts from 0, so {shard} needs --shards {shard + 1}.")
         keys = read_keys(api_keys, api_key_file)
         query = PlanQuery(recipe, precision, max_batch, optimization_level)
         names = read_labels(labels) if labels else None
@@ -107,16 +126,21 @@ def serve(
                 "--imgsz and --labels are for one model. Set them in each folder's model.toml."
             )
         loading = LoadOptions(opened, query, workers, build, plugin_libraries, decoder, True)
+        served = [model.name for model in opened]
+        streams = read_streams(streams_file, served, shards) if streams_file else []
         gpus, cores = choose_gpus(backend), usable_cores()
         processes = http_processes or _http_processes(cores, len(gpus))
+        own_streams = sum(each.shard == shard for each in streams)
+        readers = stream_processes or default_stream_processes(own_streams, len(gpus), cores)
         settings = ServerSettings(
+            stream_processes=min(readers, own_streams),
             http_processes=processes,
             decode_threads=-(-cores // processes),
             max_queue=max_queue or 1024 * len(gpus) or 32,
             api_keys=keys,
             **http,
         )
-        supervisor.serve(settings, loading, gpus)
+        supervisor.serve(settings, loading, gpus, streams, shard)
     except FusedetError as error:
         logging.getLogger(__name__).critical("%s", error)
         sys.exit(1)

@@ -14,6 +14,7 @@ import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
+from av.video.stream import VideoStream
 
 from fusedet.vision.limits import MAX_MEGAPIXELS
 
@@ -53,14 +54,53 @@ def open_media(path: str) -> Iterator[InputContainer]:
         yield container
 
 
+def first_video_track(container: InputContainer) -> VideoStream:
+    """Raises BadVideo if there is none that can be decoded."""
+    videos = container.streams.video
+    tracks = [each for each in videos if not each.disposition & Disposition.attached_pic]
+    if not tracks:
+        raise BadVideo(f"{_UNREADABLE}: it has no video track.")
+    if tracks[0].codec_context is None:
+        raise BadVideo(f"{_UNREADABLE}: FFmpeg has no decoder for it. Convert it to H.264.")
+    if tracks[0].width * tracks[0].height > MAX_MEGAPIXELS * 10**6:
+        raise BadVideo(f"Its frames are over {MAX_MEGAPIXELS} megapixels. Scale it down.")
+    return tracks[0]
+
+
+def frame_rate(stream: VideoStream) -> Fraction:
+    rate = stream.guessed_rate or stream.average_rate
+    return rate if rate and rate < 1000 else _DEFAULT_RATE
+
+
+class UprightConverter:
+    """Converts a video's frames to RGB, turned as its first frame says."""
+
+    def __init__(self, first: av.VideoFrame, threads: int = 0) -> None:
+        """With 0, there is a thread for each core."""
+        self._threads = threads
+        self.orientation, self._reformatter = _orientation_of(first), VideoReformatter()
+
+    def convert(self, frame: av.VideoFrame) -> np.ndarray:
+        try:
+            rgb = self._reformatter.reformat(frame, format="rgb24", threads=self._threads)
+            pixels: np.ndarray = rgb.to_ndarray()
+        except av.FFmpegError as error:
+            raise BadVideo(f"{_UNREADABLE}: its colours cannot be converted.") from error
+        if self.orientation.transpose:
+            pixels = cv2.transpose(pixels)
+        if self.orientation.flip is not None:
+            pixels = cv2.flip(pixels, self.orientation.flip)
+        return np.ascontiguousarray(pixels)
+
+
 class VideoReader:
     """Reads a file's first video track. For damage, raises BadVideo after the last frame."""
 
     def __init__(self, path: str) -> None:
         if not os.path.isfile(path):
             raise BadVideo("There is no such file.")
-        self._path, self._stack, self._converter = path, ExitStack(), VideoReformatter()
-        self._orientation = _Orientation()
+        self._path, self._stack = path, ExitStack()
+        self._converter: UprightConverter  # set at the first frame
         self._errors = 0
         self._reached = 0.0  # the latest packet's end, in seconds
 
@@ -71,8 +111,7 @@ class VideoReader:
             self._stack.close()
             raise
         stream = self._stream
-        rate = stream.guessed_rate or stream.average_rate
-        self._rate = rate if rate and rate < 1000 else _DEFAULT_RATE
+        self._rate = frame_rate(stream)
         seconds = (self._container.duration or 0) / av.time_base
         self.estimated_frames = stream.frames or round(seconds * self._rate)
         return self
@@ -86,9 +125,9 @@ class VideoReader:
         for frame in self._decoded():
             stamp = self._timestamp(frame)
             if track is None:
-                self._orientation = _orientation_of(frame)
+                self._converter = UprightConverter(frame)
                 aspect = self._stream.sample_aspect_ratio or Fraction(1)
-                aspect = 1 / aspect if self._orientation.transpose else aspect
+                aspect = 1 / aspect if self._converter.orientation.transpose else aspect
                 track = Track(stamp or 0.0, self._rate, aspect)
                 shift = -track.origin
             elif stamp is not None and stamp + shift > time:
@@ -103,15 +142,7 @@ class VideoReader:
         self._check_complete(count)
 
     def upright_pixels(self, frame: av.VideoFrame) -> np.ndarray:
-        try:
-            pixels: np.ndarray = self._converter.reformat(frame, format="rgb24").to_ndarray()
-        except av.FFmpegError as error:
-            raise BadVideo(f"{_UNREADABLE}: its colours cannot be converted.") from error
-        if self._orientation.transpose:
-            pixels = cv2.transpose(pixels)
-        if self._orientation.flip is not None:
-            pixels = cv2.flip(pixels, self._orientation.flip)
-        return np.ascontiguousarray(pixels)
+        return self._converter.convert(frame)
 
     def _open(self) -> None:
         try:
@@ -122,15 +153,7 @@ class VideoReader:
             if error.errno == errno.EINVAL:  # FFmpeg sought before the start of an empty file.
                 raise BadVideo(f"{_UNREADABLE}.") from error
             raise BadVideo(f"Cannot read it: {error.strerror}.") from error
-        videos = self._container.streams.video
-        tracks = [each for each in videos if not each.disposition & Disposition.attached_pic]
-        if not tracks:
-            raise BadVideo(f"{_UNREADABLE}: it has no video track.")
-        self._stream = stream = tracks[0]
-        if stream.codec_context is None:
-            raise BadVideo(f"{_UNREADABLE}: FFmpeg has no decoder for it. Convert it to H.264.")
-        if stream.width * stream.height > MAX_MEGAPIXELS * 10**6:
-            raise BadVideo(f"Its frames are over {MAX_MEGAPIXELS} megapixels. Scale it down.")
+        self._stream = first_video_track(self._container)
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         """Decodes with threads, and starts again on one thread at the first bad packet.

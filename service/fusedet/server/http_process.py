@@ -28,6 +28,7 @@ from fusedet.server.http.decoder import BudgetedDecoder
 from fusedet.server.http.health import Health
 from fusedet.server.http.inference import Inference
 from fusedet.server.http.router import Router
+from fusedet.server.http.streams import Streams
 from fusedet.server.metrics.metrics import Metrics
 from fusedet.server.protocols import create_protocols
 from fusedet.server.settings import ServerSettings
@@ -50,14 +51,19 @@ def main(
     cv2.setNumThreads(0)  # Several images are decoded at once instead.
     metrics = Metrics(table, slot, settings, models, gpus)
     supervisor = ControlSocket(socket.socket(fileno=control))
-    uvloop.run(HttpProcess(supervisor, Arena(arena), settings, metrics).run())
+    uvloop.run(HttpProcess(supervisor, Arena(arena), slot, settings, metrics).run())
 
 
 class HttpProcess:
     """Puts the parts together, and passes events between them and the supervisor."""
 
     def __init__(
-        self, control: ControlSocket, arena: Arena, settings: ServerSettings, metrics: Metrics
+        self,
+        control: ControlSocket,
+        arena: Arena,
+        slot: int,
+        settings: ServerSettings,
+        metrics: Metrics,
     ) -> None:
         self._control, self._settings, self._metrics = control, settings, metrics
         self._health, self._budget = Health(), PixelBudgetClient(control)
@@ -66,7 +72,11 @@ class HttpProcess:
             BudgetedDecoder(settings, self._budget),
         )
         self._inference = Inference(self._executor, decoder, settings, metrics)
-        router = Router(create_protocols(self._inference, settings, metrics, self._health))
+        self._streams, self._connections = Streams(control), metrics.connections[slot]
+        metrics.streams = self._streams.reports
+        router = Router(
+            create_protocols(self._inference, self._streams, settings, metrics, self._health)
+        )
         self._config = uvicorn.Config(
             Application(router, settings, metrics, self._health),
             ws="none",
@@ -86,7 +96,7 @@ class HttpProcess:
         self._control.send("ready")
         while not health.draining or connections or self._opening:
             self._control.send("alive", until=time.monotonic())
-            self._metrics.connections.set(len(connections))
+            self._connections.set(len(connections))
             self._metrics.queue_depth.set(self._inference.admission.total.images)
             close_idle(
                 connections, _LAST_IDLE_SECONDS if health.draining else self._settings.idle_timeout
@@ -130,12 +140,15 @@ class HttpProcess:
             case "state":
                 self._health.all_processes_up = message["all_up"]
                 self._metrics.restarts = message["restarts"]
+            case "stream":
+                self._streams.reports[message["report"]["name"]] = message["report"]
             case "granted":
                 self._budget.on_granted(message["number"])
             case "quarantine":
                 self._executor.quarantine.add(message["size"], message["sha256"])
             case "drain":
                 self._health.draining = True
+                self._streams.close()
                 for connection in self._state.connections:
                     assert isinstance(connection, Connection)
                     connection.idle_since = time.monotonic()

@@ -18,6 +18,7 @@ class ServerSettings(BaseModel):
     port: int
     http_processes: _Count = Field(description="By default from the usable cores and GPUs.")
     decode_threads: _Count  # in each HTTP process
+    stream_processes: int = 0
     max_queue: _Count = Field(
         description="Images held at once: by default 1024 for each GPU, 32 on the CPU."
     )
@@ -28,7 +29,7 @@ class ServerSettings(BaseModel):
     deepstack_max_predictions: int = Field(
         20, ge=1, le=MAX_DETECTIONS, description="Frigate breaks above 20."
     )
-    shared_memory_mb: _Count = Field(32, description="For each HTTP process.")
+    shared_memory_mb: _Count = Field(32, description="For each HTTP or stream process.")
     request_timeout: _Amount = Field(30, description="Seconds from upload to answer.")
     upload_timeout: _Amount = Field(30, description="Seconds for a body to arrive.")
     idle_timeout: _Amount = Field(75, description="Seconds between a connection's requests.")
@@ -40,6 +41,11 @@ class ServerSettings(BaseModel):
     )
     access_log: bool
     api_keys: tuple[str, ...] = Field(repr=False)
+
+    @property
+    def metric_slots(self) -> int:
+        """The HTTP processes come first."""
+        return self.http_processes + self.stream_processes
 
     @property
     def max_body_bytes(self) -> int:

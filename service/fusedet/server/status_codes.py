@@ -11,6 +11,8 @@ STATUSES = {
     "unauthorized": 401,
     "unknown_model": 404,
     "unknown_route": 404,
+    "unknown_stream": 404,
+    "wrong_shard": 404,
     "wrong_method": 405,
     "upload_timeout": 408,
     "body_too_large": 413,
@@ -21,6 +23,7 @@ STATUSES = {
     "client_gone": 499,
     "internal_error": 500,
     "not_ready": 503,
+    "no_frame": 503,
     "backend_restarted": 503,
     "deadline_exceeded": 503,
 }

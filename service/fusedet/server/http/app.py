@@ -20,7 +20,7 @@ from fusedet.server.settings import ServerSettings
 _log = logging.getLogger(__name__)
 _SAFE_ID = re.compile(rb"[\w.:/+=-]{1,128}")
 # Logging these one by one would deepen an overload. The metrics count them.
-_UNLOGGED = ("overloaded", "not_ready", "client_gone")
+_UNLOGGED = ("overloaded", "not_ready", "no_frame", "client_gone")
 
 
 class Application:

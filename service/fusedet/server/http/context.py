@@ -85,6 +85,9 @@ class RequestContext:
     def running(self, images: int) -> Deadline:
         """Takes places in the queue. Use the result in a `with` block, whose time it limits."""
         self._permits[-1].add_images(images)
+        return self.deadline()
+
+    def deadline(self) -> Deadline:
         return Deadline(self.connection, self._settings.request_timeout, *_LATE)
 
     def _check_size(self, size: int) -> None:

@@ -1,6 +1,7 @@
 """The Prometheus metrics. docs/operating.md describes each."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -12,6 +13,7 @@ from fusedet.pipeline.pipeline import Timing
 from fusedet.runtime.backend import BackendInfo
 from fusedet.server.metrics.gpu import GpuCollector
 from fusedet.server.metrics.shared import SharedMetrics
+from fusedet.server.metrics.streams import stream_metrics
 from fusedet.server.settings import ServerSettings
 from fusedet.server.status_codes import STATUSES
 
@@ -32,8 +34,9 @@ class Metrics(Collector):
         self.models = models
         self.info: BackendInfo | None = None
         self.restarts: Mapping[str, int] = {}
+        self.streams: Mapping[str, Mapping[str, Any]] = {}  # their reports
         self.ready, self._max_queue = False, settings.max_queue
-        self._shared = shared = SharedMetrics(table, slot, settings.http_processes)
+        self._shared = shared = SharedMetrics(table, slot, settings.metric_slots)
         statuses, slots = sorted({200, *STATUSES.values()}), range(settings.http_processes)
         # The empty name stands for any that is not served.
         self.requests = shared.counter(
@@ -52,7 +55,7 @@ class Metrics(Collector):
         self._pipeline_stages = [self.stages[name] for name in Timing._fields]
         self.batch_size = shared.histogram("batch_size", "Images in a batch.", _BATCHES)[()]
         self.queue_depth = shared.gauge("queue_depth", "Images accepted and not yet answered.")[()]
-        self.connections = shared.gauge("connections", "Open connections.", process=slots)[slot]
+        self.connections = shared.gauge("connections", "Open connections.", process=slots)
         self._registry = CollectorRegistry()
         self._registry.register(self)
         self._registry.register(GpuCollector(gpus))
@@ -76,6 +79,8 @@ class Metrics(Collector):
         for role, count in self.restarts.items():
             restarts.add_metric([role], count)
         yield restarts
+        if self.streams:
+            yield from stream_metrics(self.streams)
         if info := self.info:
             labels = ["version", "backend", "runtime_version", "device"]
             build = GaugeMetricFamily("fusedet_build_info", "What is serving.", labels=labels)

@@ -1,4 +1,4 @@
-"""Metrics in shared memory. Each HTTP process writes to its own row, so there is no lock.
+"""Metrics in shared memory. Each process writes to its own row, so there is no lock.
 
 prometheus_client's own multi-process mode needs a folder, and took a tenth of a request's time.
 """

@@ -8,15 +8,15 @@ from typing import Literal
 from fusedet.core.processes import start_child
 from fusedet.ipc.arena import create_shared_memory
 from fusedet.ipc.control import ControlSocket, control_pair
-from fusedet.loader.devices import VisibleGpu
 from fusedet.loader.options import LoadOptions
 from fusedet.server.settings import ServerSettings
+from fusedet.streams.config import StreamConfig
 
 _USE_LESS = "Lower --shared-memory-mb or --http-processes, or give fusedet more memory."
 
 
 class Child:
-    role: Literal["http", "inference"]
+    role: Literal["http", "inference", "stream"]
 
     def __init__(self) -> None:
         self.ready = self.running = False
@@ -52,32 +52,56 @@ class Child:
         self.running, self.reason, self.healthy_until = True, "", time.monotonic()
 
 
-class HttpChild(Child):
-    role = "http"
+class FeedingChild(Child):
+    """A process that sends jobs through an arena, to each of the inference processes in `feeds`."""
+
+    _main: str
 
     def __init__(
         self,
+        feeds: Sequence["InferenceChild"],
+        table: int,
         slot: int,
         settings: ServerSettings,
-        table: int,
-        models: list[str],
-        gpus: list[VisibleGpu],
+        *arguments: object,
     ) -> None:
         super().__init__()
-        self._table, self._arguments = table, (slot, settings, models, gpus)
-        self._arena_bytes, self.channels = settings.shared_memory_mb << 20, 0
+        self.feeds, self.channels = feeds, 0
+        self._table, self._arguments = table, (slot, settings, *arguments)
+        self._arena_bytes = settings.shared_memory_mb << 20
+
+    @property
+    def is_connected(self) -> bool:
+        return self.ready and self.channels == len(self.feeds)
 
     def start(self) -> None:
         # A new arena, since batches may still be reading the last one.
         self.arena, self.channels = create_shared_memory(self._arena_bytes, _USE_LESS), 0
         shared = [self.arena, self._table]
-        self._start(
-            "fusedet.server.http_process:main", *self._arguments, descriptors=shared, variables={}
-        )
+        self._start(self._main, *self._arguments, descriptors=shared, variables={})
 
     def stop(self) -> int:
         os.close(self.arena)
         return super().stop()
+
+
+class HttpChild(FeedingChild):
+    role, _main = "http", "fusedet.server.http_process:main"
+
+
+class StreamChild(FeedingChild):
+    role, _main = "stream", "fusedet.server.stream_process:main"
+
+    def __init__(
+        self,
+        gpu: "InferenceChild",
+        table: int,
+        slot: int,
+        settings: ServerSettings,
+        models: list[str],
+    ) -> None:
+        self.streams: list[StreamConfig] = []  # Each start passes on what it holds by then.
+        super().__init__([gpu], table, slot, settings, models, self.streams)
 
 
 class InferenceChild(Child):

@@ -21,31 +21,52 @@ from fusedet.loader.options import LoadOptions
 from fusedet.scheduler.quarantine import Quarantine
 from fusedet.server.metrics.shared import table_bytes
 from fusedet.server.settings import ServerSettings
-from fusedet.server.supervisor.children import Child, HttpChild, InferenceChild
+from fusedet.server.supervisor.children import (
+    Child,
+    FeedingChild,
+    HttpChild,
+    InferenceChild,
+    StreamChild,
+)
 from fusedet.server.supervisor.listener import accept_waiting, listen, url_of
 from fusedet.server.supervisor.pending import PendingConnections
 from fusedet.server.supervisor.probes import answer_if_probe
+from fusedet.server.supervisor.streams import StreamDirectory
+from fusedet.streams.config import StreamConfig
 
 _log = logging.getLogger(__name__)
 _MAX_FAILED_STARTS = 3
 
 
-def serve(settings: ServerSettings, options: LoadOptions, gpus: list[VisibleGpu]) -> None:
+def serve(
+    settings: ServerSettings,
+    options: LoadOptions,
+    gpus: list[VisibleGpu],
+    streams: list[StreamConfig],
+    shard: int,
+) -> None:
     """Returns after SIGTERM or SIGINT, once accepted requests are answered."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     models = [model.name for model in options.models]
-    table = create_shared_memory(table_bytes(settings.http_processes, len(models)))
+    table = create_shared_memory(table_bytes(settings.metric_slots, len(models)))
+    inference = [InferenceChild(options, gpu.name) for gpu in gpus] or [
+        InferenceChild(options, None)
+    ]
+    http = [
+        HttpChild(inference, table, slot, settings, models, gpus)
+        for slot in range(settings.http_processes)
+    ]
+    readers = [
+        StreamChild(inference[at % len(inference)], table, len(http) + at, settings, models)
+        for at in range(settings.stream_processes)
+    ]
+    directory = StreamDirectory(readers, shard)
+    for stream in streams:
+        directory.add(stream)
     with listen(settings.host, settings.port) as listener:
-        http = [
-            HttpChild(slot, settings, table, models, gpus)
-            for slot in range(settings.http_processes)
-        ]
-        inference = [InferenceChild(options, gpu.name) for gpu in gpus] or [
-            InferenceChild(options, None)
-        ]
-        Supervisor(settings, listener, http, inference).run()
+        Supervisor(settings, listener, http, inference, directory).run()
 
 
 class Supervisor:
@@ -55,12 +76,14 @@ class Supervisor:
         listener: socket.socket,
         http: list[HttpChild],
         inference: list[InferenceChild],
+        streams: StreamDirectory,
     ) -> None:
         self._settings, self._listener, self._pending = settings, listener, PendingConnections()
         self._http, self._inference = deque(http), inference
-        self._children: list[Child] = [*inference, *http]
+        self._streams, self._feeding = streams, [*http, *streams.children]
+        self._children: list[Child] = [*inference, *self._feeding]
         self._budget, self._quarantine = PixelBudget(settings.max_pixels), Quarantine()
-        self._restarts = Counter({"http": 0, "inference": 0})
+        self._restarts = Counter({child.role: 0 for child in reversed(self._children)})
         self._all_up = self._has_been_up = self._stopping = False
         self._signals, self._summary = 0, ""
 
@@ -139,18 +162,18 @@ class Supervisor:
     def _read_messages(self, child: Child) -> None:
         child.control.flush()
         try:
-            for message, _ in child.control.receive():
-                self._handle(child, message)
+            for message, descriptors in child.control.receive():
+                self._handle(child, message, descriptors)
         except EOFError:
             self._replace(child)
 
-    def _handle(self, child: Child, message: Message) -> None:
+    def _handle(self, child: Child, message: Message, descriptors: list[int]) -> None:
         match message["kind"]:
             case "alive":
                 child.healthy_until = message["until"]
             case "ready":
                 self._on_ready(child, message)
-            case "channels" if isinstance(child, HttpChild):
+            case "channels" if isinstance(child, FeedingChild):
                 child.channels = message["count"]
                 self._publish_state()
             case "failed":
@@ -162,6 +185,10 @@ class Supervisor:
             case "quarantine":
                 self._quarantine.add(message["size"], message["sha256"])
                 self._tell_http(**message)
+            case "stream":
+                self._publish_stream(message["report"])
+            case "listen" | "snapshot":
+                self._streams.forward(message, descriptors)
 
     def _on_ready(self, child: Child, message: Message) -> None:
         child.ready, child.failed_starts, child.healthy_until = True, 0, time.monotonic()
@@ -171,15 +198,17 @@ class Supervisor:
                 raise FusedetError(
                     f"One image needs {needed_mb} MB of shared memory. Raise --shared-memory-mb."
                 )
-        else:
+        elif isinstance(child, HttpChild):
+            for report in self._streams.reports.values():
+                child.control.send("stream", report=report)
             for size, sha256 in self._quarantine.fingerprints:
                 child.control.send("quarantine", size=size, sha256=sha256)
-        for http in self._http:
-            for inference in self._inference:
-                if child in (http, inference) and http.ready and inference.ready:
+        for feeder in self._feeding:
+            for inference in feeder.feeds:
+                if child in (feeder, inference) and feeder.ready and inference.ready:
                     ends = socket.socketpair()
-                    http.control.send("channel", [ends[0].detach()])
-                    inference.control.send("channel", [ends[1].detach(), os.dup(http.arena)])
+                    feeder.control.send("channel", [ends[0].detach()])
+                    inference.control.send("channel", [ends[1].detach(), os.dup(feeder.arena)])
 
     def _replace(self, child: Child) -> None:
         with suppress(subprocess.TimeoutExpired):
@@ -195,6 +224,9 @@ class Supervisor:
         _log.error("%s Starting another.", cause)
         self._restarts[child.role] += 1
         self._publish_state()
+        if isinstance(child, StreamChild):
+            for report in self._streams.reports_after_exit(child, cause):
+                self._publish_stream(report)
         child.start()
 
     def _kill_hung(self, was_paused: bool) -> None:
@@ -207,12 +239,18 @@ class Supervisor:
                 child.process.kill()
 
     def _publish_state(self) -> None:
-        all_up = all(child.ready for child in self._children)
-        all_up = all_up and all(child.channels == len(self._inference) for child in self._http)
+        # Stream processes count only at start-up, when they check their streams against the models.
+        needed = self._http if self._has_been_up else self._feeding
+        all_up = all(child.ready for child in self._inference)
+        all_up = all_up and all(child.is_connected for child in needed)
         self._tell_http("state", all_up=all_up, restarts=self._restarts)
         if all_up and not self._all_up and not self._stopping:
             _log.info("Ready on %s: %s", url_of(self._listener), self._summary)
         self._all_up, self._has_been_up = all_up, self._has_been_up or all_up
+
+    def _publish_stream(self, report: Message) -> None:
+        self._streams.reports[report["name"]] = report
+        self._tell_http("stream", report=report)
 
     def _tell_http(self, kind: str, **fields: object) -> None:
         for child in self._http:

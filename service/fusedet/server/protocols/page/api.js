@@ -52,6 +52,8 @@ function asForm(image) {
 
 export const listModels = () => send("v1/models");
 export const readLimits = () => send("page/limits");
+export const listStreams = () => send("v1/streams");
+export const snapshot = (name, width) => send(`v1/streams/${encodeURIComponent(name)}/snapshot?width=${width}`, { read: "blob" });
 export const readOpenApi = () => send("openapi.json");
 
 export function addressOf(model, parameters) {

@@ -6,6 +6,7 @@ import { checkServer, server } from "./connection.js";
 import { $, setText } from "./dom.js";
 import { watchPhotos } from "./photos.js";
 import { address, chosenModel, useModels, watchSettings } from "./settings.js";
+import { watchStreams } from "./streams.js";
 import * as view from "./view.js";
 
 // These may mean that the server has stopped, or has come back changed.
@@ -149,6 +150,7 @@ $("cancel").onclick = () => {
 watchPhotos({ onPhoto: useSource, onError: view.showError });
 watchSettings({ onModel: restart, onParameter: refresh });
 server.onReady = () => {
+  watchStreams();
   if (useModels(server.models)) return restart();
   setText("curl", api.curlCommand(address(), imageName()));  // The key may be new.
   work();
