@@ -53,3 +53,33 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: A model runs on a slower engine than it could. /v1/models gives the reason.
+        - alert: FusedetStreamDown
+          expr: max by (namespace, stream) (fusedet_stream_up) == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A camera gives no video. /v1/streams gives the cause.
+        - alert: FusedetStreamReconnecting
+          expr: >-
+            sum by (namespace, stream) (increase(fusedet_stream_reconnections_total[15m])) > 10
+            and max by (namespace, stream) (max_over_time(fusedet_stream_up[5m])) == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: A camera keeps coming and going. Check its network.
+        - alert: FusedetStreamDropping
+          expr: >-
+            sum by (namespace, stream) (rate(fusedet_stream_dropped_frames_total[5m]))
+            > 0.1 * sum by (namespace, stream) (rate(fusedet_stream_frames_total[5m]))
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: A stream drops over one frame for every ten that it detects. Lower its fps, or add pods.
+        - alert: FusedetStreamLate
+          expr: >-
+            histogram_quantile(0.99,
+            sum by (namespace, stream, le) (rate(fusedet_stream_delay_seconds_bucket[5m]))) > 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: A stream's p99 delay is over a second. Lower --max-queue, or add pods.

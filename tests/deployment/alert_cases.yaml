@@ -26,6 +26,18 @@ tests:
       - {series: 'fusedet_gpu_memory_used_bytes{namespace="full"}', values: 99+0x20}
       - {series: 'fusedet_gpu_memory_total_bytes{namespace="full"}', values: 100+0x20}
       - {series: 'fusedet_model_fallback{namespace="slower",recipe="tuned"}', values: 1+0x20}
+      - {series: 'fusedet_stream_up{namespace="well"}', values: 1+0x20}
+      - {series: 'fusedet_stream_up{namespace="dark"}', values: 0+0x20}
+      - {series: 'fusedet_stream_reconnections_total{namespace="dark"}', values: 0+6x20}
+      - {series: 'fusedet_stream_up{namespace="flaky"}', values: 1+0x20}
+      - {series: 'fusedet_stream_reconnections_total{namespace="flaky"}', values: 0+3x20}
+      - {series: 'fusedet_stream_frames_total{namespace="well"}', values: 0+1000x20}
+      - {series: 'fusedet_stream_dropped_frames_total{namespace="well"}', values: 0+10x20}
+      - {series: 'fusedet_stream_frames_total{namespace="behind"}', values: 0+1000x20}
+      - {series: 'fusedet_stream_dropped_frames_total{namespace="behind"}', values: 0+200x20}
+      - {series: 'fusedet_stream_delay_seconds_bucket{namespace="late",le="1.0"}', values: 0+10x20}
+      - {series: 'fusedet_stream_delay_seconds_bucket{namespace="late",le="3.0"}', values: 0+99x20}
+      - {series: 'fusedet_stream_delay_seconds_bucket{namespace="late",le="+Inf"}', values: 0+99x20}
     promql_expr_test:
       - expr: count by (alertname, namespace) (ALERTS{alertstate="firing"})
         eval_time: 1m
@@ -40,6 +52,10 @@ tests:
           - {labels: '{alertname="FusedetRestarting",namespace="crashing"}', value: 1}
           - {labels: '{alertname="FusedetGpuMemoryLow",namespace="full"}', value: 1}
           - {labels: '{alertname="FusedetEngineFallback",namespace="slower"}', value: 1}
+          - {labels: '{alertname="FusedetStreamDown",namespace="dark"}', value: 1}
+          - {labels: '{alertname="FusedetStreamReconnecting",namespace="flaky"}', value: 1}
+          - {labels: '{alertname="FusedetStreamDropping",namespace="behind"}', value: 1}
+          - {labels: '{alertname="FusedetStreamLate",namespace="late"}', value: 1}
   - interval: 1m
     input_series:
       - {series: unrelated, values: 0+0x10}

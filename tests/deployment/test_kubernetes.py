@@ -1,4 +1,5 @@
 import copy
+import re
 import ssl
 import subprocess
 import sys
@@ -8,11 +9,12 @@ import httpx
 import pytest
 
 from fusedet.cli.serve import serve
-from tests.deployment.tools import free_port, output_of, rendered, running
+from tests.deployment.tools import free_port, objects_of, output_of, rendered, running
 from tests.support.images import blank
 from tests.support.server import Server, environment, eventually
+from tests.support.squares import squares, write_squares
 
-FOLDERS = ["gpu", "cpu", "prebuild", "upload"]
+FOLDERS = ["gpu", "cpu", "prebuild", "upload", "streams"]
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +92,7 @@ def cluster(tmp_path_factory):
 
 
 def pod_of(objects):
-    owner = objects.get("Deployment") or objects.get("Job")
+    owner = objects.get("Deployment") or objects.get("StatefulSet") or objects.get("Job")
     template = copy.deepcopy(owner["spec"]["template"] if owner else objects["Pod"])
     return {
         "apiVersion": "v1",
@@ -102,7 +104,7 @@ def pod_of(objects):
 
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_the_api_server_accepts_every_object_with_no_warning(cluster, folder):
-    for item in [*rendered(folder).values(), pod_of(rendered(folder))]:
+    for item in [*objects_of(folder), pod_of(rendered(folder))]:
         reply = cluster(item)
         assert (reply.status_code, reply.headers.get("warning")) == (201, None), reply.text
 
@@ -147,6 +149,23 @@ def test_the_containers_command_starts_a_server_that_answers_its_probes(folder, 
         paths.append(rendered("monitoring")["ServiceMonitor"]["spec"]["endpoints"][0]["path"])
         assert all(server.client.get(path).is_success for path in paths)
         assert server.post(blank()).is_success
+
+
+def test_a_pod_of_the_stateful_set_takes_its_share_of_the_cameras(tiny, tmp_path):
+    container, command, variables = launch_of("streams", tiny, tmp_path)
+    spec, own = rendered("streams")["StatefulSet"]["spec"], Path(variables["FUSEDET_STREAMS"])
+    assert variables["FUSEDET_SHARDS"] == str(spec["replicas"])
+    assert str(own.parent) in [each["mountPath"] for each in container["volumeMounts"]]
+    named = {(each["kind"], each["metadata"]["name"]): each for each in objects_of("streams")}
+    assert named["Service", spec["serviceName"]]["spec"]["clusterIP"] == "None"
+    text = named["ConfigMap", spec["template"]["spec"]["volumes"][0]["configMap"]["name"]]["data"]
+    clip = write_squares(tmp_path / "clip.mp4", [squares(0)])
+    (tmp_path / own.name).write_text(re.sub('"rtsp:.*"', f'"{clip}"', text[own.name]))
+    here = {"FUSEDET_HOST": "127.0.0.1", "FUSEDET_PORT": 0, "FUSEDET_BACKEND": "cpu"}
+    here |= {"FUSEDET_STREAMS": tmp_path / own.name, "FUSEDET_SHARD": 1}
+    with Server(command=command, **variables | here) as server:
+        door, yard = server.client.get("/v1/streams").json()["streams"]
+    assert (door["state"], door["shard"], yard["shard"]) == ("elsewhere", 0, 1)
 
 
 def test_the_jobs_command_gets_as_far_as_the_gpu(tiny, tmp_path):

@@ -9,6 +9,7 @@ from tests.deployment.tools import free_port, output_of, rendered, running
 from tests.support.data import ROOT
 from tests.support.images import blank
 from tests.support.server import Server, eventually
+from tests.support.squares import squares, write_squares
 
 
 def queries():
@@ -35,7 +36,10 @@ def queries():
 
 def test_every_dashboard_query_has_data_from_a_loaded_server(tiny, tmp_path):
     port, config = free_port(), (ROOT / "docker/prometheus.yaml").read_text()
-    with Server("--model", tiny, "--backend", "cpu", "--http-processes", 2) as server:
+    write_squares(tmp_path / "clip.mp4", [squares(0)] * 25)
+    (streams := tmp_path / "streams.toml").write_text('streams.a = {source="clip.mp4", loop=true}')
+    flags = "--backend", "cpu", "--http-processes", 2, "--streams", streams
+    with Server("--model", tiny, *flags) as server:
         config = config.replace("fusedet:8000", f"127.0.0.1:{server.port}").replace("5s", "1s")
         (tmp_path / "prometheus.yml").write_text(config)
 

@@ -27,10 +27,13 @@ def output_of(name, *arguments):
 
 
 @functools.cache
+def objects_of(folder):
+    return list(yaml.safe_load_all(output_of("kustomize", "build", ROOT / "k8s" / folder)))
+
+
 def rendered(folder):
-    """A kustomization's objects, by kind."""
-    documents = yaml.safe_load_all(output_of("kustomize", "build", ROOT / "k8s" / folder))
-    return {document["kind"]: document for document in documents}
+    """A kustomization's first object of each kind."""
+    return {each["kind"]: each for each in reversed(objects_of(folder))}
 
 
 def free_port():
