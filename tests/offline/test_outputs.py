@@ -22,6 +22,8 @@ from tests.support.images import encode, noise
 from tests.support.server import FUSEDET, environment, eventually
 from tests.support.videos import write_video
 
+RESUMABLE = [kind for kind in FORMATS if kind != "mot"]
+
 LISTINGS = ["table", "jsonl", "csv", "coco"]
 
 
@@ -153,7 +155,7 @@ def test_a_full_standard_output(tiny, tmp_path, arguments):
 
 
 @pytest.mark.parametrize(
-    ("kind", "share"), [*((kind, 0.5) for kind in FORMATS), ("coco", 0.999), ("annotated", 0.999)]
+    ("kind", "share"), [*((kind, 0.5) for kind in RESUMABLE), ("coco", 0.999), ("annotated", 0.999)]
 )
 def test_a_full_disk_leaves_whole_results_to_resume(mixed, kind, share):
     mixed(kind, "whole")
@@ -171,7 +173,7 @@ def test_a_full_disk_leaves_whole_results_to_resume(mixed, kind, share):
 
 
 @pytest.mark.parametrize("count", [6, 12])  # within the video, and after it
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", RESUMABLE)
 def test_a_stopped_run_resumes_to_the_same_output(mixed, after, kind, count):
     mixed(kind, "whole")
     after(count, terminate)

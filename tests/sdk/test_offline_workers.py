@@ -99,7 +99,7 @@ def written(kind, output):
     return contents
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", [each for each in FORMATS if each != "mot"])  # One process tracks.
 def test_workers_write_what_one_process_writes(either, with_workers, files, tmp_path, kind):
     found = []
     for name in "alone", "with_workers":

@@ -47,6 +47,7 @@ def read_constraints(model: Model, libraries: Sequence[Path]) -> BuildConstraint
         recipe=None if optimized.has_recipes else spec.recipe,
         precision=task_of(spec).default_precision,
         needs_library=bool(spec.plugins.keys() & BUILT_IN_VERSIONS.keys()),
+        second_task=None if model.graph_options.task else task_of(spec).also_serves_as,
     )
 
 
@@ -70,6 +71,8 @@ def build_engine(
     optimized = optimize(
         model.source, options.recipe, model.image_size, labels, model.graph_options
     )
+    if optimized.spec.layout.extras:
+        raise GpuError("Masks, keypoints and oriented boxes need --backend cpu.")
     layout = optimized.spec.layout.bounded(options.max_batch)
     spec = optimized.spec.model_copy(update={"layout": layout})
     precision = options.precision or task_of(spec).default_precision

@@ -19,7 +19,7 @@ from fusedet.repository.failures import Failure, Failures
 from fusedet.repository.matching import PlanQuery, choose_plan
 from fusedet.repository.models import Model
 from fusedet.repository.plans import StoredPlan, Target
-from fusedet.spec.options import BuildOptions, Fallback, FallbackCause, Precision, Recipe
+from fusedet.spec.options import BuildOptions, Fallback, FallbackCause, Precision, Recipe, TaskName
 
 _log = logging.getLogger(__name__)
 _MAX_REASON = 1000
@@ -46,6 +46,7 @@ class BuildConstraints:
     recipe: Recipe | None  # set if the model can use only this recipe
     precision: Precision  # the default, if the user names no precision
     needs_library: bool  # whether every recipe needs the plugin library
+    second_task: TaskName | None = None  # with which it can be served if its own engine fails
 
 
 class Builder(Protocol):
@@ -135,13 +136,17 @@ class _FallbackChain:
                 continue
             if plan := self._build(step) if is_named else self._try(step):
                 return self._choose(plan)
-        # The last step is always tried, so that a recorded failure cannot stop the service.
         if self._lacks_library(last):
             raise GpuError(
                 f"{self._model.name} needs the plugin library, and there is none. "
                 f"{self._builder.library_problem}"
             )
-        return self._choose(self._build(last))
+        # The last step is always tried, so that a recorded failure cannot stop the service. A model
+        # with a second task is served anyway, and need not wait for the same failure at each start.
+        plan = self._try(last) if self._constraints.second_task else self._build(last)
+        if plan is None:
+            raise BuildFailed(self._fallbacks[-1].reason)
+        return self._choose(plan)
 
     def improve(self, stored: StoredPlan, query: PlanQuery, may_build: bool) -> Choice:
         """Tries to build a faster plan than the stored one, which is kept on any error."""

@@ -20,7 +20,7 @@ from fusedet.runtime.gpu.cuda import compute_capability, current_gpu
 from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries, registered
 from fusedet.runtime.gpu.target import current_target
 from fusedet.runtime.gpu.tensorrt_api import Progress, installed_tensorrt
-from fusedet.spec.options import BuildOptions
+from fusedet.spec.options import BuildOptions, TaskName
 from fusedet.toolchain.compiling import compile_built_in
 
 _log = logging.getLogger(__name__)
@@ -55,6 +55,13 @@ class GpuBuilder:
     def constraints(self, model: Model) -> BuildConstraints:
         function = "fusedet.builder.engines:read_constraints"
         return call_in_child("reads the model", function, model, self._libraries)
+
+    def second_task(self, model: Model) -> TaskName | None:
+        """None also if the model cannot be read, which whatever needs the model reports."""
+        try:
+            return self.constraints(model).second_task
+        except FusedetError:
+            return None
 
     def build(self, model: Model, options: BuildOptions) -> StoredPlan:
         function = "fusedet.builder.engines:build_engine"

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from fusedet.cli import options
+from fusedet.loader.ways import Ways
 from fusedet.repository.files import require_writable
 from fusedet.repository.labels import read_labels
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
@@ -72,9 +73,13 @@ def build(
         from fusedet.builder.gpu_builder import GpuBuilder
 
         builder = GpuBuilder(plugin_libraries, report, keeps_labels=True)
-        plans = [build_fastest(wanted, BuildOptions(**chosen), builder).plan]
-        for shaped in at_other_shapes(wanted, plans[0].manifest.model.layout):
-            plans.append(build_fastest(shaped, BuildOptions(**chosen), builder).plan)
+        ways = Ways(
+            lambda each: build_fastest(each, BuildOptions(**chosen), builder).plan,
+            lambda plan: plan.manifest.model,
+            builder.second_task,
+        )
+        plans = [plan for plan in ways.both(wanted) if plan]
+        plans += map(ways.load, at_other_shapes(wanted, plans[-1].manifest.model.layout))
     if output or (model.folder and wanted != model):
         save_in_folder(wanted)
     serve = ["fusedet", "serve", "--model", str(wanted.folder or source)]

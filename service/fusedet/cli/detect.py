@@ -100,6 +100,7 @@ class _Run:
         from fusedet.offline.runner import Runner, start_workers
         from fusedet.offline.sources import Search, find_sources
         from fusedet.offline.tracks import TrackingRunner, sequences_of
+        from fusedet.tasks.detections import SHAPES
 
         output, format_type, search = self._output, FORMATS[self._kind], Search()
         sources = find_sources(paths, self.failures.report, search)
@@ -113,6 +114,8 @@ class _Run:
             sources = [source for sequence in sequences_of(sources) for source in sequence]
         shared_out = 0 if self._track else len(sources)  # One process must see every frame.
         with start_workers(shared_out, format_type.draws) as workers, open_detector() as detector:
+            if SHAPES.get(detector._task_name()) == "masks":
+                parameters = {**parameters, "masks": format_type.masks_for(parameters["masks"])}
             writer = format_type(detector.class_names, output)
             if self._track:
                 writer.expect_track_ids()

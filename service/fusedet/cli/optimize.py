@@ -44,6 +44,12 @@ def optimize(
     load_libraries(plugin_libraries)
     names = read_labels(labels) if labels else None
     optimized = optimize_model(source, recipe, imgsz, names, graph_options)
+    task = task_of(optimized.spec)
+    # A file holds one task, and version 0.1.0 wrote the second.
+    if task.also_serves_as and optimized.is_rewritten and not (graph_options.task or names):
+        click.echo(f"To write it as a {task.noun}, add --task {task.name}.", err=True)
+        plain = GraphOptions(task=task.also_serves_as).over(graph_options)
+        optimized = optimize_model(source, recipe, imgsz, None, plain)
     write_atomically(output, optimized.model.SerializeToString())
     before, after = (
         Counter(operator_name(node.op_type) for node in model.graph.node)

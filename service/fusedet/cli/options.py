@@ -72,6 +72,8 @@ def options_for(model: type[BaseModel], as_settings: bool) -> list[Any]:
         match schema["type"]:
             case "boolean":
                 details["is_flag"] = True
+            case "string" if "enum" in schema:
+                details["type"] = click.Choice(schema["enum"])
             case "integer":
                 details["type"] = click.IntRange(low, high)
             case "number" if AllowInfNan() in model.model_fields[name].metadata:

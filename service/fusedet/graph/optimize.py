@@ -30,6 +30,7 @@ class OptimizedModel:
     spec: ModelSpec
     changes: Changes
     has_recipes: bool  # whether another recipe would give another graph
+    is_rewritten: bool  # False if the file was optimised already
 
 
 def optimize(
@@ -42,7 +43,7 @@ def optimize(
     """Converts a model file with `recipe`. An already optimised file keeps its graph."""
     source = read_source(path, image_size, options)
     model, spec, has_recipes = source.model, stored_spec(source.model), False
-    if spec is None:
+    if is_rewritten := spec is None:
         family, converted = convert(source, recipe)
         (model, spec), has_recipes = _export(source, converted), family.has_recipes
     elif image_size and image_size != spec.layout.image_size:
@@ -51,10 +52,11 @@ def optimize(
         raise ModelError(
             f"{path} is already optimised, so {min(chosen)} cannot be set. Give the original."
         )
+    assert spec
     spec = spec.with_labels(labels).model_copy(update={"source_sha256": source_sha256(path)})
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     onnx.helper.set_model_props(model, metadata | {_METADATA_KEY: spec.model_dump_json()})
-    return OptimizedModel(model, spec, source.changes, has_recipes)
+    return OptimizedModel(model, spec, source.changes, has_recipes, is_rewritten)
 
 
 def _export(source: ModelSource, converted: Converted) -> tuple[onnx.ModelProto, ModelSpec]:

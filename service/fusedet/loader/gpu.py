@@ -44,7 +44,7 @@ def load_backend(options: LoadOptions) -> Backend:
         )
         return served, Engine(api, plan.content, spec.layout, max_batch, min(workers, _LANES))
 
-    served, engines = load_models(options.models, load, options.as_server)
+    served, engines = load_models(options.models, load, options.as_server, builder.second_task)
     load_other_shapes(options.models, load, served, engines)
     for model in served:
         for other in model.other_shapes:

@@ -1,51 +1,33 @@
 """What both backends do around loading each model."""
 
-import itertools
-import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
-from fusedet.core.errors import FusedetError
+from fusedet.loader.ways import SecondTask, Ways
 from fusedet.repository.models import Model
 from fusedet.runtime.backend import ServedModel
-from fusedet.spec.options import GraphOptions
-from fusedet.tasks.registry import TASKS, task_of
+from fusedet.tasks.registry import task_of
 
-_log = logging.getLogger(__name__)
 _Loaded = TypeVar("_Loaded")
 
 
 def load_models(
-    models: Sequence[Model], load: Callable[[Model], tuple[ServedModel, _Loaded]], as_server: bool
+    models: Sequence[Model],
+    load: Callable[[Model], tuple[ServedModel, _Loaded]],
+    as_server: bool,
+    second_task: SecondTask = lambda _model: None,
 ) -> tuple[list[ServedModel], dict[int, _Loaded]]:
     """Returns the served models in order, and what `load` made for each, by its id.
 
-    A server may load a model with a second task, which clients rely on. That one then takes the
-    model's place in the order, so that the same model as without the first answers /v1/detect.
+    A server may load a model in two ways. The way that it has gained comes after all the models,
+    so that the same model as without it answers /v1/detect.
     """
-    in_place, last, loaded, ids = [], [], {}, itertools.count()
-
-    def add(model: Model) -> ServedModel:
-        served, runnable = load(model)
-        served.id = next(ids)
-        loaded[served.id] = runnable
+    ways = Ways(load, lambda each: each[0].spec, second_task)
+    pairs = [ways.both(model) if as_server else (ways.one(model), None) for model in models]
+    in_order = [each for way in zip(*pairs, strict=True) for each in way if each]
+    for number, (served, _) in enumerate(in_order):
+        served.id = number
         if not served.spec.layout.joins:
             served.max_batch = 1
-        task_of(served.spec).log_notes(model.name)
-        return served
-
-    for model in models:
-        task = task_of((served := add(model)).spec)
-        if as_server and (second := task.also_serves_as) and not model.graph_options.task:
-            noun = TASKS[second].noun
-            _log.info("%s is served as %s too. --task %s saves that.", model.name, noun, task.name)
-            plain = replace(model, labels=None, defaults={})
-            try:
-                in_place.append(add(plain.overridden(GraphOptions(task=second))))
-                last.append(served)
-                continue
-            except FusedetError as error:
-                _log.warning("%s is served only as a %s. %s", model.name, task.noun, error)
-        in_place.append(served)
-    return in_place + last, loaded
+        task_of(served.spec).log_notes(served.name)
+    return [served for served, _ in in_order], {served.id: made for served, made in in_order}

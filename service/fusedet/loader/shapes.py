@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from fusedet.core.errors import ModelError
 from fusedet.repository.models import Model
-from fusedet.repository.shapes import at_other_shapes, letterboxes
+from fusedet.repository.shapes import at_other_shapes
 from fusedet.runtime.backend import ServedModel
 
 _Loaded = TypeVar("_Loaded")
@@ -20,7 +20,7 @@ def load_other_shapes(
     """Adds to `served` and `loaded`, which are what `load_models` returned."""
     for model in models:
         own = (each for each in served if each.name == model.name)
-        main = max(own, key=lambda each: letterboxes(each.spec.layout))
+        main = max(own, key=lambda each: bool(each.spec.layout.letterbox_stride))
         for shaped in at_other_shapes(model, main.spec.layout):
             assert shaped.image_size
             size = "{},{}".format(*shaped.image_size)

@@ -1,4 +1,4 @@
-"""Writes copies of images and videos with their boxes and labels."""
+"""Writes copies of images and videos with their results drawn on them."""
 
 import itertools
 import os
@@ -13,9 +13,10 @@ from fusedet.offline.folders import FolderFormat, write_file
 from fusedet.offline.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Item, Source
 from fusedet.repository.files import writing_to
 from fusedet.sdk.images import load_image
+from fusedet.tasks.annotation import annotate
 from fusedet.tasks.detections import Detections
 from fusedet.vision.decoding import decode_file
-from fusedet.vision.drawing import draw_detections, encode_image
+from fusedet.vision.drawing import encode_image
 
 _Result = tuple[Item, np.ndarray | None]
 
@@ -39,10 +40,10 @@ class AnnotatedCopies(FolderFormat[np.ndarray | None]):
 
     def finish(self, item: Item, found: Detections) -> np.ndarray | None:
         if item.pixels is not None:
-            return np.asarray(draw_detections(item.pixels, found, found.track_ids))
+            return np.asarray(annotate(item.pixels, found))
         data = load_image(item.source.path)
         assert isinstance(data, bytes)
-        image = draw_detections(decode_file(data), found, found.track_ids)
+        image = annotate(decode_file(data), found)
         is_png = item.output.endswith(".png")
         write_file(item.output, encode_image(image, "png" if is_png else "jpeg"))
         return None

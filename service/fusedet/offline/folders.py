@@ -9,7 +9,7 @@ from fusedet.offline.handlers import Finished, OutputFormat
 from fusedet.offline.outputs import write_all
 from fusedet.offline.sources import Item, Source
 from fusedet.repository.files import writing_to
-from fusedet.tasks.detections import Detections
+from fusedet.tasks.detections import MIN_VISIBLE, Detections, polygon_of
 
 
 class FolderFormat(OutputFormat[Finished]):
@@ -53,7 +53,7 @@ class FolderFormat(OutputFormat[Finished]):
 
 
 class YoloText(FolderFormat[None]):
-    """YOLO's training labels: lines of class, centre and size, as fractions of the image."""
+    """YOLO's training labels: a line for each object, with its class and then its shape."""
 
     suffixes = (".txt",)
 
@@ -67,12 +67,10 @@ class YoloText(FolderFormat[None]):
         return source._replace(first_frame=missing)
 
     def finish(self, item: Item, found: Detections) -> None:
-        height, width = found.shape
         ids = [""] * len(found) if found.track_ids is None else map(" {}".format, found.track_ids)
         lines = (
-            f"{class_id} {(x1 + x2) / 2 / width:.6f} {(y1 + y2) / 2 / height:.6f} "
-            f"{(x2 - x1) / width:.6f} {(y2 - y1) / height:.6f}{track_id}\n"
-            for (class_id, _, _, (x1, y1, x2, y2)), track_id in zip(found, ids, strict=True)
+            f"{class_id} {_yolo_shape(found, at, box)}{track_id}\n"
+            for at, ((class_id, _, _, box), track_id) in enumerate(zip(found, ids, strict=True))
         )
         write_file(item.output, "".join(lines).encode())
 
@@ -80,6 +78,22 @@ class YoloText(FolderFormat[None]):
         with writing_to(self._output):
             for _ in results:  # `finish` has already written the files.
                 pass
+
+
+def _yolo_shape(found: Detections, at: int, box: tuple[float, ...]) -> str:
+    """A polygon, or else a centre, a size and any keypoints. All are fractions of the image."""
+    (height, width), (x1, y1, x2, y2) = found.shape, box
+    if (polygon := polygon_of(found, at)) is not None:
+        # Ultralytics rejects a label that leaves the image, as an oriented box's corner may.
+        return " ".join(map("{:.6f}".format, (polygon / (width, height)).clip(0, 1).ravel()))
+    text = (
+        f"{(x1 + x2) / 2 / width:.6f} {(y1 + y2) / 2 / height:.6f} "
+        f"{(x2 - x1) / width:.6f} {(y2 - y1) / height:.6f}"
+    )
+    for x, y, *visible in () if found.keypoints is None else found.keypoints[at].tolist():
+        flag = "" if not visible else " 2" if visible[0] >= MIN_VISIBLE else " 0"
+        text += f" {x / width:.6f} {y / height:.6f}{flag}"
+    return text
 
 
 def write_file(path: str, content: bytes) -> None:

@@ -48,9 +48,17 @@ class OutputFormat(ResultHandler[Finished]):
 
     # Set if the output is a folder, which must then hold no input with one of these suffixes.
     suffixes: tuple[str, ...] = ()
+    # The values of `masks` that suit it, the default first. A format with no place for masks still
+    # asks for them, since a box whose mask is empty is dropped.
+    mask_forms: tuple[str, ...] = ("outline",)
 
     def __init__(self, names: Sequence[str], output: Path | None) -> None:
         self._names, self._output = names, output
+
+    @classmethod
+    def masks_for(cls, given: str | None) -> str:
+        """What to ask a segmentation model for, if the user has asked for `given`."""
+        return given if given and given in (*cls.mask_forms, "none") else cls.mask_forms[0]
 
     def expect_track_ids(self) -> None:
         """Called first, if every result will have `track_ids`."""

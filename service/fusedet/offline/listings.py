@@ -18,7 +18,7 @@ from fusedet.offline.listing_output import Framing, write_listing
 from fusedet.offline.resuming import Record, read_back
 from fusedet.offline.sources import Item, Source
 from fusedet.repository.labels import COCO_IDS
-from fusedet.tasks.detections import Detections, to_json
+from fusedet.tasks.detections import Detections, polygon_of, to_json
 
 _log = logging.getLogger(__name__)
 _TABLE_ROW = re.compile(
@@ -94,6 +94,8 @@ class Table(_Listing):
 
 
 class JsonLines(_Listing):
+    mask_forms = "outline", "rle"
+
     def finish(self, item: Item, found: Detections) -> bytes:
         line = {
             "file": as_text(item.source.path),
@@ -150,6 +152,7 @@ class CocoResults(_Listing):
     """COCO's results format. A model with COCO's 80 classes gets COCO's category ids."""
 
     _framing = Framing(b"[\n", b",\n", b"\n]\n")
+    mask_forms = "rle", "outline"
 
     def __init__(self, names: Sequence[str], output: Path | None) -> None:
         super().__init__(names, output)
@@ -197,6 +200,12 @@ def coco_results(
             box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
             entry: dict[str, object] = {"image_id": image_id, "category_id": category}
             entry |= {"bbox": box, "score": confidence}
+            if (polygon := polygon_of(found, at)) is not None:
+                entry["segmentation"] = [polygon.ravel().tolist()]
+            if found.rles is not None:
+                entry["segmentation"] = found.rles[at]
+            if found.keypoints is not None:  # COCO wants three values for each.
+                entry["keypoints"] = [v for p in found.keypoints[at].tolist() for v in [*p, 1][:3]]
             if found.track_ids is not None:
                 entry["track_id"] = int(found.track_ids[at])
             yield entry

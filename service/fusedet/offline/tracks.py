@@ -6,6 +6,8 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
+import numpy as np
+
 from fusedet.core.cores import usable_cores
 from fusedet.core.errors import FusedetError, Refusal, or_refusal
 from fusedet.offline.handlers import Finished, KeepDetections, OutputFormat, ResultHandler
@@ -14,7 +16,11 @@ from fusedet.offline.runner import Runner
 from fusedet.offline.sources import Item, Source
 from fusedet.sdk.base import BaseDetector, Options, plain_options
 from fusedet.sdk.chunks import in_order
+from fusedet.spec.params import NmsParams
+from fusedet.tasks.classes import split_thresholds
 from fusedet.tasks.detections import Detections
+from fusedet.tasks.params import validate
+from fusedet.tasks.thresholds import thresholds_by_id
 from fusedet.tasks.tracking import Tracking
 
 _Chunk = list[tuple[Item, Any]]  # each item with its result, or its Refusal
@@ -44,9 +50,9 @@ class TrackingRunner(Runner[Finished]):
         self, handler: ResultHandler[Finished], detector: BaseDetector, options: Options
     ) -> None:
         options = plain_options(options)
-        self._conf, self._finisher = options.get("conf", detector._defaults()["conf"]), handler
+        self._conf, self._finisher = _thresholds(detector, options), handler
         keeper: ResultHandler[Any] = KeepDetections()
-        super().__init__(keeper, detector, {**options, "conf": Tracking(self._conf).model_conf}, [])
+        super().__init__(keeper, detector, {**options, **Tracking(self._conf).model_options}, [])
 
     def run(self, items: Iterable[Item]) -> Generator[_Chunk, None, None]:
         threads = min(usable_cores(), self._at_once) if self._finisher.draws else 1
@@ -70,6 +76,16 @@ class TrackingRunner(Runner[Finished]):
             (item, found if isinstance(found, Refusal) else or_refusal(finish, item, found))
             for item, found in chunk
         ]
+
+
+def _thresholds(detector: BaseDetector, options: Options) -> float | np.ndarray:
+    """The confidence that a box needs to be shown: one for all classes, or one for each."""
+    in_force = {**detector._defaults(), **options}
+    if (by_class := in_force.get("class_conf")) is None:
+        return in_force["conf"]
+    names = detector.class_names
+    given = {"conf": in_force["conf"], "class_conf": split_thresholds(by_class, names)}
+    return thresholds_by_id(validate(NmsParams, {}, given), names, "The model")
 
 
 class MotText(OutputFormat[bytes]):

@@ -45,11 +45,12 @@ def candidates(classes: int) -> Definition:
     )
 
 
-def best_rows(classes: int, rows: int) -> Definition:
+def best_rows(classes: int, rows: int, extras: int = 0) -> Definition:
     """Selects the `rows` best pairs of box and class, and drops those that fail a filter.
 
     The filters are `conf` and `class_mask`. A box may appear with several classes, unless its image
-    is agnostic. The outputs have a fixed number of slots for each image.
+    is agnostic. The outputs have a fixed number of slots for each image. `extras` is the width of
+    `all_extras`, if the model has them.
     """
     body = (
         ints("row_count", rows)
@@ -120,4 +121,12 @@ def best_rows(classes: int, rows: int) -> Definition:
         + "selected_indices = Cast <to = 6> (slot_rows)"
     )
     inputs = ["all_boxes", "all_scores", "conf", "agnostic", "class_mask"]
-    return Definition(inputs, ["selected_indices", "boxes", "scores"], body)
+    outputs = ["selected_indices", "boxes", "scores"]
+    if not extras:
+        return Definition(inputs, outputs, body)
+    body += f"""
+        {ints("extra_count", 1, 1, extras)}
+        extra_index = Tile (anchor_column, extra_count)
+        extras = GatherElements <axis = 1> (all_extras, extra_index)
+        """
+    return Definition([*inputs, "all_extras"], [*outputs, "extras"], body)

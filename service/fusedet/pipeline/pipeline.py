@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, cast
 
 import numpy as np
 
-from fusedet.core.errors import Refusal
+from fusedet.core.errors import Refusal, or_refusal
 from fusedet.pipeline.decoder import Decoder, Loaded
 from fusedet.pipeline.registry import LoadedModel
 from fusedet.pipeline.shapes import ShapeChooser
@@ -93,11 +93,17 @@ class Pipeline:
                 inputs.append(slots[at])
                 data.append(output.data)
                 done.append((at, output))
-        results = task.finish(inputs, data, params) if done else ()
+        if model.task.finishes_slowly(data, params):
+            results = await self._decoder.run(lambda: task.finish(inputs, data, params))
+        else:
+            results = task.finish(inputs, data, params) if done else ()
         end = time.monotonic()
         for (at, output), result in zip(done, results, strict=True):
             timing = _timing(output, start, prepared, answered, end)
-            slots[at] = Prediction(result, timing, slots[at].jpeg_orientation is not None)
+            on_gpu = slots[at].jpeg_orientation is not None
+            slots[at] = (
+                result if isinstance(result, Refusal) else Prediction(result, timing, on_gpu)
+            )
         if undecoded:  # libjpeg takes some files that nvJPEG refuses.
             second_try = await self._predict(model, _pick(images, undecoded), params, start, False)
             _place(slots, undecoded, second_try)
@@ -133,7 +139,11 @@ class Pipeline:
         jobs = [Job(model.key, each, params.packed, _file(image)) for each in inputs]
         outputs = await self._executor.submit(jobs)
         answered, data = time.monotonic(), [cast(memoryview, each.data) for each in outputs]
-        result = await self._decoder.run(lambda: task.merge(windows, inputs, data, params))
+        result = await self._decoder.run(
+            lambda: or_refusal(task.merge, windows, inputs, data, params)
+        )
+        if isinstance(result, Refusal):
+            return result
         return Prediction(result, _timing(outputs[0], start, prepared, answered, time.monotonic()))
 
 

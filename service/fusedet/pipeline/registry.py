@@ -1,5 +1,6 @@
 """The models that a backend serves, found by name and task."""
 
+from itertools import product
 from typing import Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel
@@ -42,21 +43,28 @@ class ModelRegistry:
         self.info = info
         models = [LoadedModel[Task](served, info) for served in info.models]
         self._names = list(dict.fromkeys(model.name for model in models))
-        # The first model with each name, with each task, and with each pair of them.
+        # The first model with each name, on each task's routes, and with each pair of them.
         self._first: dict[tuple[str | None, TaskName | None], LoadedModel[Any]] = {
             key: model
             for model in reversed(models)
-            for key in ((model.name, None), (None, model.key.task), model.key)
+            for key in product((model.name, None), (model.task.route(), None))
         }
+
+    def find_for_images(self, name: str) -> LoadedModel[Task]:
+        """Of the ways in which a model is served, the one that takes images, or else the first."""
+        ways = (model for (its, _), model in self._first.items() if its == name)
+        return next((each for each in ways if each.task.takes_images), self.find(name))
 
     def find(self, name: str | None, task: type[TaskT] | None = None) -> LoadedModel[TaskT]:
         """With no name, finds the first model for the task. With no task, any task will do."""
         if model := self._first.get((name, task.name if task else None)):
             return model
-        if task and (model := self._first.get((name, None))):
+        if task and name is not None and (model := self._first.get((name, None))):
             own = model.task
             route = (
-                f"/v1/models/{name}/{own.name}" if own.takes_images else f"/v2/models/{name}/infer"
+                f"/v1/models/{name}/{own.route()}"
+                if own.takes_images
+                else f"/v2/models/{name}/infer"
             )
             raise Refusal("wrong_task", f"{name} is {own.mismatch(task)}. POST to {route}.")
         what = task.noun if task and name is None else f"model {quoted(name)}"

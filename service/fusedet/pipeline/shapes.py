@@ -5,6 +5,7 @@ from typing import Any, Generic
 
 import numpy as np
 
+from fusedet.core.errors import Refusal
 from fusedet.runtime.backend import ServedModel
 from fusedet.spec.model import ModelKey
 from fusedet.tasks.base import ImageTask, ModelInput, Result
@@ -35,9 +36,9 @@ class ShapeChooser(Generic[Result]):
 
     def finish(
         self, inputs: Sequence[ModelInput], outputs: Sequence[memoryview], params: ResolvedParams
-    ) -> list[Result]:
+    ) -> list[Result | Refusal]:
         tasks = [self._choose(*each.placement.image_shape)[1] for each in inputs]
-        results: dict[int, Result] = {}
+        results: dict[int, Result | Refusal] = {}
         for task in set(tasks):
             own = [at for at, each in enumerate(tasks) if each is task]
             finished = task.finish([inputs[at] for at in own], [outputs[at] for at in own], params)

@@ -60,6 +60,9 @@ def _differences(
     spec, options = manifest.model, manifest.options
     size = spec.layout.image_size
     has_recipes = model.has_recipes(spec)
+    task, settings = task_of(spec), manifest.graph_options
+    if model.graph_options.task in (task.name, task.route()):  # however the plan came by that task
+        settings = settings.model_copy(update={"task": model.graph_options.task})
     pairs = [
         ("the source", spec.source_sha256[:12], model.source_sha256[:12]),
         ("TensorRT", manifest.target.tensorrt_version, target.tensorrt_version),
@@ -72,7 +75,7 @@ def _differences(
             size or manifest.image_size,
             model.image_size or (manifest.image_size and "the export's own"),
         ),
-        ("the settings", manifest.graph_options.chosen(), model.graph_options.chosen()),
+        ("the settings", settings.chosen(), model.graph_options.chosen()),
     ]
     found = [
         f"was built for {what} {built}, not {needed}"

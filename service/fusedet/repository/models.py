@@ -70,10 +70,13 @@ class Model:
             raise ModelError(f"{self.source} has changed since fusedet started. Start it again.")
         customised = spec.with_labels(self.labels)
         defaults = customised.defaults.model_copy(update=self.defaults)
-        for class_ in defaults.classes or ():
+        named = [
+            (key, c) for key in ("classes", "class_conf") for c in getattr(defaults, key) or ()
+        ]
+        for key, class_ in named:
             if not customised.ids_of(class_):
                 raise ModelError(
-                    f"{self.name} has no class {class_!r}. Correct defaults.classes in model.toml."
+                    f"{self.name} has no class {class_!r}. Correct defaults.{key} in model.toml."
                 )
         if self.preprocess:
             if not (changed := task_of(customised).with_preprocessing(self.preprocess)):

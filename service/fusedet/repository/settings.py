@@ -20,7 +20,7 @@ _TEMPLATE = f"""\
 format_version = {FORMAT_VERSION}
 source = ""
 
-# For requests that do not choose: conf, iou, max_det, classes, agnostic_nms.
+# For requests that do not choose: conf, iou, max_det, classes, agnostic_nms, class_conf.
 [defaults]
 """
 _Side = Annotated[int, Field(gt=0, strict=True)]

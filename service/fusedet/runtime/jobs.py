@@ -44,7 +44,8 @@ def job_type(classes: int) -> np.dtype:
             ("conf", "<f4"),
             ("iou", "<f4"),
             ("max_det", "<i4"),
-            ("agnostic", "<i4"),
+            ("agnostic", "<u2"),
+            ("skips_masks", "<u2"),
             ("class_mask", "u1", (-(-classes // 8),)),
         ]
     )

@@ -98,20 +98,22 @@ class BaseDetector:
 
 
 def plain_options(options: Options) -> Options:
-    """Drops the options that are None, and makes `classes` a list of Python's ids and names."""
+    """Drops the options that are None, and turns classes into Python's ids and names."""
     plain = {name: value for name, value in options.items() if value is not None}
     if (given := plain.get("classes")) is not None:
         given = given.tolist() if hasattr(given, "tolist") else given
         several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
         plain["classes"] = list(map(_plain_class, given if several else [given]))
+    if isinstance(given := plain.get("class_conf"), Mapping):
+        plain["class_conf"] = {_plain_class(key, "class_conf"): v for key, v in given.items()}
     return plain
 
 
-def _plain_class(wanted: Any) -> int | str:
+def _plain_class(wanted: Any, option: str = "classes") -> int | str:
     wanted = wanted.tolist() if hasattr(wanted, "tolist") else wanted
     if isinstance(wanted, str):
         return wanted
     # Not a bool: a mask's True and False would pass for the ids 1 and 0.
     if isinstance(wanted, int | float) and not isinstance(wanted, bool) and wanted % 1 == 0:
         return int(wanted)
-    raise Refusal("invalid_parameter", f"classes has {quoted(wanted)}. Give names or ids.")
+    raise Refusal("invalid_parameter", f"{option} has {quoted(wanted)}. Give names or ids.")

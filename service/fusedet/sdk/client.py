@@ -23,7 +23,7 @@ from fusedet.core.errors import IMAGE_ERROR_CODES, FusedetError, Refusal
 from fusedet.sdk.base import BaseDetector, Batching, Options, Outcome, Replica, plain_options
 from fusedet.sdk.events import StreamEvent, read_events
 from fusedet.sdk.images import Image, load_image
-from fusedet.tasks.classes import as_padded_id
+from fusedet.tasks.classes import as_padded_id, split_thresholds
 from fusedet.tasks.detections import DETECTION_TASKS, Detections, from_json
 
 if TYPE_CHECKING:
@@ -164,6 +164,9 @@ class Client(BaseDetector):
         query = dict(options)
         if (classes := query.get("classes")) is not None:
             query["classes"] = [c if isinstance(c, str) else as_padded_id(c) for c in classes] or ""
+        if isinstance(thresholds := query.get("class_conf"), Mapping):
+            pairs = split_thresholds(thresholds, ()).items()
+            query["class_conf"] = [f"{name}:{threshold}" for name, threshold in pairs] or ""
         if len(files) == 1 and files[0].startswith(b"\xff\xd8"):
             return self._http.build_request("POST", self._path, params=query, content=files[0])
         # In one piece: httpx would write each part of its own multipart body separately.

@@ -22,6 +22,18 @@ class TensorSpec:
         return (batch, *self.shape) if self.batched else self.shape
 
 
+class Extras(BaseModel):
+    """What a model gives for each box besides its scores, in the output `extras`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    # Masks are coefficients for the output `prototypes`. With an angle, a box is centre and size.
+    kind: Literal["masks", "keypoints", "angle"]
+    width: int  # values for each box
+    keypoint_size: int = 0  # 2 for x and y, or 3 with a confidence
+    mask_stride: int = 0  # the input's pixels for each of a prototype's, in both directions
+
+
 class DetectorIO(BaseModel):
     """The tensors of an optimised detector; docs/models.md describes each."""
 
@@ -33,17 +45,26 @@ class DetectorIO(BaseModel):
     classes: int
     candidates: int
     pixels: Literal["planes", "packed"] = "planes"
-    selection: Literal["anchors", "slots"] = "anchors"
+    # With "rotated", the graph outputs every anchor, and the worker runs NMS.
+    selection: Literal["anchors", "slots", "rotated"] = "anchors"
     suppresses: bool = True  # False for a model that is trained to need no NMS
     # Whether an image is stretched to fill the input, and not letterboxed.
     stretches: bool = False
     unused_label: str | None = None  # A class of this name is a gap in the ids, and never found.
     from_greyscale: bool = False  # Whether the export takes one channel, which the graph makes.
     detr: DetrExport | None = None  # How a transformer detector's ONNX export was read.
+    extras: Extras | None = None
 
     @property
     def image_size(self) -> tuple[int, int]:
         return self.height, self.width
+
+    @property
+    def letterbox_stride(self) -> int | None:
+        """What the input's sides must be multiples of, or None if images are stretched."""
+        # A model with a P6 level has one anchor in each 64 x 64 pixels, beyond the usual levels'.
+        anchors, rest = divmod(self.candidates * 64 * 64, self.input_pixels)
+        return None if self.stretches else 64 if not rest and anchors % 4 == 1 else 32
 
     @property
     def antialiases(self) -> bool:
@@ -57,8 +78,8 @@ class DetectorIO(BaseModel):
 
     @property
     def format_version(self) -> Literal[1, 2]:
-        """A reader of version 1 would letterbox an image that must be stretched."""
-        return 2 if self.stretches else 1
+        """A reader of version 1 would letterbox every image, and knows of no extras."""
+        return 2 if self.stretches or self.extras else 1
 
     @property
     def input_pixels(self) -> int:
@@ -96,7 +117,24 @@ class DetectorIO(BaseModel):
             if self.pixels == "packed"
             else TensorSpec(np.float32, (3, self.height, self.width))
         )
-        return {"images": images, **self.parameter_inputs()}
+        return {
+            "images": images,
+            **({} if self.selection == "rotated" else self.parameter_inputs()),
+        }
+
+    def extra_outputs(self) -> dict[str, TensorSpec]:
+        """The outputs that follow `boxes` and `scores`."""
+        if not self.extras:
+            return {}
+        width, stride = self.extras.width, self.extras.mask_stride
+        outputs = {"extras": TensorSpec(np.float32, (self.candidates, width))}
+        if stride:
+            shape = width, self.height // stride, self.width // stride
+            outputs["prototypes"] = TensorSpec(np.float32, shape)
+        return outputs
+
+    def output_names(self) -> list[str]:
+        return [*(OUTPUTS[1:] if self.selection == "rotated" else OUTPUTS), *self.extra_outputs()]
 
     def profile(self, max_batch: int) -> Profile:
         usual = (max_batch + 1) // 2

@@ -23,6 +23,14 @@ class ModelKey(NamedTuple):
     task: TaskName
 
 
+def ids_among(names: Sequence[str], wanted: int | str) -> list[int]:
+    """The ids for a class name or id. Names win, since some classes are named with digits."""
+    ids = [index for index, name in enumerate(names) if name == wanted]
+    if not ids and re.fullmatch(r"[0-9]{1,9}", str(wanted)) and int(wanted) < len(names):
+        return [int(wanted)]
+    return ids
+
+
 class ModelSpec(BaseModel):
     """Stored in an optimised file's metadata, and in the manifest of each plan made from it."""
 
@@ -41,11 +49,7 @@ class ModelSpec(BaseModel):
         return [f"{op} {wanted}" for op, wanted in self.plugins.items() if loaded.get(op) != wanted]
 
     def ids_of(self, wanted: int | str) -> list[int]:
-        """The ids for a class name or id. Names win, since some classes are named with digits."""
-        ids = [index for index, name in enumerate(self.class_names) if name == wanted]
-        if not ids and re.fullmatch(r"[0-9]{1,9}", str(wanted)):
-            ids = [int(wanted)]
-        return [each for each in ids if each < self.layout.classes and each not in self.unused_ids]
+        return [each for each in ids_among(self.class_names, wanted) if each not in self.unused_ids]
 
     @property
     def unused_ids(self) -> list[int]:

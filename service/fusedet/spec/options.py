@@ -11,7 +11,7 @@ MAX_BATCH = 256
 
 Recipe = Literal["tuned", "standard", "native"]
 Precision = Literal["fp16", "fp32"]
-TaskName = Literal["detect", "classify", "tensors"]
+TaskName = Literal["detect", "segment", "pose", "obb", "classify", "tensors"]
 Architecture = Literal["resnet18", "detr"]
 BackendChoice = Literal["auto", "tensorrt", "cpu"]
 DecoderChoice = Literal["auto", "hardware", "cuda", "cpu"]

@@ -28,14 +28,22 @@ class NmsParams(BaseModel):
     agnostic_nms: bool = Field(
         default=False, description="Let a box suppress boxes of other classes too."
     )
+    # Left out of stored files while it is None, since version 0.1.0 refuses unknown fields.
+    class_conf: dict[str, Fraction] | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="Replaces conf for some classes, as in person:0.5,car:0.3.",
+    )
 
 
-def pack_params(params: NmsParams, class_ids: Sequence[int] | None, mask_classes: int) -> bytes:
+def pack_params(
+    params: NmsParams, class_ids: Sequence[int] | None, mask_classes: int, skips_masks: bool = False
+) -> bytes:
     """The end of a job's record, as `runtime.jobs.job_type` lays it out. None keeps all classes."""
     mask = np.full(mask_classes, class_ids is None)
     mask[list(class_ids or ())] = True
-    values = params.conf, params.iou, params.max_det, params.agnostic_nms
-    return struct.pack("<ffii", *values) + np.packbits(mask).tobytes()
+    values = params.conf, params.iou, params.max_det, params.agnostic_nms, skips_masks
+    return struct.pack("<ffiHH", *values) + np.packbits(mask).tobytes()
 
 
 def parameter_schemas(model: type[BaseModel]) -> dict[str, dict[str, Any]]:

@@ -81,7 +81,9 @@ class TensorIO(BaseModel):
     input_pixels: ClassVar[int] = 0
     mask_classes: ClassVar[int] = 0
     nms_scores: ClassVar[int] = 0
+    letterbox_stride: ClassVar[None] = None
     unused_label: ClassVar[None] = None
+    extras: ClassVar[None] = None
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]

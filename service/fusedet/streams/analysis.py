@@ -49,8 +49,9 @@ class Analysis:
         if config.track:
             if not model.task.can_track:
                 raise FusedetError(f"{model.name} gives no boxes. Remove `track`.")
-            self._tracking = Tracking(self._params.values.conf)
-            lowered = config.params | {"conf": self._tracking.model_conf}
+            by_class = self._params.min_confidences
+            self._tracking = Tracking(self._params.values.conf if by_class is None else by_class)
+            lowered = config.params | self._tracking.model_options
             self._params = model.resolve(lowered.items())
         self._missed = 0  # frames since the tracker's last
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 from pydantic import BaseModel, Field
 
+from fusedet.core.errors import Refusal
 from fusedet.spec.model import ModelSpec
 from fusedet.spec.options import Precision, TaskName
 from fusedet.spec.params import NmsParams, pack_params
@@ -60,10 +61,15 @@ class Task(ABC):
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def describes(spec: ModelSpec) -> bool:
+    def describes(cls, spec: ModelSpec) -> bool:
         """Whether a model has this task."""
+
+    @classmethod
+    def route(cls) -> TaskName:
+        """The task whose routes it answers on. That is its own, unless it extends another."""
+        return cls.name
 
     @property
     @abstractmethod
@@ -91,6 +97,11 @@ class Task(ABC):
     def also_serves_as(self) -> TaskName | None:
         """A second task that a server keeps for the model, because clients rely on it."""
         return None
+
+    @property
+    def may_be_outdated(self) -> bool:
+        """Whether a stored plan with this task may be of a model that now has another too."""
+        return False
 
     def with_preprocessing(self, changes: Mapping[str, Any]) -> ModelSpec | None:
         """The model with model.toml's [preprocess] applied, or None if it has no such settings."""
@@ -149,8 +160,12 @@ class ImageTask(Task, Generic[Result]):
     @abstractmethod
     def finish(
         self, inputs: Sequence[ModelInput], outputs: Sequence[memoryview], params: ResolvedParams
-    ) -> list[Result]:
+    ) -> Sequence[Result | Refusal]:
         """Turns the worker's output for each input into that image's result."""
+
+    def finishes_slowly(self, outputs: Sequence[memoryview], params: ResolvedParams) -> bool:
+        """Whether `finish` would hold up other requests, and so needs a thread."""
+        return False
 
     def merge(
         self,
@@ -170,6 +185,10 @@ class ImageTask(Task, Generic[Result]):
     @abstractmethod
     def to_tensors(self, results: Sequence[Result]) -> Tensors:
         """The results of a request's images as `output_tensors`."""
+
+    def for_drawing(self, params: ResolvedParams) -> ResolvedParams:
+        """The parameters that give a result in the form that `draw` needs."""
+        return params
 
     def draw(self, pixels: np.ndarray, result: Result) -> "Image":
         """Needed if `can_draw` is set."""

@@ -45,8 +45,8 @@ class ClassifyTask(NamedTensorsTask, ImageTask[Classification]):
         assert self.io.preprocessing and self.io.image_size
         self._preprocessing, self._size = self.io.preprocessing, self.io.image_size
 
-    @staticmethod
-    def describes(spec: ModelSpec) -> bool:
+    @classmethod
+    def describes(cls, spec: ModelSpec) -> bool:
         return isinstance(spec.layout, TensorIO) and bool(spec.layout.preprocessing)
 
     @property

@@ -2,21 +2,23 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
 
+from fusedet.core.errors import Refusal
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.model import ModelSpec
 from fusedet.spec.options import TaskName
-from fusedet.spec.params import NmsParams, pack_params
+from fusedet.spec.params import MAX_DETECTIONS, NmsParams, pack_params
 from fusedet.spec.tensor_io import FREE, TensorInfo
 from fusedet.spec.tensors import Tensors
 from fusedet.tasks.base import ImageTask, Label, ModelInput
-from fusedet.tasks.classes import kept_class_ids, split_classes
+from fusedet.tasks.classes import kept_class_ids, split_classes, split_thresholds
 from fusedet.tasks.detections import DETECT, Detections, to_json
 from fusedet.tasks.params import Fields, ResolvedParams
+from fusedet.tasks.thresholds import thresholds_by_id
 from fusedet.vision.boxes import BYTES_PER_BOX, Boxes
 from fusedet.vision.geometry import Placement, place_image
 from fusedet.vision.jpeg import PlainJpeg, read_plain_jpeg
@@ -37,19 +39,50 @@ _OUTPUT_TENSORS = (
 
 class DetectParams(NmsParams):
     tile: bool = Field(default=False, description="Also search in tiles, to find small objects.")
+    masks: Literal["outline", "rle", "none"] = Field(
+        default="outline",
+        description="A segmentation model's masks as polygons, as COCO's run lengths, or left out.",
+    )
 
 
 class Box(BaseModel):
-    """Corners, in the pixels of the upright image."""
+    """Two opposite corners, or all four of an oriented box, in the pixels of the upright image."""
 
     x1: float
     y1: float
     x2: float
     y2: float
+    x3: float | None = None
+    y3: float | None = None
+    x4: float | None = None
+    y4: float | None = None
+
+
+class Segments(BaseModel):
+    """A mask's outline."""
+
+    x: list[float]
+    y: list[float]
+
+
+class Keypoints(BaseModel):
+    x: list[float]
+    y: list[float]
+    visible: list[float] | None = None
+
+
+class Rle(BaseModel):
+    """A mask in COCO's compressed run-length encoding."""
+
+    size: tuple[int, int]
+    counts: str
 
 
 class Detection(Label):
     box: Box
+    segments: Segments | None = None
+    rle: Rle | None = None
+    keypoints: Keypoints | None = None
 
 
 def prepare_image(io: DetectorIO, image: np.ndarray | PlainJpeg) -> ModelInput:
@@ -65,19 +98,25 @@ def prepare_image(io: DetectorIO, image: np.ndarray | PlainJpeg) -> ModelInput:
 
 
 class DetectTask(ImageTask[Detections]):
-    name, noun = DETECT, "detector"
+    name: ClassVar[TaskName] = DETECT
+    noun = "detector"
     params_type, entry_schema = DetectParams, Detection
     schema_names = "ImageResults", "Detections"
     has_recipes = can_draw = can_track = has_default_route = params_apply_to_tensors = True
+    _is_oriented = False
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         assert isinstance(spec.layout, DetectorIO)
         self.io = spec.layout
 
-    @staticmethod
-    def describes(spec: ModelSpec) -> bool:
-        return isinstance(spec.layout, DetectorIO)
+    @classmethod
+    def describes(cls, spec: ModelSpec) -> bool:
+        return isinstance(spec.layout, DetectorIO) and not spec.layout.extras
+
+    @classmethod
+    def route(cls) -> TaskName:
+        return DETECT
 
     @property
     def summary(self) -> str:
@@ -91,7 +130,7 @@ class DetectTask(ImageTask[Detections]):
         return self.spec.recipe
 
     def report(self) -> Iterator[tuple[str, str]]:
-        yield "Served as", f"a detector: {self.summary}"
+        yield "Served as", f"a {self.noun}: {self.summary}"
         if self.io.detr:
             yield from self.io.detr.report()
         if note := self._unused_thresholds():
@@ -120,16 +159,26 @@ class DetectTask(ImageTask[Detections]):
         return ([image] * size for size in {max_batch, 1})
 
     def collect(self, fields: Fields) -> dict[str, Any]:
-        """Repeated `classes` add up."""
-        values = super().collect(fields := list(fields))
+        """Repeated `classes` add up, and so do repeated `class_conf`."""
+        values, names = super().collect(fields := list(fields)), self.spec.class_names
         if lists := [value for name, value in fields if name == "classes"]:
-            names = self.spec.class_names
             values["classes"] = [each for one in lists for each in split_classes(one, names)]
+        if "class_conf" in values:
+            given = (value for name, value in fields if name == "class_conf" and value is not None)
+            values["class_conf"] = {
+                key: value for one in given for key, value in split_thresholds(one, names).items()
+            }
         return values
 
     def resolve(self, params: DetectParams, model_name: str, mask_classes: int) -> ResolvedParams:
         kept = kept_class_ids(params.classes, self.spec, model_name)
-        return ResolvedParams(params, pack_params(params, kept, mask_classes), params.tile)
+        for_worker, thresholds = params, None
+        if params.class_conf:  # The worker gets the lowest threshold, and `_confident` the rest.
+            thresholds = thresholds_by_id(params, self.spec.class_names, model_name)
+            lowest = (thresholds if kept is None else thresholds[kept]).min()
+            for_worker = params.model_copy(update={"conf": lowest, "max_det": MAX_DETECTIONS})
+        packed = pack_params(for_worker, kept, mask_classes, skips_masks=params.masks == "none")
+        return ResolvedParams(params, packed, params.tile, min_confidences=thresholds)
 
     def prepare(self, pixels: np.ndarray) -> ModelInput:
         return prepare_image(self.io, pixels)
@@ -139,15 +188,16 @@ class DetectTask(ImageTask[Detections]):
 
     def finish(
         self, inputs: Sequence[ModelInput], outputs: Sequence[memoryview], params: ResolvedParams
-    ) -> list[Detections]:
+    ) -> Sequence[Detections | Refusal]:
         placements = [each.placement for each in inputs]
         boxes = Boxes.in_images(outputs, placements, params.rounded)
         if len(inputs) == 1:
-            return [self._detections(boxes, placements[0])]
+            return [self._detections(self._confident(boxes, params), placements[0], params)]
         at = 0
+        by_image = [boxes[at : (at := at + len(output) // BYTES_PER_BOX)] for output in outputs]
         return [
-            self._detections(boxes[at : (at := at + len(output) // BYTES_PER_BOX)], placement)
-            for output, placement in zip(outputs, placements, strict=True)
+            self._detections(self._confident(own, params), placement, params)
+            for own, placement in zip(by_image, placements, strict=True)
         ]
 
     def merge(
@@ -157,10 +207,13 @@ class DetectTask(ImageTask[Detections]):
         outputs: Sequence[memoryview],
         params: ResolvedParams,
     ) -> Detections:
-        pairs = zip(inputs, outputs, strict=True)
-        found = [Boxes.in_images([output], [each.placement]) for each, output in pairs]
-        merged = merge_windows(windows, found, params.values)
-        return self._detections(merged.rounded() if params.rounded else merged, inputs[0].placement)
+        found = [
+            self._confident(self._read(output, each.placement, window[:2], params), params)
+            for window, each, output in zip(windows, inputs, outputs, strict=True)
+        ]
+        merged = merge_windows(windows, found, params.values, self._is_oriented)
+        merged = merged.rounded() if params.rounded else merged
+        return self._detections(merged, inputs[0].placement, params)
 
     to_json = staticmethod(to_json)
 
@@ -182,12 +235,25 @@ class DetectTask(ImageTask[Detections]):
         return {info.name: each for info, each in zip(_OUTPUT_TENSORS, tensors, strict=True)}
 
     def draw(self, pixels: np.ndarray, result: Detections) -> "Image":
-        from fusedet.vision.drawing import draw_detections
+        from fusedet.tasks.annotation import annotate
 
-        return draw_detections(pixels, result, result.track_ids)
+        return annotate(pixels, result)
 
-    def _detections(self, boxes: Boxes, placement: Placement) -> Detections:
-        ids, shape = boxes.class_ids, (placement.height, placement.width)
+    def _read(
+        self, output: memoryview, place: Placement, origin: tuple[int, int], params: ResolvedParams
+    ) -> Boxes:
+        """A tile's boxes in its own pixels, with extras in the image's. It starts at `origin`."""
+        return Boxes.in_images([output], [place])
+
+    @staticmethod
+    def _confident(boxes: Boxes, params: ResolvedParams) -> Boxes:
+        if params.min_confidences is None:
+            return boxes
+        passes = boxes.confidences >= params.min_confidences[boxes.class_ids]
+        return boxes[np.flatnonzero(passes)[: params.values.max_det]]
+
+    def _detections(self, boxes: Boxes, place: Placement, params: ResolvedParams) -> Detections:
+        ids, shape = boxes.class_ids, (place.height, place.width)
         names = list(map(self.spec.class_names.__getitem__, ids.tolist()))
         return Detections(boxes.corners, boxes.confidences, ids, names, shape)
 

@@ -1,6 +1,6 @@
 """The result of the tasks that find objects, which `Detector` and `Client` return.
 
-`detect --url` starts a dozen processes that import this, so it must stay quick to import.
+`fusedet detect` starts a dozen processes that import this, so it must stay quick to import.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +14,9 @@ from fusedet.vision.rle import decode_mask
 
 DETECT: Final = "detect"
 DETECTION_TASKS: Final = (DETECT, "segment", "pose", "obb")  # all answer on its routes
+# What each task finds besides an upright box.
+SHAPES: Final = {"segment": "masks", "pose": "keypoints", "obb": "oriented_boxes"}
+MIN_VISIBLE: Final = 0.5  # A keypoint with less confidence counts as hidden.
 _CORNER_KEYS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
 _POINT_KEYS = ("x", "y", "visible")
 
@@ -88,6 +91,16 @@ def select(found: Detections, rows: Sequence[int] | np.ndarray) -> Detections:
         elif isinstance(values, list):
             chosen[field.name] = [values[at] for at in rows.tolist()]
     return replace(found, **chosen)
+
+
+def polygon_of(found: Detections, at: int) -> np.ndarray | None:
+    """A detection's four corners, or its outline, with the three points that label files need."""
+    if found.corners is not None:
+        return found.corners[at]
+    if found.segments is None:
+        return None
+    outline = found.segments[at]
+    return outline if len(outline) > 2 else outline[[0, -1, -1]]
 
 
 def enclosing_boxes(corners: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

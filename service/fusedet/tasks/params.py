@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from fusedet.core.errors import Refusal, quoted
@@ -18,6 +19,7 @@ class ResolvedParams(NamedTuple):
     packed: bytes  # the part that a job carries to the worker
     tile: bool
     rounded: bool = True  # Protocols with their own precision turn this off.
+    min_confidences: np.ndarray | None = None  # by class id, if the classes' thresholds differ
 
 
 def validate(kind: type[Params], defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Params:

@@ -61,13 +61,17 @@ class TensorTask(NamedTensorsTask):
         super().__init__(spec)
         self.splits_rows = self.io.joins
 
-    @staticmethod
-    def describes(spec: ModelSpec) -> bool:
+    @classmethod
+    def describes(cls, spec: ModelSpec) -> bool:
         return isinstance(spec.layout, TensorIO)
 
     @property
     def summary(self) -> str:
         return f"plain tensors, since it is {self.io.why_no_detector}"
+
+    @property
+    def may_be_outdated(self) -> bool:
+        return any(len(each.shape) == 4 for each in self.io.inputs)  # It may take an image.
 
     def log_notes(self, model_name: str) -> None:
         _log.info("%s is served as %s.", model_name, self.summary)

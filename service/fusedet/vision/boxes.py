@@ -20,6 +20,7 @@ class Boxes:
     corners: np.ndarray  # [n, 4]: x1, y1, x2, y2
     confidences: np.ndarray
     class_ids: np.ndarray
+    extras: np.ndarray | None = None  # each box's mask, keypoints or four corners
 
     @classmethod
     def from_bytes(cls, data: bytes | memoryview) -> "Boxes":
@@ -28,7 +29,10 @@ class Boxes:
 
     @classmethod
     def in_images(
-        cls, outputs: Sequence[memoryview], placements: Sequence[Placement], rounded: bool = False
+        cls,
+        outputs: Sequence[bytes | memoryview],
+        placements: Sequence[Placement],
+        rounded: bool = False,
     ) -> "Boxes":
         """Reads a worker's output for each image, and maps the boxes back into it.
 
@@ -44,26 +48,36 @@ class Boxes:
         return cls._from_rows(np.rint(rows * _STEPS) / _STEPS if rounded else rows)
 
     @classmethod
+    def in_image(cls, rows: np.ndarray, placement: Placement, extras: np.ndarray) -> "Boxes":
+        """Like `in_images`, for one image's rows, which may have further columns."""
+        boxes = cls.in_images([rows[:, :_COLUMNS].tobytes()], [placement])
+        boxes.extras = extras
+        return boxes
+
+    @classmethod
     def _from_rows(cls, rows: np.ndarray) -> "Boxes":
         return cls(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Boxes"]) -> "Boxes":
+        extras = [each.extras for each in parts if each.extras is not None]
         return cls(
             np.concatenate([each.corners for each in parts]),
             np.concatenate([each.confidences for each in parts]),
             np.concatenate([each.class_ids for each in parts]),
+            np.concatenate(extras) if extras else None,
         )
 
     def rounded(self) -> "Boxes":
         """To the same precision as `in_images` rounds to."""
-        return Boxes(self.corners.round(2), self.confidences.round(5), self.class_ids)
+        return Boxes(self.corners.round(2), self.confidences.round(5), self.class_ids, self.extras)
 
     def __len__(self) -> int:
         return len(self.class_ids)
 
     def __getitem__(self, chosen: slice | np.ndarray) -> "Boxes":
-        return Boxes(self.corners[chosen], self.confidences[chosen], self.class_ids[chosen])
+        extras = None if self.extras is None else self.extras[chosen]
+        return Boxes(self.corners[chosen], self.confidences[chosen], self.class_ids[chosen], extras)
 
 
 def _rows(data: bytes | memoryview) -> np.ndarray:

@@ -32,17 +32,27 @@ def draw_detections(
     pixels: np.ndarray,
     detections: Iterable[tuple[int, str, float, Any]],
     track_ids: np.ndarray | None = None,
+    oriented: np.ndarray | None = None,
 ) -> Image.Image:
-    """Each detection is a class id, its name, a confidence and corners. The best comes first."""
+    """Each detection is a class id, its name, a confidence and corners. The best comes first.
+
+    `oriented` holds four corners for each, to draw in place of its upright box.
+    """
     image = Image.fromarray(pixels)
     size = max(round(math.sqrt(image.width * image.height) / 45), _MIN_FONT_SIZE)
     draw, best_last = ImageDraw.Draw(image), list(detections)[::-1]
     render = _render_text_cached if size <= _MAX_CACHED_FONT_SIZE else _render_text
     digits_font = _label("#0.123456789", 0)[0][1]
-    for class_id, _, _, (x1, y1, x2, y2) in best_last:
-        box = x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)
-        draw.rectangle(box, outline=class_colour(class_id), width=max(size // 7, 2))
+    for at, (class_id, _, _, (x1, y1, x2, y2)) in enumerate(best_last, 1):
+        colour, thickness = class_colour(class_id), max(size // 7, 2)
+        if oriented is None:
+            draw.rectangle((x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), None, colour, thickness)
+        else:  # One side twice, so that the first corner is joined too.
+            ring = oriented[-at, [0, 1, 2, 3, 0, 1]].ravel().tolist()
+            draw.line(ring, colour, thickness, "curve")
     for at, (class_id, class_name, confidence, (x1, y1, _, _)) in enumerate(best_last, 1):
+        if oriented is not None:  # The label goes on the highest corner.
+            x1, y1 = oriented[-at, oriented[-at, :, 1].argmin()].tolist()
         name = render(_label(class_name, class_id), size)
         number = f"{confidence:.2f}" if track_ids is None else f"#{track_ids[-at]}"
         score = render(((number, digits_font),), size)

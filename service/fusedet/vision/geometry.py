@@ -3,6 +3,8 @@
 import functools
 from typing import NamedTuple
 
+import numpy as np
+
 
 class Placement(NamedTuple):
     """An upright image, resized to resized_width x resized_height and placed at left, top."""
@@ -17,6 +19,11 @@ class Placement(NamedTuple):
     @property
     def image_shape(self) -> tuple[int, int]:
         return self.height, self.width
+
+    def to_image(self, points: np.ndarray) -> np.ndarray:
+        """Maps x and y, in the last axis, from the network's pixels to the image's."""
+        scale = self.width / self.resized_width, self.height / self.resized_height
+        return (points - (self.left, self.top)) * scale
 
 
 @functools.lru_cache(1024)

@@ -53,10 +53,13 @@ def _spans(length: int, size: float) -> list[tuple[int, int]]:
     return [(start, start + side) for start in starts]
 
 
-def merge_windows(windows: Sequence[Window], found: Sequence[Boxes], params: NmsParams) -> Boxes:
+def merge_windows(
+    windows: Sequence[Window], found: Sequence[Boxes], params: NmsParams, oriented: bool = False
+) -> Boxes:
     """Merges each window's boxes, given in its own pixels, into the image's, best first.
 
-    Only boxes from different windows are compared, since NMS has already run within each.
+    Only boxes from different windows are compared, since NMS has already run within each. If they
+    are `oriented`, their `extras` are their four corners, in the image's pixels.
     """
     if len(windows) == 1:
         return found[0]
@@ -67,53 +70,77 @@ def merge_windows(windows: Sequence[Window], found: Sequence[Boxes], params: Nms
     is_cut = ((np.abs(boxes.corners - bounds) <= margins) & (bounds != windows[0])).any(axis=1)
     ranks = boxes.confidences * np.where(is_cut, _CUT_PENALTY, 1)
     order = np.argsort(-ranks, kind="stable")[:_MAX_CANDIDATES]
-    order = order[~_are_fragments(boxes[order], origins[order] == 0, is_cut[order])]
+    shapes = _Polygons if oriented else _Rectangles
+    order = order[~_are_fragments(shapes(boxes[order]), origins[order] == 0, is_cut[order])]
     groups = np.zeros(len(order)) if params.agnostic_nms else boxes.class_ids[order]
     kept = [order[:0]]
     for rows in (order[groups == group] for group in np.unique(groups)):
         kept.append(
-            rows[_suppress(boxes.corners[rows], origins[rows], is_cut[rows], params.max_det)]
+            rows[_suppress(shapes(boxes[rows]), origins[rows], is_cut[rows], params.max_det)]
         )
     merged = boxes[np.concatenate(kept)]
     return merged[np.argsort(-merged.confidences, kind="stable")[: params.max_det]]
 
 
-def _are_fragments(boxes: Boxes, in_whole: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
+class _Rectangles:
+    def __init__(self, boxes: Boxes) -> None:
+        self.boxes, self.areas = boxes, _areas(boxes.corners)
+
+    def shared(self, one: int, others: np.ndarray) -> np.ndarray:
+        """The area that one box shares with each of the others."""
+        box, corners = self.boxes.corners[one], self.boxes.corners[others]
+        return _areas(
+            np.hstack([np.maximum(box[:2], corners[:, :2]), np.minimum(box[2:], corners[:, 2:])])
+        )
+
+
+class _Polygons(_Rectangles):
+    """Oriented boxes that lie side by side overlap far less than the upright boxes around them."""
+
+    def __init__(self, boxes: Boxes) -> None:
+        assert boxes.extras is not None
+        self.boxes, self._points = boxes, boxes.extras.astype(np.float32)
+        self.areas = np.linalg.norm(np.diff(self._points[:, :3], axis=1), axis=2).prod(axis=1)
+
+    def shared(self, one: int, others: np.ndarray) -> np.ndarray:
+        import cv2
+
+        shared, points = super().shared(one, others), self._points
+        for at in np.flatnonzero(shared).tolist():
+            shared[at] = cv2.intersectConvexConvex(points[one], points[others[at]])[0]
+        return shared
+
+
+def _are_fragments(shapes: _Rectangles, in_whole: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
     """Which of the tiles' boxes are fragments of an object that was found in the whole image.
 
     A fragment often gets another class: a slice of a bus looks like a train. A box that touches no
     tile edge is usually a separate object, such as a passenger.
     """
-    corners, confidences, class_ids = boxes.corners, boxes.confidences, boxes.class_ids
-    min_shared, fragments = _SAME_OBJECT_COVER * _areas(corners), np.zeros(len(boxes), bool)
-    for whole in np.flatnonzero(in_whole):
+    confidences, class_ids = shapes.boxes.confidences, shapes.boxes.class_ids
+    min_shared, fragments = _SAME_OBJECT_COVER * shapes.areas, np.zeros(len(class_ids), bool)
+    for whole in np.flatnonzero(in_whole).tolist():
         is_weak = class_ids == class_ids[whole]
         is_weak &= confidences <= confidences[whole] - _FRAGMENT_MARGIN
         (at,) = np.nonzero(~in_whole & (is_weak | (is_cut & (confidences <= confidences[whole]))))
-        fragments[at] |= _intersections(corners[whole], corners[at]) > min_shared[at]
+        fragments[at] |= shapes.shared(whole, at) > min_shared[at]
     return fragments
 
 
 def _suppress(
-    corners: np.ndarray, origins: np.ndarray, is_cut: np.ndarray, limit: int
+    shapes: _Rectangles, origins: np.ndarray, is_cut: np.ndarray, limit: int
 ) -> list[int]:
     """NMS across windows, for boxes that are sorted best first. Returns the positions kept."""
-    areas, is_pending, kept = _areas(corners), np.ones(len(corners), bool), list[int]()
+    areas, is_pending, kept = shapes.areas, np.ones(len(origins), bool), list[int]()
     while is_pending.any() and len(kept) < limit:
         kept.append(best := int(is_pending.argmax()))
         is_pending[best] = False
-        shared = _intersections(corners[best], corners)
-        others = is_pending & (origins != origins[best])
-        same = others & (shared > _SAME_OBJECT_IOU * (areas + areas[best] - shared))
-        parts = others & is_cut & (shared > _SAME_OBJECT_COVER * areas)
-        is_pending &= ~(same | parts)
+        (others,) = np.nonzero(is_pending & (origins != origins[best]))
+        shared = shapes.shared(best, others)
+        same = shared > _SAME_OBJECT_IOU * (areas[others] + areas[best] - shared)
+        parts = is_cut[others] & (shared > _SAME_OBJECT_COVER * areas[others])
+        is_pending[others[same | parts]] = False
     return kept
-
-
-def _intersections(box: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return _areas(
-        np.hstack([np.maximum(box[:2], others[:, :2]), np.minimum(box[2:], others[:, 2:])])
-    )
 
 
 def _areas(corners: np.ndarray) -> np.ndarray:

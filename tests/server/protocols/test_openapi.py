@@ -46,6 +46,7 @@ def test_a_real_reply_is_exactly_what_the_document_describes(small):
     reply = small.post(encode(noise()))
     parsed = reply_schema(DetectTask).model_validate_json(reply.content, strict=True)
     assert (
-        parsed.images[0].results and parsed.model_dump(mode="json", by_alias=True) == reply.json()
+        parsed.images[0].results
+        and parsed.model_dump(mode="json", by_alias=True, exclude_none=True) == reply.json()
     )
     assert "swagger" in small.client.get("/docs").text

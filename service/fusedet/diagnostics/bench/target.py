@@ -18,6 +18,7 @@ from fusedet.core.errors import FusedetError, quoted
 from fusedet.core.processes import describe_exit, start_child
 from fusedet.diagnostics.bench.load import Address
 from fusedet.sdk.client import Client
+from fusedet.tasks.detections import DETECTION_TASKS
 from fusedet.tasks.registry import TASKS
 
 
@@ -35,9 +36,9 @@ class Target(Client):
     def describe(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns /v1/models and the chosen model's entry. By default, detectors come first."""
         served = self._served()
-        order = [name for name, task in TASKS.items() if task.takes_images]
-        usable = [each for each in served["models"] if each["task"] in order]
-        for model in sorted(usable, key=lambda each: order.index(each["task"])):
+        image_tasks = {name for name, task in TASKS.items() if task.takes_images}
+        usable = [each for each in served["models"] if each["task"] in image_tasks]
+        for model in sorted(usable, key=lambda each: each["task"] not in DETECTION_TASKS):
             if self._model in (None, model["name"]):
                 return served, model
         named = f" named {quoted(self._model)}" if self._model else ""
@@ -45,7 +46,7 @@ class Target(Client):
         raise FusedetError(f"There is no detector or classifier{named}. Give --model {others}.")
 
     def endpoint(self, model: dict[str, Any]) -> Address:
-        path = f"/v1/models/{quote(model['name'], safe='')}/{model['task']}"
+        path = f"/v1/models/{quote(model['name'], safe='')}/{TASKS[model['task']].route()}"
         request = self._http.build_request("POST", path)
         url, tls = request.url, request.url.scheme == "https"
         wanted = (each for each in request.headers.raw if each[0] in (b"Host", b"Authorization"))

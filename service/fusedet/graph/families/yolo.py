@@ -1,4 +1,4 @@
-"""Ultralytics' YOLO detectors, as any of its export options write them."""
+"""Ultralytics' YOLO models for boxes, masks, poses and oriented boxes, in any form of export."""
 
 import onnx
 import onnx_graphsurgeon as gs
@@ -14,19 +14,35 @@ from fusedet.graph.passes import yolo_head as head
 from fusedet.graph.passes.greyscale import accept_rgb
 from fusedet.graph.passes.precision import to_fp32
 from fusedet.graph.passes.shapes import make_batch_dynamic
+from fusedet.graph.passes.yolo_extras import find_extras
 from fusedet.spec.detector_io import DetectorIO
-from fusedet.spec.options import Recipe
+from fusedet.spec.options import GraphOptions, Recipe
 from fusedet.spec.params import NmsParams
+from fusedet.tasks.detections import DETECT, DETECTION_TASKS
 
 _RESERVED = {"images", "boxes", "scores", "selected_indices", "conf", "iou", "max_det"}
-_RESERVED |= {"agnostic", "class_mask"}
+_RESERVED |= {"agnostic", "class_mask", "extras", "prototypes"}
+# fusedet's names for tasks are those in the metadata of an Ultralytics export.
+_TASK_OF_EXTRAS = {None: DETECT, "masks": "segment", "keypoints": "pose", "angle": "obb"}
+_NOUNS = {
+    DETECT: "a model that finds only boxes",
+    "segment": "a segmentation model",
+    "pose": "a pose model",
+    "obb": "an oriented-box model",
+    "classify": "a classifier",
+}
 
 
 class Yolo(ModelFamily):
     task, has_recipes = "detect", True
 
+    def is_candidate(self, options: GraphOptions) -> bool:
+        return options.task in DETECTION_TASKS or super().is_candidate(options)
+
     def convert(self, source: ModelSource, recipe: Recipe) -> Converted:
         network = import_network(source.model, source.image_size, source.changes)
+        if (wanted := source.options.task) not in (None, DETECT, task := _task_of(network)):
+            raise ModelError(f"This is {_NOUNS[task]}. Change the task from {wanted} to {task}.")
         return Converted.from_detector(network, recipe, source.changes)
 
 
@@ -37,7 +53,30 @@ def import_network(
 ) -> Network:
     """Imports a YOLO export. Raises NoDetector if the model may be servable as another task."""
     changes = Changes() if changes is None else changes
-    head.refuse_other_task(metadata_value(model, "task"))
+    task = metadata_value(model, "task")
+    if not isinstance(task, str) or task == DETECT:
+        return _import(model, image_size, changes)
+    what = _NOUNS.get(task, f"a model for the task '{task}'")
+    if task not in DETECTION_TASKS:
+        raise head.NoDetector(what)
+    try:
+        if _task_of(network := _import(model, image_size, changes)) == task:
+            return network
+    except head.NoDetector:
+        pass
+    except ModelError as error:  # It can still be served as plain tensors.
+        raise head.NoDetector(f"{what} that fusedet cannot read ({error})") from error
+    raise head.NoDetector(f"{what} with an unknown head")
+
+
+def _task_of(network: Network) -> str:
+    extras = network.layout.extras
+    return _TASK_OF_EXTRAS[extras.kind if extras else None]
+
+
+def _import(
+    model: onnx.ModelProto, image_size: tuple[int, int] | None, changes: Changes
+) -> Network:
     graph, metadata_size = import_graph(model, changes), metadata_value(model, "imgsz")
     if shape := image_shape(graph, image_size, metadata_size):
         return _read_detector(model, graph, shape, changes)
@@ -73,9 +112,14 @@ def _read_detector(
     if is_grey := input_shape[1] == 1:
         accept_rgb(graph)
     rows, thresholds = head.rows_without_nms(graph), head.exported_thresholds(graph)
+    extras = find_extras(graph, join := head.find_head(graph))
+    is_oriented = extras and extras.layout.kind == "angle"
     with changes.by("End in boxes and scores", graph):
-        head.end_in_boxes_and_scores(graph, head.find_head(graph), corners)
+        others = extras.as_outputs(graph) if extras else {}
+        head.end_in_boxes_and_scores(graph, join, is_oriented or corners, others)
     if not make_batch_dynamic(graph):
+        if extras:  # It can still be served as plain tensors.
+            raise head.NoDetector("a model whose batch size is built into it")
         raise ModelError(
             "The model's batch size is built into it in a way that fusedet cannot undo. "
             f"Export it from an unmodified Ultralytics model: {EXPORT_HINT}"
@@ -87,6 +131,7 @@ def _read_detector(
         classes=classes,
         candidates=anchors,
         from_greyscale=is_grey,
+        extras=extras.layout if extras else None,
     )
     if rows and "'agnostic_nms': True" in str(metadata_value(model, "args")):
         defaults = NmsParams(agnostic_nms=True)

@@ -1,6 +1,6 @@
 """Finds a YOLO detector's boxes and scores, whatever the export put after them."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -18,13 +18,6 @@ from fusedet.graph.editing import (
 from fusedet.graph.loading import EXPORT_HINT
 from fusedet.spec.params import MAX_DETECTIONS, NmsParams
 
-_DETECTION = "detect"  # the task in the metadata of an Ultralytics export
-_OTHER_TASKS = {
-    "segment": "a segmentation model",
-    "pose": "a pose model",
-    "obb": "an oriented-box model",
-    "classify": "a classifier",
-}
 _HEADLESS = "a model with no YOLO head"
 
 
@@ -42,11 +35,6 @@ class NoDetector(WrongFamily):
         )
 
 
-def refuse_other_task(task: Any) -> None:
-    if isinstance(task, str) and task != _DETECTION:
-        raise NoDetector(_OTHER_TASKS.get(task, f"a model for the task '{task}'"))
-
-
 def require_scores(graph: gs.Graph) -> None:
     """Raises unless the graph has class scores. This early check needs no shapes."""
     joins = (node for node in nodes_of(graph, "Concat") if len(node.inputs) > 1)
@@ -59,9 +47,21 @@ def rows_without_nms(graph: gs.Graph) -> int | None:
 
     Its output has the same shape as an `nms=True` export's, but comes from TopK.
     """
-    shapes = [list(output.shape) for output in graph.outputs]
-    ranks = nodes_of(graph, "TopK") and not nodes_of(graph, "NonMaxSuppression")
-    return shapes[0][1] if ranks and [each[2:] for each in shapes] == [[6]] else None
+    shapes = [list(output.shape) for output in graph.outputs if len(output.shape) != 4]
+    ranks = nodes_of(graph, "TopK") and not _has_nms(graph)
+    is_table = len(shapes) == 1 and len(shapes[0]) == 3 and shapes[0][2] >= 6
+    return shapes[0][1] if ranks and is_table else None
+
+
+def selects_rows(graph: gs.Graph) -> bool:
+    """Whether the export outputs a row for each detection, and not a column for each anchor."""
+    return _has_nms(graph) or bool(rows_without_nms(graph))
+
+
+def _has_nms(graph: gs.Graph) -> bool:
+    """That of oriented boxes is made of plain nodes, among them the logarithm in ProbIoU."""
+    is_rotated = nodes_of(graph, "Cos") and nodes_of(graph, "Log")
+    return bool(is_rotated or nodes_of(graph, "NonMaxSuppression"))
 
 
 def exported_thresholds(graph: gs.Graph) -> dict[str, int | float]:
@@ -73,7 +73,7 @@ def exported_thresholds(graph: gs.Graph) -> dict[str, int | float]:
             for values in map(values_of, tensors):
                 if values is not None and values.size == 1 and values.dtype.kind == "f":
                     found.setdefault(name, round(values.item(), 3))  # FP16 has no more digits.
-        if (shape := list(graph.outputs[0].shape))[2:] == [6]:
+        if len(shape := graph.outputs[0].shape) == 3 and shape[2] >= 6:
             found["max_det"] = min(shape[1], MAX_DETECTIONS)
     return found
 
@@ -144,29 +144,26 @@ def _are_corners(boxes: gs.Tensor) -> bool:
 
 def find_head(graph: gs.Graph) -> gs.Node:
     """The Concat of boxes [B,4,A] and scores [B,C,A] in a frozen graph."""
-    shapes = [list(output.shape) for output in graph.outputs]
     joins = [
         node
         for node in nodes_of(graph, "Concat")
         if _joins_boxes_and_scores(node) and _comes_from_sigmoid(node.inputs[1])
     ]
-    selects = bool(nodes_of(graph, "NonMaxSuppression") or rows_without_nms(graph))
-    if joins and any(len(shape) == 4 for shape in shapes):
-        raise NoDetector(_OTHER_TASKS["segment"])
     if not joins:
         raise NoDetector(_HEADLESS)
-    head = joins[-1]
-    extended = not selects and shapes != [list(head.outputs[0].shape)]
-    if len(head.inputs) > 2 or extended or (selects and shapes[0][-1] > 6):
-        raise NoDetector("a model that gives more than boxes, such as poses or angles")
-    return head
+    return joins[-1]
 
 
-def end_in_boxes_and_scores(graph: gs.Graph, head: gs.Node, corners: bool | None) -> None:
-    """Makes the outputs `boxes` [B,A,4], as corners, and `scores` [B,A,C]."""
-    boxes, scores = head.inputs
+def end_in_boxes_and_scores(
+    graph: gs.Graph, head: gs.Node, keeps_boxes: bool | None, others: Mapping[str, gs.Variable]
+) -> None:
+    """Makes the outputs `boxes` [B,A,4], `scores` [B,A,C] and the `others`.
+
+    The boxes become corners, unless `keeps_boxes`. With None, the graph shows whether they are.
+    """
+    boxes, scores = head.inputs[:2]
     batch, classes, anchors = scores.shape
-    if not (_are_corners(boxes) if corners is None else corners):
+    if not (_are_corners(boxes) if keeps_boxes is None else keeps_boxes):
         centre, size = (
             add_node(graph, "Slice", [boxes, constant([at]), constant([at + 2]), constant([1])])
             for at in (0, 2)
@@ -179,7 +176,8 @@ def end_in_boxes_and_scores(graph: gs.Graph, head: gs.Node, corners: bool | None
     graph.outputs = [
         add_node(graph, "Transpose", [boxes], [batch, anchors, 4], perm=[0, 2, 1]),
         add_node(graph, "Transpose", [scores], [batch, anchors, classes], perm=[0, 2, 1]),
+        *others.values(),
     ]
     tidy(graph)
-    for output, name in zip(graph.outputs, ("boxes", "scores"), strict=True):
+    for output, name in zip(graph.outputs, ("boxes", "scores", *others), strict=True):
         output.name, output.dtype = name, np.dtype(np.float32)

@@ -1,5 +1,6 @@
 """A CPU worker, which runs batches of jobs on ONNX Runtime."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,10 +10,13 @@ import numpy as np
 from fusedet.core.errors import Refusal
 from fusedet.runtime.backend import BatchOutput
 from fusedet.runtime.cpu.gather import gather
+from fusedet.runtime.cpu.masks import render_masks
+from fusedet.runtime.cpu.rotated_nms import select_rotated
 from fusedet.runtime.cpu.session import CpuModel
 from fusedet.runtime.jobs import memory_of, parameter_feeds
+from fusedet.runtime.masks import add_masks
 from fusedet.runtime.tensors import run_tensor_jobs
-from fusedet.spec.detector_io import OUTPUTS, DetectorIO
+from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.tensor_io import TensorIO
 from fusedet.spec.tensors import Tensors, join_rows
 from fusedet.vision.geometry import Placement
@@ -38,10 +42,16 @@ def _run_detector(model: CpuModel, io: DetectorIO, jobs: np.ndarray) -> BatchOut
         letterbox(pixels, Placement(width, height, *placement), image)
     values = {"images": images, **parameter_feeds(jobs, io)}
     feeds = {name: np.ascontiguousarray(values[name], spec.dtype) for name, spec in specs.items()}
-    start = time.perf_counter()
-    selected, boxes, scores = model.run(feeds, OUTPUTS, len(jobs))
+    start, names = time.perf_counter(), io.output_names()
+    out = dict(zip(names, model.run(feeds, names, len(jobs)), strict=True))
+    selected = select_rotated(out, values) if io.selection == "rotated" else out["selected_indices"]
     seconds = time.perf_counter() - start
-    return BatchOutput(*gather(selected, boxes, scores, jobs["max_det"]), seconds)
+    counts, rows = gather(selected, out["boxes"], out["scores"], jobs["max_det"], out.get("extras"))
+    found = BatchOutput(counts, rows, seconds)
+    if io.extras and (stride := io.extras.mask_stride):
+        render = functools.partial(render_masks, out["prototypes"], rows[:, 6:], stride)
+        return add_masks(found, jobs, io, render)
+    return found
 
 
 def _run_tensors(model: CpuModel, io: TensorIO, jobs: np.ndarray) -> BatchOutput:

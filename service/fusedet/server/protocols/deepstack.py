@@ -54,7 +54,8 @@ class DeepStack(WireProtocol):
         # As in DeepStack, other fields are ignored, and an empty one is not given.
         conf = dict([*query_fields(request.query), *upload.fields]).get("min_confidence")
         own = validate(_DeepStackParams, {}, {} if conf in (None, "") else {"min_confidence": conf})
-        params = model.resolve([("conf", own.min_confidence), ("max_det", self._max_det)])
+        fields = {"conf": own.min_confidence, "max_det": self._max_det, "masks": "none"}
+        params = model.resolve(fields.items())
         with request.running(1):
             exact = params._replace(rounded=False)
             (found,) = await self._inference.predict(model, upload.images, exact)

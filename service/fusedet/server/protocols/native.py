@@ -49,7 +49,7 @@ class Native(WireProtocol):
 
     def endpoints(self) -> Iterator[Endpoint]:
         for task in TASKS.values():
-            if issubclass(task, ImageTask):
+            if issubclass(task, ImageTask) and task.route() == task.name:
                 yield from self._endpoints_for(task)
 
     def _endpoints_for(self, task: type[ImageTask[Any]]) -> Iterator[Endpoint]:
@@ -80,6 +80,8 @@ class Native(WireProtocol):
         kind: Any = getattr(params.values, "format", "json")
         if kind != "json" and len(upload.images) > 1:
             raise Refusal("invalid_parameter", f"format={kind} takes one image. Send one.")
+        if kind != "json":
+            params = model.task.for_drawing(params)
         with request.running(len(upload.images)):
             predictions = await self._inference.predict(model, upload.images, params)
             if kind != "json":

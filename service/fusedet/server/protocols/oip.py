@@ -74,6 +74,8 @@ class OpenInference(WireProtocol):
         model: LoadedModel[Task] = self._inference.admit(request, request.path_params["name"])
         _check_version(request)
         parsed = await self._read(request)
+        if parsed.inputs.keys() == {_IMAGES.name}:
+            model = self._inference.models.find_for_images(model.name)
         run = self._run_images if _check_tensors(model, parsed) == [_IMAGES] else self._run_tensors
         outputs = await run(request, model, parsed)
         body, length = await asyncio.to_thread(oip_wire.format_reply, model.name, parsed, outputs)

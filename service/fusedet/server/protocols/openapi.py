@@ -109,7 +109,7 @@ def _image_request(path: str, params: type[BaseModel]) -> _Json:
         if (usual := schema.pop("default", None)) and not isinstance(usual, str):
             schema["description"] += f" Usually {usual}."
         in_json[name] = schema
-        if schema["type"] == "array":  # In a query, a list is text with commas.
+        if schema["type"] in ("array", "object"):  # In a query, these are text with commas.
             schema = {"type": "string", "description": schema["description"]}
             in_json[name] = {"anyOf": [schema, in_json[name]]}
         parameters.append(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from pydantic import Field
 from starlette.responses import Response
 
@@ -45,4 +46,15 @@ class Ultralytics(WireProtocol):
 def _scaled_and_rounded(found: Detections, params: _PredictParams) -> Detections:
     height, width = found.shape if params.normalize else (1, 1)
     boxes = (found.boxes / (width, height, width, height)).round(params.decimals)
-    return replace(found, boxes=boxes, confidences=found.confidences.round(params.decimals))
+
+    def scaled(points: np.ndarray) -> np.ndarray:
+        return (points / (width, height, 1)[: points.shape[-1]]).round(params.decimals)
+
+    return replace(
+        found,
+        boxes=boxes,
+        confidences=found.confidences.round(params.decimals),
+        segments=found.segments and list(map(scaled, found.segments)),
+        keypoints=None if found.keypoints is None else scaled(found.keypoints),
+        corners=None if found.corners is None else scaled(found.corners),
+    )

@@ -17,11 +17,10 @@ from fusedet.spec.params import MAX_DETECTIONS
 
 
 def fuse_head(network: Network) -> None:
-    """Fuses decoding and NMS. A head that decodes boxes differently gets the standard NMS."""
+    """Fuses decoding and NMS. A head that decodes differently or has extras gets plain NMS."""
     graph, classes = network.graph, network.layout.classes
-    found = next(
-        (each for each in _candidate_pairings(network) if _decoding_matches(graph, *each)), None
-    )
+    pairings = () if network.layout.extras else _candidate_pairings(network)
+    found = next((each for each in pairings if _decoding_matches(graph, *each)), None)
     if found is None:
         append_nms(network)
         return

@@ -56,8 +56,12 @@ export const listStreams = () => send("v1/streams");
 export const snapshot = (name, width) => send(`v1/streams/${encodeURIComponent(name)}/snapshot?width=${width}`, { read: "blob" });
 export const readOpenApi = () => send("openapi.json");
 
+// Models that find masks, keypoints or oriented boxes answer on a detector's routes.
+export const routeOf = (task) => (["segment", "pose", "obb"].includes(task) ? "detect" : task);
+export const findsObjects = (task) => routeOf(task) === "detect";
+
 export function addressOf(model, parameters) {
-  const url = new URL(`v1/models/${encodeURIComponent(model.name)}/${model.task}`, location.href);
+  const url = new URL(`v1/models/${encodeURIComponent(model.name)}/${routeOf(model.task)}`, location.href);
   url.search = new URLSearchParams(parameters);
   return url;
 }

@@ -1,6 +1,7 @@
 // Draws boxes over the image, with labels that do not overlap.
 
 import { $, element } from "./dom.js";
+import { cornersOf, drawShapes } from "./shapes.js";
 
 let labels = [];  // the best first, each with its box's corners as fractions of the image
 
@@ -16,15 +17,16 @@ export function drawBoxes(results, [height, width] = []) {
   const percent = (fraction) => `${100 * fraction}%`;
   labels = results.map((result) => {
     const text = `${result.name} ${scoreOf(result)}`;
-    const x1 = result.box.x1 / width, y1 = result.box.y1 / height, x2 = result.box.x2 / width, y2 = result.box.y2 / height;
-    const box = coloured(element("div", { className: "box", title: text }), result);
+    const { x, y } = cornersOf(result.box);
+    const x1 = Math.min(...x) / width, y1 = Math.min(...y) / height, x2 = Math.max(...x) / width, y2 = Math.max(...y) / height;
+    const box = coloured(element("div", { className: x.length > 2 ? "box oriented" : "box", title: text }), result);
     Object.assign(box.style, { left: percent(x1), top: percent(y1), width: percent(x2 - x1), height: percent(y2 - y1) });
     return { box, tag: coloured(element("div", { className: "tag" }, text), result), x1, y1, x2, y2 };
   });
   // Small boxes lie on top, so that the pointer can reach each.
   const area = ({ x1, y1, x2, y2 }) => (x2 - x1) * (y2 - y1);
   const boxes = labels.toSorted((a, b) => area(b) - area(a)).map(({ box }) => box);
-  $("boxes").replaceChildren(...boxes, ...labels.map(({ tag }) => tag));
+  $("boxes").replaceChildren(...drawShapes(results, width, height, coloured), ...boxes, ...labels.map(({ tag }) => tag));
   placeLabels();
 }
 

@@ -25,7 +25,7 @@ function checkLater(ms) {
 }
 
 function found(served, limits) {
-  const withTask = (task) => served.models.filter((model) => model.task === task);
+  const withTask = (task) => served.models.filter((model) => api.routeOf(model.task) === task);
   const models = [...withTask("detect"), ...withTask("classify")];
   Object.assign(server, { ready: models.length > 0, models, limits });
   const runtime = served.backend === "tensorrt" ? "TensorRT" : "CPU, ONNX Runtime";

@@ -1,7 +1,7 @@
 // The model and its parameters. Values that the user has set are kept when the model changes, and
 // the others follow each model's defaults.
 
-import { addressOf } from "./api.js";
+import { addressOf, findsObjects } from "./api.js";
 import { $, element } from "./dom.js";
 
 let models = [], chosenName = null, chosen = {};
@@ -23,7 +23,7 @@ export function useModels(served) {
 
 export function address() {
   const model = chosenModel(), classes = tickedClasses();
-  if (model.task !== "detect") return addressOf(model, []);
+  if (!findsObjects(model.task)) return addressOf(model, []);
   return addressOf(model, [
     ["conf", valueOf("conf")],
     ["iou", valueOf("iou")],
@@ -35,9 +35,9 @@ export function address() {
 
 function showModel() {
   const { task, classes, unusedClasses, defaults } = chosenModel();
-  $("detector").hidden = task !== "detect";
+  $("detector").hidden = !findsObjects(task);
   for (const id of ["conf", "iou"]) $(id).value = valueOf(id);
-  const used = task === "detect" ? classes.filter((_, id) => !unusedClasses.includes(id)) : [];
+  const used = findsObjects(task) ? classes.filter((_, id) => !unusedClasses.includes(id)) : [];
   const wanted = chosen.classes ?? (defaults.classes ?? []).map((each) => (classes.includes(each) ? each : classes[each]));
   const choices = [...new Set(used)].sort().map((name) => {
     const box = element("input", { type: "checkbox", value: name, checked: wanted.includes(name) });

@@ -1,5 +1,6 @@
 // Shows the image, its results, and what is going on or has gone wrong.
 
+import { findsObjects } from "./api.js";
 import { coloured, drawBoxes, scoreOf } from "./boxes.js";
 import { $, element, setText } from "./dom.js";
 
@@ -67,10 +68,10 @@ export function showResults({ shape, results, speed, roundTrip }, name, task) {
     coloured(element("li", {}, element("span", {}, each.name), element("span", {}, scoreOf(each))), each));
   $("results").replaceChildren(...rows);
   $("found").hidden = !results.length;
-  drawBoxes(task === "detect" ? results : [], shape);
+  drawBoxes(findsObjects(task) ? results : [], shape);
   const count = results.length;
   const objects = count ? `${count} ${count > 1 ? "objects" : "object"}` : "nothing found; try a lower confidence";
-  setText("status", `${name}: ${task === "detect" ? objects : results[0].name}`);
+  setText("status", `${name}: ${findsObjects(task) ? objects : results[0].name}`);
   const times = [...Object.entries(speed), ["round trip", roundTrip]];
   $("timings").textContent = times.map(([stage, ms]) => `${stage} ${ms.toFixed(1)}\u00a0ms`).join(" · ");
 }

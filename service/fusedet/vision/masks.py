@@ -1,0 +1,119 @@
+"""Instance masks: the form in which they leave a worker, and their outlines and run lengths.
+
+A mask stays at the network's resolution, and only within its box, so its cost does not depend on
+the image's size.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusedet.core.errors import Refusal
+from fusedet.vision.geometry import Placement
+from fusedet.vision.rle import encode_runs
+
+# The part of the network's input that a mask covers, in cells of `step` x `step` pixels.
+WINDOW = np.dtype([(name, "<i4") for name in ("left", "top", "width", "height", "step")])
+# A worker's output for an image is a count, that many of these, and then each mask's bits.
+MASKED_BOX = np.dtype([("box", "<f4", (6,)), ("window", WINDOW)])
+MAX_POINTS, MAX_RUNS = 250_000, 2_000_000  # for an image
+_MAX_PARTS, _MAX_JOINTS = 32, 128
+
+
+def bytes_per_row(width: np.ndarray) -> np.ndarray:
+    """A mask has a bit for each cell, lowest first, and each row is padded to 32 bits."""
+    return (width + 31) // 32 * 4
+
+
+@dataclass(slots=True)
+class Mask:
+    bits: np.ndarray  # [rows, `bytes_per_row`]
+    window: tuple[int, ...]  # as WINDOW
+    placement: Placement  # of the image or tile in which it was found
+    origin: tuple[int, int]  # of that tile
+
+    def cells(self) -> np.ndarray:
+        return np.unpackbits(self.bits, axis=1, count=self.window[2], bitorder="little")
+
+
+def read_masks(
+    output: memoryview, placement: Placement, origin: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of one image's boxes, and an array of their masks."""
+    count = int.from_bytes(output[:4], "little")
+    listed = np.frombuffer(output, MASKED_BOX, count, 4)
+    windows, masks, at = listed["window"], np.empty(count, object), 4 + listed.nbytes
+    strides = bytes_per_row(windows["width"]).tolist()
+    for index, (window, stride) in enumerate(zip(windows.tolist(), strides, strict=True)):
+        bits = np.ndarray((window[3], stride), np.uint8, output, at)
+        masks[index], at = Mask(bits, window, placement, origin), at + bits.size
+    return listed["box"], masks
+
+
+def outlines(masks: Sequence[Mask]) -> list[np.ndarray]:
+    """One polygon for each mask, in the image's pixels. No mask may be empty."""
+    traced = [_outline(mask.cells()) for mask in masks]
+    if sum(map(len, traced)) > MAX_POINTS:
+        traced = [each[:: -(-len(each) // (MAX_POINTS // len(masks)))] for each in traced]
+    polygons = []
+    for mask, points in zip(masks, traced, strict=True):
+        (left, top, _, _, step), place = mask.window, mask.placement
+        middle = (step - 1) / 2
+        in_network = points * step + (left * step + middle, top * step + middle)
+        polygons.append(place.to_image(in_network).clip(0, place[:2]) + mask.origin)
+    return polygons
+
+
+def _outline(cells: np.ndarray) -> np.ndarray:
+    """Joins the largest parts where they are nearest, with lines that enclose no area."""
+    import cv2
+
+    contours = cv2.findContours(cells, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    outline, *parts = (each[:, 0] for each in sorted(contours, key=len)[: -_MAX_PARTS - 1 : -1])
+    for part in parts:
+        own_step, its_step = (len(each) // _MAX_JOINTS + 1 for each in (outline, part))
+        gaps = np.subtract.outer(_complex(outline[::own_step]), _complex(part[::its_step]))
+        own, its = divmod(int(np.abs(gaps).argmin()), gaps.shape[1])
+        own, its = own * own_step, its * its_step
+        outline = np.concatenate([outline[: own + 1], part[its:], part[: its + 1], outline[own:]])
+    return outline
+
+
+def _complex(points: np.ndarray) -> np.ndarray:
+    return points.astype(np.float32).view(np.complex64)[:, 0]
+
+
+def run_lengths(masks: Sequence[Mask], height: int, width: int) -> list[str]:
+    """Each mask as COCO's text, at the image's size. Raises a Refusal past MAX_RUNS."""
+    texts, allowed = [], MAX_RUNS
+    for mask in masks:
+        changes = _changes(mask, height, allowed)
+        allowed -= len(changes)
+        # Two changes at one place cancel out, as where a column ends and the next begins.
+        places, counts = np.unique(changes, return_counts=True)
+        places = places[(counts % 2 == 1) & (places < height * width)]
+        texts.append(encode_runs(np.diff(places, prepend=0, append=height * width)))
+    return texts
+
+
+def _changes(mask: Mask, height: int, allowed: int) -> np.ndarray:
+    """Where the mask begins or ends, counting the image's pixels down each column in turn."""
+    (left, top, columns, rows, step), place = mask.window, mask.placement
+    ticks = np.arange(max(columns, rows) + 1)[:, None]
+    # A pixel belongs to the cell that holds its centre.
+    edges = np.ceil(place.to_image((ticks + np.array([left, top])) * step) - 0.5).clip(0, place[:2])
+    xs, ys = (edges.astype(np.int64) + mask.origin).T
+    padded = np.zeros((columns, rows + 2), bool)
+    padded[:, 1:-1] = mask.cells().T
+    column, row = divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), rows + 1)
+    in_column, widths = np.bincount(column, minlength=columns), np.diff(xs[: columns + 1])
+    if in_column @ widths > allowed:
+        raise Refusal(
+            "image_too_large",
+            f"The image's masks have over {MAX_RUNS:,} run lengths. Ask for masks=outline, lower "
+            "max_det, or scale the image down.",
+        )
+    counts, firsts = in_column.repeat(widths), (in_column.cumsum() - in_column).repeat(widths)
+    chosen = np.arange(counts.sum()) + (firsts - counts.cumsum() + counts).repeat(counts)
+    return (np.arange(xs[0], xs[columns]) * height).repeat(counts) + ys[row][chosen]

@@ -1,0 +1,80 @@
+"""Real exports with masks, keypoints and oriented boxes give what Ultralytics' `predict` gives."""
+
+import json
+
+import cv2
+import numpy as np
+import pytest
+
+import fusedet
+from fusedet.tasks.detections import from_json, select
+from tests.support import data
+from tests.support.task_networks import TASKS, overlap
+
+# Each export, the one whose results it must match, and a recipe.
+CASES = [
+    ("yolo11-{}", "yolo11-{}", "tuned"),
+    ("yolo11-{}-nms", "yolo11-{}", "native"),
+    ("yolo11-{}-dynamic", "yolo11-{}", "native"),
+    ("yolov8-{}", "yolov8-{}", "standard"),
+    ("yolo26-{}", "yolo26-{}", "tuned"),
+    ("yolo26-{}-one2many", "yolo26-{}-one2many", "native"),
+]
+
+
+@pytest.fixture(scope="module")
+def made():
+    return data.made_by_pytorch(
+        "tasks", data.data("models/yolo11n.onnx"), data.data("images/bus.jpg")
+    )
+
+
+def in_photo(mask):
+    """Ultralytics' masks are in the network's pixels, with the letterbox's margins."""
+    margin = len(mask) // 8
+    inside = mask[:, margin:-margin].astype(np.uint8)
+    return cv2.resize(inside, (810, 1080), interpolation=cv2.INTER_NEAREST_EXACT) > 0
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(("export", "reference", "recipe"), CASES)
+def test_an_export(made, task, export, reference, recipe):
+    reference = made / reference.format(task)
+    stored = json.loads(reference.with_suffix(".json").read_text())
+    expected = from_json({"shape": (1080, 810), **stored})
+    with fusedet.Detector(
+        made / f"{export.format(task)}.onnx", backend="cpu", recipe=recipe
+    ) as ours:
+        found = ours.detect(data.bus(), conf=stored["conf"])
+        as_runs = ours.detect(data.bus(), conf=stored["conf"], masks="rle")
+    assert len(found) == len(expected) > 2
+    # Seeded scores lie so close together that their order is not certain.
+    apart = np.abs(expected.boxes[:, None] - found.boxes).max(axis=2)
+    apart += 100 * np.abs(expected.confidences[:, None] - found.confidences)
+    order = (apart + 100 * (expected.class_ids[:, None] != found.class_ids)).argmin(axis=1)
+    found, as_runs = select(found, order), select(as_runs, order)
+    np.testing.assert_array_equal(found.class_ids, expected.class_ids)
+    np.testing.assert_allclose(found.confidences, expected.confidences, atol=2e-3)
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=1)
+    if task == "pose":
+        np.testing.assert_allclose(found.keypoints[..., :2], expected.keypoints[..., :2], atol=1)
+        np.testing.assert_allclose(found.keypoints[..., 2], expected.keypoints[..., 2], atol=0.01)
+    elif task == "obb":
+        np.testing.assert_allclose(found.corners, expected.corners, atol=1)
+    else:
+        masks = np.load(reference.with_suffix(".npz"))["masks"][:10]
+        for at, mask in enumerate(masks):
+            assert overlap(select(as_runs, [at]).to_masks()[0], in_photo(mask)) > 0.95
+            # The lines that join a mask's parts may differ, so the points are compared.
+            gaps = np.abs(found.segments[at][:, None] - expected.segments[at]).max(axis=2)
+            assert min((gaps.min(axis=axis) < 1).mean() for axis in (0, 1)) > 0.95
+
+
+def test_a_mask_at_a_rectangular_shape_is_in_the_same_place(made):
+    masks = []
+    for imgsz in (None, "rect"):
+        with fusedet.Detector(
+            made / "yolo11-segment-dynamic.onnx", backend="cpu", imgsz=imgsz
+        ) as d:
+            masks.append(d.detect(data.bus(), classes="c5", masks="rle").to_masks()[0])
+    assert 0.7 < overlap(*masks) < 1
