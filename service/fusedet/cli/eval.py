@@ -63,10 +63,9 @@ def evaluate(
     with open_detector() as detector:
         names = detector.class_names
         use_model_ids(dataset, names, parameters["classes"])
-        scores = score_dataset(dataset, detector, parameters, failures)
-    click.echo(
-        report.as_json(scores, names, dataset) if as_json else report.as_table(scores, names)
-    )
+        kinds = score_dataset(dataset, detector, parameters, failures)
+    click.echo(report.as_json(kinds, names, dataset) if as_json else report.as_tables(kinds, names))
+    *_, scores = kinds.values()  # of the shapes, if there are any
     if plots:
         from fusedet.evaluation.plots import write_plots
 

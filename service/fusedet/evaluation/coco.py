@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from fusedet.core.errors import FusedetError, quoted
+from fusedet.evaluation.coco_shapes import read_coco_shapes
 from fusedet.evaluation.dataset import Dataset, Object, Size
 from fusedet.evaluation.folders import FileIndex, as_path, child
 from fusedet.offline.sources import Source
@@ -79,6 +80,8 @@ def read_coco(path: Path, folder: Path) -> Dataset:
     dataset.names = {at: names[key] for key, at in order.items()}
     for source, image_objects in objects.items():
         dataset.add(source, image_objects, sizes.get(source))
+    images = {key: sources[name] for key, name in files.items()}
+    dataset.read_shapes = lambda: read_coco_shapes(path, images).__getitem__
     return dataset
 
 

@@ -16,6 +16,7 @@ from fusedet.evaluation.folders import as_path
 from fusedet.offline.failures import printable
 from fusedet.repository.files import read_text
 
+_TASKS_WITH_POLYGONS = "segment", "obb"  # as Ultralytics names them
 _log = logging.getLogger(__name__)
 SUFFIXES = (".yaml", ".yml")
 _SPLITS = ("train", "val", "valid", "validation", "test", "minival")
@@ -131,7 +132,7 @@ def read_data_yaml(path: Path) -> DataYaml:
     return DataYaml(
         path,
         keys.names or None,
-        keys.kpt_shape or ("polygons" if keys.task in ("segment", "obb") else None),
+        keys.kpt_shape or ("polygons" if keys.task in _TASKS_WITH_POLYGONS else None),
         {name: [each] if isinstance(each, str) else each for name, each in keys.splits.items()},
         keys.path,
     )

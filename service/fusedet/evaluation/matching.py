@@ -21,12 +21,22 @@ def overlaps(found: Detections, objects: np.ndarray) -> np.ndarray:
     return np.divide(intersection, union, out=np.zeros_like(intersection), where=union > 0)
 
 
-def match(found: Detections, objects: np.ndarray, ious: np.ndarray) -> np.ndarray:
-    """For each box and IoU threshold, the matched object's index, UNMATCHED or IGNORED."""
+def match(
+    found: Detections, objects: np.ndarray, ious: np.ndarray, excuses_many: bool = True
+) -> np.ndarray:
+    """For each box and IoU threshold, the matched object's index, UNMATCHED or IGNORED.
+
+    Without `excuses_many`, an ignored object that is no crowd excuses only one box, as in COCO.
+    """
     class_ious = np.where(found.class_ids[:, None] == objects["class_id"], ious, 0)
     matches = _match_greedily(np.where(objects["is_ignored"], 0, class_ious), IOU_THRESHOLDS)
-    on_ignored = class_ious[:, objects["is_ignored"]].max(1, initial=0)[:, None] >= IOU_THRESHOLDS
+    for_many = objects["is_ignored"] if excuses_many else objects["is_crowd"]
+    on_ignored = class_ious[:, for_many].max(1, initial=0)[:, None] >= IOU_THRESHOLDS
     matches[on_ignored & (matches == UNMATCHED)] = IGNORED
+    if (for_one := objects["is_ignored"] & ~for_many).any():
+        for level, threshold in zip(matches.T, IOU_THRESHOLDS[:, None], strict=True):
+            free_ious = class_ious[:, for_one] * (level == UNMATCHED)[:, None]
+            level[_match_greedily(free_ious, threshold)[:, 0] >= 0] = IGNORED
     return matches
 
 

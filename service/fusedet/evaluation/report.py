@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fusedet.evaluation.dataset import Dataset
@@ -27,7 +27,14 @@ def describe(dataset: Dataset) -> Iterator[str]:
         yield f"Classes: named in {_listed([dataset.names_path or Path('the XML files')])}"
 
 
-def as_table(scores: Scores, names: Sequence[str]) -> str:
+def as_tables(scores: Mapping[str, Scores], names: Sequence[str]) -> str:
+    if len(scores) == 1:
+        return _table(scores["boxes"], names)
+    titled = ((kind.replace("_", " ").capitalize(), each) for kind, each in scores.items())
+    return "\n\n".join(f"{title}\n{_table(each, names)}" for title, each in titled)
+
+
+def _table(scores: Scores, names: Sequence[str]) -> str:
     rows = [(printable(names[class_id]), score) for class_id, score in scores.by_class.items()]
     rows.append((f"All, in {scores.images:,} image{'s' * (scores.images > 1)}", scores.overall))
     lines = [f"{'Class':24} Objects Confidence Precision Recall  mAP50 mAP50-95"]
@@ -40,11 +47,8 @@ def as_table(scores: Scores, names: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def as_json(scores: Scores, names: Sequence[str], dataset: Dataset) -> str:
-    classes = [
-        {"class": class_id, "name": names[class_id], **vars(score)}
-        for class_id, score in scores.by_class.items()
-    ]
+def as_json(scores: Mapping[str, Scores], names: Sequence[str], dataset: Dataset) -> str:
+    fields = {kind: _fields(each, names) for kind, each in scores.items()}
     used = {
         "format": dataset.format.lower(),
         "split": dataset.split,
@@ -54,9 +58,16 @@ def as_json(scores: Scores, names: Sequence[str], dataset: Dataset) -> str:
         "unlabelled": dataset.unlabelled,
         "repeats": dataset.repeats,
     }
-    return json.dumps(
-        {"images": scores.images, **vars(scores.overall), "classes": classes, "dataset": used}
-    )
+    boxes = fields.pop("boxes")
+    return json.dumps({"images": scores["boxes"].images, **boxes, **fields, "dataset": used})
+
+
+def _fields(scores: Scores, names: Sequence[str]) -> dict[str, object]:
+    classes = [
+        {"class": class_id, "name": names[class_id], **vars(score)}
+        for class_id, score in scores.by_class.items()
+    ]
+    return {**vars(scores.overall), "classes": classes}
 
 
 def _listed(paths: Sequence[Path], limit: int = 3) -> str:

@@ -54,12 +54,15 @@ class Scorer:
         self._confusion_conf = confusion_conf
         self._boxes = bytearray()
 
-    def add(self, found: Detections, objects: np.ndarray) -> None:
-        """Scores one image. `objects` must have the model's class ids, and boxes in pixels."""
+    def add(self, found: Detections, objects: np.ndarray, ious: np.ndarray | None = None) -> None:
+        """Scores one image. `objects` must have the model's class ids, and boxes in pixels.
+
+        `ious` compares something other than the boxes.
+        """
         self.images += 1
         self.objects.update(objects["class_id"][~objects["is_ignored"]].tolist())
-        ious = overlaps(found, objects)
-        matches = match(found, objects, ious)
+        of_boxes, ious = ious is None, overlaps(found, objects) if ious is None else ious
+        matches = match(found, objects, ious, excuses_many=of_boxes)
         self._confusion.update(confusions(found, objects, ious, matches, self._confusion_conf))
         boxes = np.empty(len(found), _BOX)
         boxes["class_id"], boxes["confidence"] = found.class_ids, found.confidences

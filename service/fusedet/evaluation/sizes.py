@@ -42,6 +42,11 @@ class Scaler:
             self._overshot.append(path)
         return objects
 
+    def scale(self, labels: Labels, shape: tuple[int, int]) -> np.ndarray:
+        """What turns a label's x and y into pixels."""
+        size = np.array(shape[::-1])
+        return size if self._is_relative else size / (labels.size or size)
+
     def warn(self) -> None:
         if self._resized:
             _log.warning(

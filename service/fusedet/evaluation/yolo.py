@@ -5,8 +5,10 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
+
 from fusedet.core.errors import FusedetError, quoted
-from fusedet.evaluation.dataset import Dataset, KptShape, Object
+from fusedet.evaluation.dataset import Dataset, KptShape, Object, Shape
 from fusedet.offline.sources import Source
 from fusedet.repository.files import read_text
 
@@ -30,6 +32,22 @@ def read_yolo(
             dataset.first_uses.setdefault(class_id, place)
             objects.append(Object(class_id, _box(place, values, kpt_shape)))
         dataset.add(image, objects)
+    dataset.read_shapes = lambda: lambda image: _shapes(files[image], kpt_shape)
+
+
+def _shapes(path: Path | None, kpt_shape: KptShape) -> list[Shape]:
+    shapes = []
+    for _, _, values in _rows(path) if path else ():
+        if len(values) == 4:
+            shapes.append(Shape())
+        elif kpt_shape == "polygons":
+            shapes.append(Shape([np.reshape(values, (-1, 2))]))
+        else:
+            points = np.reshape(values[4:], kpt_shape)
+            if kpt_shape[1] == 2:  # One that is not labelled is then at 0, 0, or negative.
+                points = np.column_stack([points, points.any(1) & (points >= 0).all(1)])
+            shapes.append(Shape(keypoints=points))
+    return shapes
 
 
 def _rows(path: Path) -> Iterator[tuple[str, int, list[float]]]:
