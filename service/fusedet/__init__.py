@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from fusedet.sdk.client import Client
     from fusedet.sdk.detector import Detector
     from fusedet.sdk.events import StreamEvent
+    from fusedet.tasks.classification import Classification
     from fusedet.tasks.detections import Detection, Detections
 
 # ONNX Runtime would report to its maker, from a thread that makes a forked process hang at exit.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
+    "Classification",
     "Client",
     "Detection",
     "Detections",
@@ -33,6 +35,7 @@ __all__ = [
     "write_wts",
 ]
 _HOMES = {
+    "Classification": "tasks.classification",
     "Client": "sdk.client",
     "Detection": "tasks.detections",
     "Detections": "tasks.detections",

@@ -102,7 +102,7 @@ def test_a_mixed_batch_gives_each_image_the_result_of_its_own_shape(backend, pho
 def test_the_queue_batches_each_shape_apart(backend, photos):
     files = [file for _, file in photos]
     with serving_replicas(LocalExecutor(backend), 1) as ((make, arguments),):
-        found = make(*arguments)._detect_loaded(files, {})
+        found = make(*arguments)._detect_chunk(files, {})
     for ours, expected in zip(found, predictor(backend)(*files), strict=True):
         np.testing.assert_allclose(ours.boxes, expected.result.boxes, atol=0.02)
 

@@ -105,7 +105,7 @@ def test_a_closed_detector_or_another_kind_of_model_is_explained(tiny, tmp_path)
     with pytest.raises(fusedet.FusedetError, match="closed"):
         detector.detect(blank())
     with pytest.raises(fusedet.FusedetError, match="not a detector"):
-        fusedet.Detector(saved(classifier(), tmp_path), backend="cpu")
+        fusedet.Detector(saved(classifier(), tmp_path), backend="cpu", task="tensors")
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from fusedet.cli import options
 from fusedet.cli.detector_options import detector_options
 from fusedet.offline.failures import Failures, printable
 from fusedet.offline.stopping import Stop, stopping_on_signals
+from fusedet.tasks.classify import ClassifyParams
 
 if TYPE_CHECKING:
     from fusedet.offline.sources import Search
@@ -48,6 +49,7 @@ _MAX_KINDS_NAMED = 5
 @click.option("--overwrite", is_flag=True, help="Replace what --output already holds.")
 @click.option("--resume", is_flag=True, help="Keep what --output holds, and do only the rest.")
 @options.font
+@options.all_of(options.options_for(ClassifyParams, as_settings=False))
 @detector_options
 def detect(
     paths: tuple[str, ...],
@@ -57,6 +59,7 @@ def detect(
     overwrite: bool,
     resume: bool,
     font: Path | None,
+    top_k: int | None,
     open_detector: Callable[[], "BaseDetector"],
     parameters: dict[str, Any],
 ) -> None:
@@ -71,7 +74,7 @@ def detect(
     with stopping_on_signals() as stop:
         run = _Run(kind, output, track, stop)
         try:
-            run.detect(paths, overwrite, resume, open_detector, parameters)
+            run.detect(paths, overwrite, resume, open_detector, {**parameters, "top_k": top_k})
         except KeyboardInterrupt:
             advice = " To go on, run it again with --resume." if run.can_resume() else ""
             if advice and overwrite and kind in _FOLDER_FORMATS:
@@ -94,7 +97,7 @@ class _Run:
         open_detector: Callable[[], "BaseDetector"],
         parameters: dict[str, Any],
     ) -> None:
-        from fusedet.offline.formats import FORMATS
+        from fusedet.offline.formats import FORMATS, format_for
         from fusedet.offline.outputs import check_output, mark_if_searched
         from fusedet.offline.progress import run_with_progress
         from fusedet.offline.runner import Runner, start_workers
@@ -114,7 +117,8 @@ class _Run:
             sources = [source for sequence in sequences_of(sources) for source in sequence]
         shared_out = 0 if self._track else len(sources)  # One process must see every frame.
         with start_workers(shared_out, format_type.draws) as workers, open_detector() as detector:
-            if SHAPES.get(detector._task_name()) == "masks":
+            format_type = format_for(task := detector._task_name(), self._kind, self._track)
+            if SHAPES.get(task) == "masks":
                 parameters = {**parameters, "masks": format_type.masks_for(parameters["masks"])}
             writer = format_type(detector.class_names, output)
             if self._track:

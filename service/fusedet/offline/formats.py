@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from fusedet.core.errors import FusedetError
 from fusedet.offline.annotating import AnnotatedCopies
 from fusedet.offline.folders import YoloText
 from fusedet.offline.handlers import OutputFormat
+from fusedet.offline.label_listings import LabelCsv, LabelJsonLines, LabelTable
 from fusedet.offline.listings import CocoResults, Csv, JsonLines, Table
 from fusedet.offline.tracks import MotText
+from fusedet.tasks.detections import DETECTION_TASKS
 
 FORMATS: dict[str, type[OutputFormat[Any]]] = {
     "table": Table,
@@ -17,3 +20,19 @@ FORMATS: dict[str, type[OutputFormat[Any]]] = {
     "yolo": YoloText,
     "annotated": AnnotatedCopies,
 }
+_FOR_CLASSIFIERS: dict[str, type[OutputFormat[Any]]] = {
+    "table": LabelTable,
+    "jsonl": LabelJsonLines,
+    "csv": LabelCsv,
+}
+
+
+def format_for(task: str, kind: str, is_tracked: bool) -> type[OutputFormat[Any]]:
+    if task in DETECTION_TASKS:
+        return FORMATS[kind]
+    if is_tracked or kind not in _FOR_CLASSIFIERS:
+        raise FusedetError(
+            "The model is a classifier, which gives no boxes. Use --format table, jsonl or csv, "
+            "with no --track."
+        )
+    return _FOR_CLASSIFIERS[kind]

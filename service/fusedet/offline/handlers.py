@@ -8,7 +8,7 @@ from fusedet.core.errors import Refusal, or_refusal
 from fusedet.offline.sources import Item, Source
 from fusedet.sdk.base import BaseDetector, Options
 from fusedet.sdk.images import Image
-from fusedet.tasks.detections import Detections
+from fusedet.tasks.detections import DETECT, Detections
 
 Finished = TypeVar("Finished")
 
@@ -17,6 +17,7 @@ class ResultHandler(Generic[Finished]):
     """Each worker process gets a copy, so `finish` must keep no state."""
 
     draws = False  # whether it draws, which takes far longer than detecting on a GPU
+    route: str = DETECT  # of the task whose results it takes
 
     def name_output(self, item: Item) -> Item:
         """Names the item's output. Called in order, in the main process."""
@@ -32,9 +33,10 @@ class ResultHandler(Generic[Finished]):
         images: list[Image] = [
             item.source.path if item.pixels is None else item.pixels for item in items
         ]
+        outcomes = detector._detect_chunk(images, options, self.route)
         return [
             found if isinstance(found, Refusal) else or_refusal(self.finish, item, found)
-            for item, found in zip(items, detector._detect_chunk(images, options), strict=True)
+            for item, found in zip(items, outcomes, strict=True)
         ]
 
 

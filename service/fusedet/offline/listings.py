@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -59,6 +60,8 @@ class _Listing(OutputFormat[bytes]):
 
 
 class Table(_Listing):
+    _row = _TABLE_ROW
+
     def __init__(self, names: Sequence[str], output: Path | None) -> None:
         super().__init__(names, output)
         self._width = min(max(map(len, [*names, "Class"])), 24)
@@ -69,9 +72,7 @@ class Table(_Listing):
         self._framing = Framing(b" Track " + self._framing.head)
 
     def finish(self, item: Item, found: Detections) -> bytes:
-        place = printable(item.source.path)
-        if item.timing:
-            place += f", frame {item.frame} at {item.timing.time:.3f} s"
+        place = self._place(item)
         lines = [
             f"{printable(name):{self._width}} {confidence:10.3f} "
             f"{x1:6.0f} {y1:6.0f} {x2:6.0f} {y2:6.0f}  {place}\n"
@@ -83,25 +84,31 @@ class Table(_Listing):
             lines = [f"{each:6} {line}" for each, line in zip(ids, lines, strict=True)]
         return "".join(lines).encode()
 
+    @staticmethod
+    def _place(item: Item) -> str:
+        frame = f", frame {item.frame} at {item.timing.time:.3f} s" if item.timing else ""
+        return printable(item.source.path) + frame
+
     def _key(self, source: Source) -> str:
         return os.path.abspath(printable(source.path))
 
     def _records(self, lines: Iterator[str]) -> Iterator[Record]:
         for line in lines:
-            if not (row := _TABLE_ROW.fullmatch(line)):
+            if not (row := self._row.fullmatch(line)):
                 raise ValueError(line)
             yield os.path.abspath(row[1]), int(row[2]) if row[2] else None
 
 
 class JsonLines(_Listing):
     mask_forms = "outline", "rle"
+    _to_json: Callable[[Any], object] = staticmethod(to_json)
 
     def finish(self, item: Item, found: Detections) -> bytes:
         line = {
             "file": as_text(item.source.path),
             **({"frame": item.frame, "time": item.timing.time} if item.timing else {}),
             "shape": found.shape,
-            "results": to_json(found),
+            "results": self._to_json(found),
         }
         return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
 
@@ -119,20 +126,26 @@ class Csv(_Listing):
         self._framing = Framing(self._framing.head.replace(b"\n", b",track_id\n"))
 
     def finish(self, item: Item, found: Detections) -> bytes:
-        time = item.timing.time if item.timing else None
-        place = _escape_formula(as_text(item.source.path)), item.frame, time, *found.shape[::-1]
         rows: list[tuple[object, ...]] = [
-            (*place, class_id, _escape_formula(name), confidence, *box)
-            for class_id, name, confidence, box in found
+            (class_id, name, confidence, *box) for class_id, name, confidence, box in found
         ]
-        rows = rows or [(*place, *[None] * 7)]
+        rows = rows or [(None,) * 7]
         if found.track_ids is not None:
             ids = found.track_ids.tolist() or [None]
             rows = [(*row, each) for row, each in zip(rows, ids, strict=True)]
+        return self._lines(item, found.shape, rows)
+
+    @staticmethod
+    def _lines(item: Item, shape: tuple[int, int], rows: Iterable[tuple[Any, ...]]) -> bytes:
+        """Each row starts with a class's id and name."""
+        time = item.timing.time if item.timing else None
+        place = _escape_formula(as_text(item.source.path)), item.frame, time, *shape[::-1]
         text = io.StringIO()
         # Quotes also keep a name whole where a spreadsheet splits cells at semicolons.
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerows(rows)
+        writer.writerows(
+            (*place, id_, name and _escape_formula(name), *r) for id_, name, *r in rows
+        )
         return text.getvalue().encode()
 
     def _records(self, lines: Iterator[str]) -> Iterator[Record]:

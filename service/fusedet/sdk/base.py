@@ -10,12 +10,13 @@ import numpy as np
 from fusedet.core.errors import Refusal, or_refusal, quoted, raise_if_refused
 from fusedet.sdk.chunks import in_chunks, in_order
 from fusedet.sdk.images import Image, load_image, own_copy
-from fusedet.tasks.detections import Detections
+from fusedet.tasks.classification import CLASSIFY, Classification
+from fusedet.tasks.detections import DETECT, Detections
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-Outcome = Detections | Refusal
+Outcome = Any  # an image's result, or its Refusal
 Options = Mapping[str, Any]  # the fields of DetectParams that a caller has set
 
 
@@ -55,6 +56,11 @@ class BaseDetector:
             raise TypeError("detect_many takes several images. Give one to detect.")
         return map(raise_if_refused, self._detect_stream(images, options))
 
+    def classify(self, image: Image, top_k: int | None = None) -> Classification:
+        """A classifier's `top_k` likeliest classes for the image, 5 by default. Thread-safe."""
+        options = plain_options({"top_k": top_k})
+        return raise_if_refused(*self._detect_chunk([image], options, CLASSIFY))
+
     def close(self) -> None:
         raise NotImplementedError
 
@@ -71,14 +77,18 @@ class BaseDetector:
         for outcomes in in_order(lambda chunk: self._detect_chunk(chunk, options), chunks, at_once):
             yield from outcomes
 
-    def _detect_chunk(self, images: Sequence[Image], options: Options) -> list[Outcome]:
+    def _detect_chunk(
+        self, images: Sequence[Image], options: Options, route: str = DETECT
+    ) -> list[Outcome]:
         """`options` come from `plain_options`. A bad image gives a Refusal, and the rest go on."""
         loaded = [or_refusal(load_image, image) for image in images]
         readable = [each for each in loaded if not isinstance(each, Refusal)]
-        found = iter(self._detect_loaded(readable, options))
+        found = iter(self._detect_loaded(readable, options, route))
         return [each if isinstance(each, Refusal) else next(found) for each in loaded]
 
-    def _detect_loaded(self, images: list[bytes | np.ndarray], options: Options) -> list[Outcome]:
+    def _detect_loaded(
+        self, images: list[bytes | np.ndarray], options: Options, route: str
+    ) -> list[Outcome]:
         raise NotImplementedError
 
     def _task_name(self) -> str:

@@ -7,7 +7,7 @@ import random
 import re
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
@@ -23,14 +23,17 @@ from fusedet.core.errors import IMAGE_ERROR_CODES, FusedetError, Refusal
 from fusedet.sdk.base import BaseDetector, Batching, Options, Outcome, Replica, plain_options
 from fusedet.sdk.events import StreamEvent, read_events
 from fusedet.sdk.images import Image, load_image
+from fusedet.tasks import classification
 from fusedet.tasks.classes import as_padded_id, split_thresholds
-from fusedet.tasks.detections import DETECTION_TASKS, Detections, from_json
+from fusedet.tasks.classification import CLASSIFY
+from fusedet.tasks.detections import DETECT, DETECTION_TASKS, Detections, from_json
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 _WORTH_SPLITTING = IMAGE_ERROR_CODES | {"too_many_images", "deadline_exceeded", "upload_timeout"}
 _MAX_BODY_BYTES = 8 << 20
+_READERS: dict[str, Callable[[Any], Any]] = {DETECT: from_json, CLASSIFY: classification.from_json}
 
 
 class Client(BaseDetector):
@@ -54,7 +57,6 @@ class Client(BaseDetector):
         if api_key and not api_key.isprintable():
             raise FusedetError("The API key has a line break or a control character. Give one key.")
         self._model, self._api_key, self._timeout = model, api_key, timeout
-        self._path = f"/v1/models/{quote(model, safe='')}/detect" if model else "/v1/detect"
         headers = {"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
         self._settings: dict[str, Any] = {
             "base_url": self._address,
@@ -74,7 +76,7 @@ class Client(BaseDetector):
     async def detect_async(self, image: Image, **options: Any) -> Detections:
         """As `detect`, without blocking the event loop."""
         file = await asyncio.to_thread(lambda: _as_file(load_image(image)))
-        request = self._request([file], plain_options(options))
+        request = self._request([file], plain_options(options), DETECT)
         loop, start = asyncio.get_running_loop(), time.monotonic()
         # Connections belong to a loop, and a forked process has a new one.
         if not self._async_http or self._async_http[0] is not loop:
@@ -118,13 +120,22 @@ class Client(BaseDetector):
     def _served(self) -> Any:
         return self._send(self._http.build_request("GET", "/v1/models"))
 
-    def _listed_model(self) -> Any:
+    def _listed_model(self, tasks: Sequence[Sequence[str]] = (DETECTION_TASKS, [CLASSIFY])) -> Any:
+        """The chosen model's entry. With none chosen, that of the first with the first `tasks`."""
         listed = self._served()["models"]
-        detectors = (each for each in listed if each["task"] in DETECTION_TASKS)
-        if found := next((each for each in detectors if self._model in (None, each["name"])), None):
-            return found
+        for wanted, each in itertools.product(tasks, listed):
+            if each["task"] in wanted and self._model in (None, each["name"]):
+                return each
         names = ", ".join(each["name"] for each in listed)
-        raise Refusal("unknown_model", f"There is no such detector. The models are {names}.")
+        noun = "detector" if DETECTION_TASKS in tasks else "classifier"
+        raise Refusal("unknown_model", f"There is no such {noun}. The models are {names}.")
+
+    def _path(self, route: str) -> str:
+        """Only detectors have a route that needs no name."""
+        if not self._model and route == DETECT:
+            return f"/v1/{route}"
+        name = self._model or self._listed_model([[route]])["name"]
+        return f"/v1/models/{quote(name, safe='')}/{route}"
 
     def _task_name(self) -> str:
         return self._listed_model()["task"]
@@ -142,42 +153,43 @@ class Client(BaseDetector):
         settings: dict[str, Any] = {"api_key": self._api_key, "timeout": self._timeout}
         yield [Replica(partial(Client, self._address, model=self._model, **settings))] * count
 
-    def _detect_loaded(self, images: list[bytes | np.ndarray], options: Options) -> list[Outcome]:
-        return self._detect_files(list(map(_as_file, images)), options)
+    def _detect_loaded(
+        self, images: list[bytes | np.ndarray], options: Options, route: str
+    ) -> list[Outcome]:
+        return self._detect_files(list(map(_as_file, images)), options, route)
 
-    def _detect_files(self, files: Sequence[bytes], options: Mapping[str, Any]) -> list[Outcome]:
+    def _detect_files(self, files: Sequence[bytes], options: Options, route: str) -> list[Outcome]:
         """One bad image fails its whole request, so a failed request is split in halves."""
         if not files:
             return []
         if len(files) == 1 or (sum(map(len, files)) <= _MAX_BODY_BYTES and not options.get("tile")):
             try:
-                return list(map(from_json, self._send(self._request(files, options))["images"]))
+                reply = self._send(self._request(files, options, route))
+                return list(map(_READERS[route], reply["images"]))
             except Refusal as error:
                 if len(files) == 1 and error.code in IMAGE_ERROR_CODES:
                     return [error]
                 if len(files) == 1 or error.code not in _WORTH_SPLITTING:
                     raise
-        half = len(files) // 2
-        return self._detect_files(files[:half], options) + self._detect_files(files[half:], options)
+        halves = files[: len(files) // 2], files[len(files) // 2 :]
+        return [each for half in halves for each in self._detect_files(half, options, route)]
 
-    def _request(self, files: Sequence[bytes], options: Mapping[str, Any]) -> httpx.Request:
-        query = dict(options)
+    def _request(self, files: Sequence[bytes], options: Options, route: str) -> httpx.Request:
+        path, query = self._path(route), dict(options)
         if (classes := query.get("classes")) is not None:
             query["classes"] = [c if isinstance(c, str) else as_padded_id(c) for c in classes] or ""
         if isinstance(thresholds := query.get("class_conf"), Mapping):
             pairs = split_thresholds(thresholds, ()).items()
             query["class_conf"] = [f"{name}:{threshold}" for name, threshold in pairs] or ""
         if len(files) == 1 and files[0].startswith(b"\xff\xd8"):
-            return self._http.build_request("POST", self._path, params=query, content=files[0])
+            return self._http.build_request("POST", path, params=query, content=files[0])
         # In one piece: httpx would write each part of its own multipart body separately.
         boundary = secrets.token_hex(16).encode()
         head = b'--%s\r\nContent-Disposition: form-data; name="file"\r\n\r\n' % boundary
         parts = [part for file in files for part in (head, file, b"\r\n")]
         body = b"".join([*parts, b"--%s--\r\n" % boundary])
         headers = {b"Content-Type": b"multipart/form-data; boundary=" + boundary}
-        return self._http.build_request(
-            "POST", self._path, params=query, content=body, headers=headers
-        )
+        return self._http.build_request("POST", path, params=query, content=body, headers=headers)
 
     def _send(self, request: httpx.Request) -> Any:
         start = time.monotonic()

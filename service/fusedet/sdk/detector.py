@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from fusedet.core.cores import usable_cores
-from fusedet.core.errors import ModelError
+from fusedet.core.errors import ModelError, Refusal
 from fusedet.loader.devices import choose_gpus
 from fusedet.loader.options import LoadOptions, load_backend
 from fusedet.pipeline.decoder import BlockingDecoder
@@ -86,8 +86,9 @@ class Detector(BaseDetector):
             decoder=decoder,
         )
         loaded = load_backend(options, on_gpu=bool(choose_gpus(backend)))
-        self._model: LoadedModel[DetectTask] = ModelRegistry(loaded.info).find(opened.name)
-        if problem := self._model.task.mismatch(DetectTask):
+        self._model: LoadedModel[Any] = ModelRegistry(loaded.info).find(opened.name)
+        if not self._model.task.takes_images:
+            problem = self._model.task.mismatch(DetectTask)
             raise ModelError(f"{opened.name} is {problem}. `fusedet serve` takes other models too.")
         self._executor, self._decoder = LocalExecutor(loaded), BlockingDecoder(usable_cores())
         self._pipeline = Pipeline(self._executor, self._decoder)
@@ -102,8 +103,13 @@ class Detector(BaseDetector):
             self._executor.close()
             self._decoder.close()
 
-    def _detect_loaded(self, images: list[bytes | np.ndarray], options: Options) -> list[Outcome]:
+    def _detect_loaded(
+        self, images: list[bytes | np.ndarray], options: Options, route: str
+    ) -> list[Outcome]:
         self._executor.require_open()
+        if route != (task := self._model.task).route():
+            problem = f"{self._model.name} is a {task.noun}, so it cannot {route}"
+            raise Refusal("wrong_task", f"{problem}. Use {task.route()}, or another model.")
         params = self._model.resolve(options.items())
         return results_of(run_blocking(self._pipeline.predict(self._model, images, params)))
 

@@ -8,6 +8,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +16,12 @@ from fusedet.core.errors import FusedetError
 from fusedet.ipc.arena import Arena, create_shared_memory
 from fusedet.pipeline.decoder import BlockingDecoder
 from fusedet.pipeline.pipeline import Pipeline, results_of
-from fusedet.pipeline.registry import ModelRegistry
+from fusedet.pipeline.registry import LoadedModel, ModelRegistry
 from fusedet.scheduler.local import LocalExecutor
 from fusedet.scheduler.pool import WorkerPool
 from fusedet.scheduler.queue import JobQueue
 from fusedet.scheduler.remote import RemoteExecutor
 from fusedet.sdk.base import BaseDetector, Options, Outcome, Replica
-from fusedet.tasks.detect import DetectTask
 
 _DECODING_THREADS = 2
 
@@ -56,9 +56,12 @@ class _ReplicaDetector(BaseDetector):
         self._run = asyncio.new_event_loop().run_until_complete
         executor = RemoteExecutor(Arena(arena))
         self._run(executor.connect(channel))
-        self._model = ModelRegistry(self._run(executor.wait_for_info())).find(None, DetectTask)
+        info = self._run(executor.wait_for_info())
+        self._model: LoadedModel[Any] = ModelRegistry(info).find(info.models[0].name)
         self._pipeline = Pipeline(executor, BlockingDecoder(_DECODING_THREADS))
 
-    def _detect_loaded(self, images: list[bytes | np.ndarray], options: Options) -> list[Outcome]:
+    def _detect_loaded(
+        self, images: list[bytes | np.ndarray], options: Options, route: str
+    ) -> list[Outcome]:
         params = self._model.resolve(options.items())
         return results_of(self._run(self._pipeline.predict(self._model, images, params)))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from fusedet.spec.model import ModelSpec
 from fusedet.spec.tensor_io import TensorIO
 from fusedet.spec.tensors import Tensors, join_rows, unpack_tensors
 from fusedet.tasks.base import NO_IMAGE, ImageTask, Label, ModelInput
+from fusedet.tasks.classification import CLASSIFY, Classification, to_json
 from fusedet.tasks.params import ResolvedParams
 from fusedet.tasks.tensors import NamedTensorsTask
 from fusedet.vision.geometry import Placement
@@ -20,22 +20,13 @@ MAX_LABELS = 1000
 
 
 class ClassifyParams(BaseModel):
-    top_k: int = Field(default=5, ge=1, le=MAX_LABELS, description="The number of labels.")
-
-
-@dataclass(frozen=True, eq=False)
-class Classification:
-    """One image's likeliest classes, best first."""
-
-    class_ids: list[int]
-    names: list[str]
-    confidences: list[float]
-    shape: tuple[int, int]  # the image's height and width
-    outputs: Tensors  # the model's own, for all classes
+    top_k: int = Field(
+        default=5, ge=1, le=MAX_LABELS, description="How many of a classifier's labels to give."
+    )
 
 
 class ClassifyTask(NamedTensorsTask, ImageTask[Classification]):
-    name, noun = "classify", "classifier"
+    name, noun = CLASSIFY, "classifier"
     params_type, entry_schema = ClassifyParams, Label
     schema_names = "ImageLabels", "Classifications"
     splits_rows = True
@@ -77,17 +68,10 @@ class ClassifyTask(NamedTensorsTask, ImageTask[Classification]):
             for each, output in zip(inputs, outputs, strict=True)
         ]
 
-    @staticmethod
-    def to_json(result: Classification) -> list[dict[str, Any]]:
-        return [
-            {"class": class_id, "name": name, "confidence": round(confidence, 5)}
-            for class_id, name, confidence in zip(
-                result.class_ids, result.names, result.confidences, strict=True
-            )
-        ]
+    to_json = staticmethod(to_json)
 
     def to_tensors(self, results: Sequence[Classification]) -> Tensors:
-        return join_rows([each.outputs for each in results])
+        return join_rows([each._outputs for each in results])
 
     def _best(self, outputs: Tensors, placement: Placement, count: int) -> Classification:
         ((scores,),) = outputs.values()
@@ -97,4 +81,4 @@ class ClassifyTask(NamedTensorsTask, ImageTask[Classification]):
             chances /= chances.sum()
         ids = np.argsort(-scores, kind="stable")[:count].tolist()
         names, shape = [self.spec.class_names[each] for each in ids], placement.image_shape
-        return Classification(ids, names, chances[ids].tolist(), shape, outputs)
+        return Classification(ids, names, chances[ids].round(5).tolist(), shape, outputs)
