@@ -81,7 +81,7 @@ def build(
         plans = [plan for plan in ways.both(wanted) if plan]
         plans += map(ways.load, at_other_shapes(wanted, plans[-1].manifest.model.layout))
     if output or (model.folder and wanted != model):
-        save_in_folder(wanted)
+        save_in_folder(wanted, plans[-1].manifest.model)
     serve = ["fusedet", "serve", "--model", str(wanted.folder or source)]
     if not wanted.folder:
         serve += options.as_flags(graph_options) + options.as_input_flags(imgsz, labels)

@@ -75,7 +75,8 @@ def image_shape(
         if requested_size and requested_size != (height, width):
             raise ModelError(
                 f"The model was exported for {height},{width} alone, so --imgsz cannot change it. "
-                f"Export it again for {requested_size[0]},{requested_size[1]}."
+                f"Export it again for {requested_size[0]},{requested_size[1]}, or for any size "
+                "(dynamic=True in Ultralytics)."
             )
     elif requested_size:
         height, width = requested_size

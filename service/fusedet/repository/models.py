@@ -8,13 +8,17 @@ from typing import Any
 
 from fusedet.core.errors import ModelError
 from fusedet.repository import settings, transformers_folders
+from fusedet.repository.checkpoints import exported, is_checkpoint
 from fusedet.repository.downloads import DETR, PUBLISHED, download, download_config
 from fusedet.repository.files import cache_folder, sha256_of, write_atomically
 from fusedet.repository.labels import COCO_IDS, IMAGENET, read_labels
 from fusedet.repository.sources import source_bytes, source_sha256
+from fusedet.repository.transformers_exports import read_export
+from fusedet.spec.detr import DetrSettings
 from fusedet.spec.image_size import ImageSize, Rect
 from fusedet.spec.model import UNUSED_LABEL, ModelSpec
 from fusedet.spec.options import GraphOptions
+from fusedet.tasks.detections import DETECT
 from fusedet.tasks.registry import task_of
 
 
@@ -87,8 +91,8 @@ class Model:
         return customised.model_copy(update={"defaults": defaults})
 
     def has_recipes(self, spec: ModelSpec) -> bool:
-        """Whether the recipe matters. A network that is assembled from weights has only one."""
-        return task_of(spec).has_recipes and not self.graph_options.arch
+        """Whether the recipe matters. The transformers, which stretch images, have only one."""
+        return task_of(spec).has_recipes and not spec.layout.stretches
 
 
 def open_models(given: Sequence[str]) -> list[Model]:
@@ -124,8 +128,11 @@ def open_for_folder(model: Model, folder: Path) -> Model:
     )
 
 
-def save_in_folder(model: Model) -> None:
-    """Makes the folder serve this model. Earlier sources stay, for servers that still use them."""
+def save_in_folder(model: Model, spec: ModelSpec | None = None) -> None:
+    """Makes the folder serve this model. Earlier sources stay, for servers that still use them.
+
+    What `spec` says was assumed about the model goes into model.toml as comments.
+    """
     folder = model.folder
     assert folder
     source = model.source
@@ -141,13 +148,15 @@ def save_in_folder(model: Model) -> None:
             ("defaults", model.defaults, before.defaults),
             ("preprocess", model.preprocess, before.preprocess),
             *(
-                (key, value, getattr(before.graph_options, key))
+                (key, value, before.graph_options.chosen().get(key))
                 for key, value in model.graph_options.chosen().items()
             ),
         )
         if now != stored
     }
     settings.update_settings(folder, source=source.name, **changes)
+    if spec and spec.layout.detr:
+        settings.note_assumptions(folder, spec.layout.detr.assumed)
 
 
 def _open(given: str) -> list[Model]:
@@ -159,7 +168,7 @@ def _open(given: str) -> list[Model]:
     if path.is_dir() and (found := sorted(path.glob(f"[!.]*/{settings.FILE}"))):
         return [_open_folder(file.parent) for file in found]
     if path.is_file():
-        return [Model(path.stem, path, source_sha256(path))]
+        return [_open_file(path.stem, path)]
     if (path / transformers_folders.CONFIG).is_file():
         return [_open_transformers_folder(_name_of(path), path, given=given)]
     if given in PUBLISHED:
@@ -187,7 +196,12 @@ def _open_folder(folder: Path) -> Model:
         return _open_transformers_folder(name, source, folder=folder, **overrides)
     if not source.is_file():
         raise ModelError(f"There is no {source}. Correct `source` in {folder / settings.FILE}.")
-    return Model(name, source, source_sha256(source), **overrides, folder=folder)
+    return _open_file(name, source, folder=folder, **overrides)
+
+
+def _open_file(name: str, path: Path, **overrides: Any) -> Model:
+    source = exported(path) if is_checkpoint(path) else path
+    return Model(name, source, source_sha256(source), **overrides)
 
 
 def _open_published(name: str, published: str, **overrides: Any) -> Model:
@@ -204,6 +218,13 @@ def _open_published(name: str, published: str, **overrides: Any) -> Model:
 
 
 def _open_transformers_folder(name: str, saved: Path, **overrides: Any) -> Model:
+    if export := read_export(saved):
+        model = Model(name, export.source, source_sha256(export.source), **overrides)
+        detr = (model.graph_options.detr or DetrSettings()).over(export.settings)
+        options = GraphOptions(task=model.graph_options.task or DETECT, detr=detr)
+        return model.overridden(
+            options, model.imgsz or export.image_size, model.labels or export.labels
+        )
     source = transformers_folders.find_weights(saved)
     model = Model(name, source, sha256_of(source), **overrides)
     labels = model.labels or _detr_labels(model, saved / transformers_folders.CONFIG)

@@ -9,6 +9,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from fusedet.core.errors import ModelError
 from fusedet.repository.files import read_text, write_atomically
+from fusedet.spec.detr import DetrSettings
 from fusedet.spec.image_size import ImageSize, parse_rect
 from fusedet.spec.options import GraphOptions
 from fusedet.spec.params import NmsParams
@@ -43,6 +44,12 @@ class ModelSettings(GraphOptions):
             raise ValueError
         return imgsz
 
+    @field_validator("detr")
+    @classmethod
+    def _empty_is_absent(cls, detr: DetrSettings | None) -> DetrSettings | None:
+        """A table with only comments must not need another plan."""
+        return None if detr == DetrSettings() else detr
+
     @property
     def image_size(self) -> ImageSize | None:
         if isinstance(self.imgsz, str):
@@ -50,7 +57,11 @@ class ModelSettings(GraphOptions):
         return (self.imgsz, self.imgsz) if isinstance(self.imgsz, int) else self.imgsz
 
 
-_TABLES: dict[str, type[BaseModel]] = {"defaults": NmsParams, "preprocess": Preprocessing}
+_TABLES: dict[str, type[BaseModel]] = {
+    "defaults": NmsParams,
+    "preprocess": Preprocessing,
+    "detr": DetrSettings,
+}
 
 
 def read_settings(folder: Path) -> ModelSettings:
@@ -73,6 +84,17 @@ def update_settings(folder: Path, **values: Any) -> None:
     document = _parse(path) if path.exists() else tomlkit.parse(_TEMPLATE)
     document.update({key: value for key, value in values.items() if value is not None})
     write_atomically(path, tomlkit.dumps(document).encode())
+
+
+def note_assumptions(folder: Path, assumed: DetrSettings) -> None:
+    """Adds a [detr] table of comments, unless the file has that table."""
+    document = _parse(folder / FILE)
+    if "detr" in document or not (lines := assumed.as_toml()):
+        return
+    table = tomlkit.table()
+    for line in ("The ONNX file does not give these, so they were assumed:", *lines):
+        table.add(tomlkit.comment(line))
+    update_settings(folder, detr=table)
 
 
 def _parse(path: Path) -> tomlkit.TOMLDocument:

@@ -10,8 +10,8 @@ from fusedet.repository.weights import tensor_shapes
 from fusedet.spec.model import UNUSED_LABEL
 from fusedet.spec.tensor_io import Preprocessing
 
-CONFIG = "config.json"
-_EXPORT = "Export the model to ONNX instead, to serve it as plain tensors."
+CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+_EXPORT = "Export the model to ONNX instead."
 _IMAGENET = Preprocessing()
 # What graph/families/detr.py assumes, since the weights do not show it.
 _ASSUMED: dict[str, dict[str, Any]] = {
@@ -23,7 +23,7 @@ _ASSUMED: dict[str, dict[str, Any]] = {
         "encoder_attention_heads": 8,
         "decoder_attention_heads": 8,
     },
-    "preprocessor_config.json": {
+    PREPROCESSOR: {
         "do_rescale": True,
         "do_normalize": True,
         "image_mean": list(_IMAGENET.mean),
@@ -35,7 +35,7 @@ _ASSUMED: dict[str, dict[str, Any]] = {
 def find_weights(folder: Path) -> Path:
     """Returns the folder's safetensors file, or raises if fusedet cannot assemble its model."""
     for file, assumed in _ASSUMED.items():
-        stated = _read_json(folder / file) if (folder / file).exists() else {}
+        stated = read_json(folder / file) if (folder / file).exists() else {}
         for key, value in assumed.items():
             if stated.get(key, None if key == "model_type" else value) != value:
                 raise ModelError(
@@ -54,7 +54,7 @@ def find_weights(folder: Path) -> Path:
 
 def read_class_names(config: Path, weights: Path) -> tuple[str, ...] | None:
     """Reads the class names in order of id. An id that the file omits is marked as unused."""
-    names = _read_json(config).get("id2label")
+    names = read_json(config).get("id2label")
     shape = tensor_shapes(weights).get("class_labels_classifier.bias")
     if not names or not shape:
         return None
@@ -69,7 +69,7 @@ def read_class_names(config: Path, weights: Path) -> tuple[str, ...] | None:
 
 def _require_plain_backbone(config: Path) -> None:
     """Later versions of transformers keep these settings under backbone_config."""
-    backbone = _read_json(config).get("backbone_config")
+    backbone = read_json(config).get("backbone_config")
     stated = backbone if isinstance(backbone, dict) else {}
     for key, usual in (("output_stride", 32), ("downsample_in_bottleneck", False)):
         if stated.get(key) not in (None, usual):
@@ -79,7 +79,7 @@ def _require_plain_backbone(config: Path) -> None:
             )
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     fix = "Correct it, or save the model again"
     try:
         content = json.loads(read_text(path))

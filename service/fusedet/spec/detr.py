@@ -33,13 +33,18 @@ class DetrExport(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     family: str
-    given: DetrSettings
+    given: DetrSettings  # by model.toml, or by the export itself
     assumed: DetrSettings
     assumes_size: bool = False
 
     @property
+    def settings(self) -> DetrSettings:
+        return self.given.over(self.assumed)
+
+    @property
     def antialias(self) -> bool:
-        return bool(self.given.over(self.assumed).antialias)
+        given = self.given.antialias
+        return bool(self.assumed.antialias if given is None else given)
 
     def report(self) -> Iterator[tuple[str, str]]:
         yield "Family", self.family

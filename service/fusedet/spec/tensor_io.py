@@ -84,6 +84,8 @@ class TensorIO(BaseModel):
     letterbox_stride: ClassVar[None] = None
     unused_label: ClassVar[None] = None
     extras: ClassVar[None] = None
+    stretches: ClassVar[bool] = False
+    detr: ClassVar[None] = None
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]

@@ -5,12 +5,13 @@ from pathlib import Path
 from fusedet.core.errors import WrongFamily
 from fusedet.graph.families.base import Converted, ModelFamily, ModelSource
 from fusedet.graph.families.detr import Detr
+from fusedet.graph.families.detr_exports import DetrExports
 from fusedet.graph.families.generic import Classifier, PlainTensors
 from fusedet.graph.families.yolo import Yolo
 from fusedet.graph.loading import load_model
 from fusedet.spec.options import GraphOptions, Recipe
 
-FAMILIES: tuple[ModelFamily, ...] = (Detr(), Yolo(), Classifier(), PlainTensors())
+FAMILIES: tuple[ModelFamily, ...] = (Detr(), DetrExports(), Yolo(), Classifier(), PlainTensors())
 
 
 def read_source(

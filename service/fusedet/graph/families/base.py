@@ -38,6 +38,7 @@ class Converted:
     recipe: Recipe = "native"
     defaults: NmsParams = field(default_factory=NmsParams)
     exported_thresholds: dict[str, int | float] = field(default_factory=dict)
+    names: tuple[str, ...] | None = None  # of the classes, unless the `names` metadata has them
 
     @classmethod
     def from_detector(cls, network: Network, recipe: Recipe, changes: Changes) -> "Converted":

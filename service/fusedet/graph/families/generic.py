@@ -20,7 +20,7 @@ from fusedet.graph.passes.custom_nodes import require_implemented
 from fusedet.graph.passes.greyscale import accept_rgb
 from fusedet.graph.passes.padding import merge_zero_pads
 from fusedet.graph.passes.precision import to_fp32
-from fusedet.graph.passes.shapes import fold_constants, make_batch_dynamic
+from fusedet.graph.passes.shapes import fold_constants, with_dynamic_batch
 from fusedet.repository.weights import read_weights
 from fusedet.spec.options import Architecture, GraphOptions, Recipe
 from fusedet.spec.tensor_io import FREE, Preprocessing, TensorInfo, TensorIO, parse_sizes
@@ -89,7 +89,21 @@ def _import_tensors(
         fold_constants(graph)
     with changes.by("Merge zero pads into convolutions", graph):
         merge_zero_pads(graph)
-    return graph, TensorIO(inputs=inputs, outputs=tuple(map(_describe, graph.outputs)))
+    io = TensorIO(inputs=inputs, outputs=tuple(map(_describe, graph.outputs)))
+    return graph, _batchable(io) if options.batchable else io
+
+
+def _batchable(io: TensorIO) -> TensorIO:
+    """Requests are joined along the first axis, so they must agree in all the others."""
+    for each in (*io.inputs, *io.outputs):
+        if each.shape[:1] != (FREE,) or (each in io.inputs and FREE in each.shape[1:]):
+            raise ModelError(
+                f"A batchable model needs a dynamic first axis, and inputs whose other axes are "
+                f"fixed, but it has {each}. Fix those with --shape, export it with a dynamic "
+                "batch size, or remove `batchable` from model.toml."
+            )
+    inputs = tuple(each.model_copy(update={"sizes": None}) for each in io.inputs)
+    return io.model_copy(update={"inputs": inputs, "joins": True})
 
 
 def _import_classifier(
@@ -113,15 +127,14 @@ def _import_classifier(
     if len(output.shape) != 2 or output.shape[0] != shape[0] or output.shape[1] < 2:
         return None
     output.name, output.dtype = name, np.dtype(np.float32)
-    dynamic = graph.copy()
-    if joins := make_batch_dynamic(dynamic):
+    if dynamic := with_dynamic_batch(graph):
         graph = dynamic
     elif shape[0] > 1:
         return None
     return graph, TensorIO(
         inputs=(_describe(graph.inputs[0]),),
         outputs=(_describe(graph.outputs[0]),),
-        joins=joins,
+        joins=dynamic is not None,
         classes=output.shape[1],
         preprocessing=_NO_NORMALIZATION
         if is_grey or metadata_value(model, "task")

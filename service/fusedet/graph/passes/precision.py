@@ -22,6 +22,8 @@ _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _FP16_SAFE = {"Add", "Mul", "BatchNormalization", "MaxPool", "AveragePool", "GlobalAveragePool"}
 _FP16_SAFE |= {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"}
 _FP16_SAFE |= {"Concat", "Split", "Slice", "Pad", "Reshape", "Flatten", "Transpose", "Resize"}
+_BETWEEN_PRODUCTS = _FP16_SAFE | {"Softmax", "Div", "Erf", "Gelu"}
+_MAX_HALF = np.finfo(np.float16).max
 
 
 def to_fp32(graph: gs.Graph) -> None:
@@ -42,6 +44,8 @@ def to_fp32(graph: gs.Graph) -> None:
 
 def detector_to_fp16(graph: gs.Graph) -> None:
     """Converts to FP16 up to the last convolution or layer norm. Boxes and scores stay FP32."""
+    if _has_deformable_attention(graph):
+        return _nodes_to_fp16(graph, _transformer_body(graph))
     last = [
         node
         for node in graph.nodes
@@ -53,6 +57,37 @@ def detector_to_fp16(graph: gs.Graph) -> None:
     _nodes_to_fp16(
         graph, {id(node) for node in before if node.op not in OPERATORS or _takes_half(node)}
     )
+
+
+def _has_deformable_attention(graph: gs.Graph) -> bool:
+    """Whether it is of RT-DETR's kind. Some YOLOs have such attention too, but need NMS."""
+    samples = [node.outputs[0] for node in nodes_of(graph, "GridSample")]
+    is_nms_free = not nodes_of(graph, "NonMaxSuppression", *OPERATORS)
+    return is_nms_free and any(node.op in ("MatMul", "Gemm") for node in ancestors(samples))
+
+
+def _transformer_body(graph: gs.Graph) -> set[int]:
+    """The nodes of a transformer detector that can be FP16: products, and what joins them.
+
+    Layer norms stay FP32, and with them the sums between layers. So does all that decides a
+    position, a ranking or a score, from the last product on: FP16 is only good to a third of a
+    pixel in 640, and each of the decoder's layers adds to the error of the one before.
+    """
+    exact = [node.inputs[1] for node in nodes_of(graph, "GridSample")]
+    exact += [node.inputs[0] for node in nodes_of(graph, "TopK")] + graph.outputs
+    kept = set(map(id, ancestors(exact, stop=lambda node: node.op in _PRODUCTS)))
+    body: set[int] = set()
+
+    def fits(tensor: gs.Tensor) -> bool:
+        if (values := values_of(tensor)) is None:
+            return not tensor.name or any(id(node) in body for node in tensor.inputs)
+        return values.dtype.kind != "f" or bool(np.abs(values).max(initial=0) <= _MAX_HALF)
+
+    for node in graph.nodes:
+        follows = node.op in _BETWEEN_PRODUCTS and all(map(fits, node.inputs))
+        if id(node) not in kept and (follows or node.op in _PRODUCTS):
+            body.add(id(node))
+    return body
 
 
 def layers_to_fp16(graph: gs.Graph) -> None:

@@ -1,5 +1,7 @@
 """Makes the image size static, folds constants, and makes the batch size dynamic."""
 
+from collections.abc import Callable
+
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
@@ -7,6 +9,7 @@ import onnxruntime
 
 from fusedet.graph.editing import BATCH, constant, nodes_of, redirect, tidy, values_of
 from fusedet.graph.exporting import ONNXRUNTIME_ERRORS, evaluate, export_model
+from fusedet.graph.passes.batching import batch_images
 
 
 def freeze(graph: gs.Graph, input_shape: tuple[int, ...]) -> None:
@@ -60,10 +63,30 @@ def fold_constants(graph: gs.Graph) -> None:
 
 
 def make_batch_dynamic(graph: gs.Graph) -> bool:
-    """Makes a frozen graph's batch size dynamic. Returns False if that changes its results."""
+    """Makes a frozen graph's batch size dynamic. Returns False if that changes its results.
+
+    It suits graphs whose tensors all keep the batch on their first axis.
+    """
+    return _keeps_results(graph, _remove_batch_size, ranks_rows=False)
+
+
+def with_dynamic_batch(graph: gs.Graph, ranks_rows: bool = False) -> gs.Graph | None:
+    """Like `make_batch_dynamic`, but on a copy, and also for graphs that move the batch axis.
+
+    `ranks_rows` says that the graph ranks its outputs' rows, so that rounding may reorder them.
+    """
+    rewrites = [] if ranks_rows else [_remove_batch_size]  # With rows to rank, it seldom works.
+    rewrites.append(batch_images if graph.inputs[0].shape[0] == 1 else _remove_batch_size)
+    for rewrite in dict.fromkeys(rewrites):
+        if _keeps_results(copy := graph.copy(), rewrite, ranks_rows):
+            return copy
+    return None
+
+
+def _keeps_results(graph: gs.Graph, rewrite: Callable[[gs.Graph], None], ranks_rows: bool) -> bool:
     frozen, (images,) = export_model(graph), graph.inputs
     shape = tuple(images.shape)
-    _remove_batch_size(graph)
+    rewrite(graph)
     # The last image in a batch of a different size must get the same result as before.
     size = 3 if shape[0] == 2 else 2
     batch = np.random.default_rng(0).random((size, *shape[1:]), np.float32)
@@ -73,10 +96,16 @@ def make_batch_dynamic(graph: gs.Graph) -> bool:
     except ONNXRUNTIME_ERRORS:
         return False
     return all(
-        len(got) == size
-        and np.allclose(got[-1], reference[0], 1e-2, 1e-2 * min(np.abs(reference).max(), 1))
+        got.shape == (size, *reference.shape[1:]) and _agree(got[-1], reference[0], ranks_rows)
         for got, reference in zip(actual, expected, strict=True)
     )
+
+
+def _agree(actual: np.ndarray, expected: np.ndarray, ranks_rows: bool) -> bool:
+    if ranks_rows:
+        actual, expected = np.sort(actual, 0), np.sort(expected, 0)
+    is_close = np.isclose(actual, expected, 1e-2, 1e-2 * min(np.abs(expected).max(), 1))
+    return bool(is_close.mean() >= (0.99 if ranks_rows else 1))
 
 
 def _remove_batch_size(graph: gs.Graph) -> None:
