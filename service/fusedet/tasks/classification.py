@@ -1,7 +1,7 @@
 """A classifier's result, which `Detector` and `Client` return. It must stay quick to import."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Final
 
 CLASSIFY: Final = "classify"
@@ -15,7 +15,6 @@ class Classification:
     names: list[str]
     confidences: list[float]
     shape: tuple[int, int]  # the image's height and width
-    _outputs: Mapping[str, Any] = field(default_factory=dict, repr=False)  # the model's own
 
 
 def to_json(result: Classification) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,12 @@ class ClassifyParams(BaseModel):
     )
 
 
-class ClassifyTask(NamedTensorsTask, ImageTask[Classification]):
+@dataclass(frozen=True, eq=False)
+class _WithOutputs(Classification):
+    _outputs: Tensors = field(repr=False)  # the model's own, for all classes
+
+
+class ClassifyTask(NamedTensorsTask, ImageTask[_WithOutputs]):
     name, noun = CLASSIFY, "classifier"
     params_type, entry_schema = ClassifyParams, Label
     schema_names = "ImageLabels", "Classifications"
@@ -62,7 +68,7 @@ class ClassifyTask(NamedTensorsTask, ImageTask[Classification]):
 
     def finish(
         self, inputs: Sequence[ModelInput], outputs: Sequence[memoryview], params: ResolvedParams
-    ) -> list[Classification]:
+    ) -> list[_WithOutputs]:
         return [
             self._best(unpack_tensors(output), each.placement, params.values.top_k)
             for each, output in zip(inputs, outputs, strict=True)
@@ -70,10 +76,10 @@ class ClassifyTask(NamedTensorsTask, ImageTask[Classification]):
 
     to_json = staticmethod(to_json)
 
-    def to_tensors(self, results: Sequence[Classification]) -> Tensors:
+    def to_tensors(self, results: Sequence[_WithOutputs]) -> Tensors:
         return join_rows([each._outputs for each in results])
 
-    def _best(self, outputs: Tensors, placement: Placement, count: int) -> Classification:
+    def _best(self, outputs: Tensors, placement: Placement, count: int) -> _WithOutputs:
         ((scores,),) = outputs.values()
         chances = scores.astype(np.float64)
         if self.io.gives_logits:
@@ -81,4 +87,4 @@ class ClassifyTask(NamedTensorsTask, ImageTask[Classification]):
             chances /= chances.sum()
         ids = np.argsort(-scores, kind="stable")[:count].tolist()
         names, shape = [self.spec.class_names[each] for each in ids], placement.image_shape
-        return Classification(ids, names, chances[ids].round(5).tolist(), shape, outputs)
+        return _WithOutputs(ids, names, chances[ids].round(5).tolist(), shape, outputs)
