@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from fusedet.cli.serve import serve
-from fusedet.server.supervisor import supervisor
+from fusedet.server.supervisor import startup
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def start(tiny, monkeypatch, tmp_path, caplog):
 
     def run(*options, file=None, **variables):
         started = []
-        monkeypatch.setattr(supervisor, "serve", lambda settings, *_: started.append(settings))
+        monkeypatch.setattr(startup, "serve", lambda *arguments: started.append(arguments[4]))
         monkeypatch.setattr("fusedet.cli.serve.configure_logs", lambda _: None)
         monkeypatch.setattr("signal.signal", lambda *_: None)
         if file is not None:
@@ -23,7 +23,7 @@ def start(tiny, monkeypatch, tmp_path, caplog):
         done = CliRunner().invoke(serve, arguments, env=variables)
         if not started:
             assert done.exit_code == 1 and "API key is empty" in caplog.text
-        return started[0].api_keys if started else None
+        return started[0] if started else None
 
     return run
 

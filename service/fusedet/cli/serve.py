@@ -18,13 +18,11 @@ from fusedet.loader.devices import choose_gpus
 from fusedet.loader.options import LoadOptions
 from fusedet.repository.labels import read_labels
 from fusedet.repository.matching import PlanQuery
-from fusedet.repository.models import open_models
 from fusedet.server.settings import ServerSettings
-from fusedet.server.supervisor import supervisor
-from fusedet.server.supervisor.streams import default_stream_processes
+from fusedet.server.supervisor import startup
+from fusedet.server.supervisor.sources import Sources
 from fusedet.spec.image_size import ImageSize
 from fusedet.spec.options import DecoderChoice, GraphOptions, Precision, Recipe
-from fusedet.streams.config import read_streams
 
 _MAX_HTTP_PROCESSES_PER_GPU = 10
 
@@ -38,8 +36,11 @@ _MAX_HTTP_PROCESSES_PER_GPU = 10
     default=["yolo11n"],
     metavar="FILE|FOLDER|NAME",
     help="Repeatable. NAME is yolo11n, detr-resnet-50 or resnet18. "
-    "The first detector answers /v1/detect.",
+    "A folder may hold several model folders.",
 )
+@setting("--default-model", metavar="NAME", help="For /v1/detect. By default the first detector.")
+@setting("--keep-going", is_flag=True, help="Start even if some models cannot be loaded.")
+@setting("--watch", is_flag=True, help="Reload, as SIGHUP does, whenever the files change.")
 @setting("--backend", type=options.BACKENDS, default="auto")
 @setting("--port", type=options.Port(), default=8000)
 @options.all_of(options.worker_options(setting))
@@ -73,6 +74,7 @@ _MAX_HTTP_PROCESSES_PER_GPU = 10
     type=options.EXISTING_FILE,
     help="A key on each line. A line that starts with # is a comment.",
 )
+@setting("--admin-key", help="Turns on the routes that load and unload models.")
 @setting(
     "--log-format",
     type=click.Choice(["auto", "json", "text"]),
@@ -105,6 +107,7 @@ def serve(
     max_queue: int | None,
     api_keys: tuple[str, ...],
     api_key_file: Path | None,
+    admin_key: str | None,
     font: Path | None,
     log_format: str,
     log_level: str,
@@ -114,33 +117,36 @@ def serve(
     as_json = log_format == "json" or (log_format == "auto" and not sys.stderr.isatty())
     configure_logs(LogStyle(as_json, log_level))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the supervisor takes over
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         if shard >= shards:
             raise FusedetError(f"--shard counts from 0, so {shard} needs --shards {shard + 1}.")
-        keys = read_keys(api_keys, api_key_file)
+        given_keys, file_keys = read_keys(api_keys, api_key_file)
         query = PlanQuery(recipe, precision, max_batch, optimization_level)
         names = read_labels(labels) if labels else None
-        opened = [model.overridden(graph_options, imgsz, names) for model in open_models(models)]
-        if opened[1:] and (imgsz or labels):
-            raise FusedetError(
-                "--imgsz and --labels are for one model. Set them in each folder's model.toml."
-            )
-        loading = LoadOptions(opened, query, workers, build, plugin_libraries, decoder, True)
-        served = [model.name for model in opened]
-        streams = read_streams(streams_file, served, shards) if streams_file else []
+        sources = Sources(
+            model_paths=models,
+            override=lambda model: model.overridden(graph_options, imgsz, names),
+            is_for_one_model=bool(imgsz or labels),
+            given_keys=given_keys,
+            key_file=api_key_file,
+            streams_file=streams_file,
+            shards=shards,
+        )
+        loading = LoadOptions([], query, workers, build, plugin_libraries, decoder, True)
         gpus, cores = choose_gpus(backend), usable_cores()
         processes = http_processes or _http_processes(cores, len(gpus))
-        own_streams = sum(each.shard == shard for each in streams)
-        readers = stream_processes or default_stream_processes(own_streams, len(gpus), cores)
         settings = ServerSettings(
-            stream_processes=min(readers, own_streams),
+            stream_processes=stream_processes or 0,
             http_processes=processes,
             decode_threads=-(-cores // processes),
             max_queue=max_queue or 1024 * len(gpus) or 32,
-            api_keys=keys,
+            needs_key=bool(given_keys or file_keys),
+            admin_key=(admin_key or "").strip() or None,
+            model_paths=models,
             **http,
         )
-        supervisor.serve(settings, loading, gpus, streams, shard)
+        startup.serve(settings, loading, gpus, sources, given_keys + file_keys, shard)
     except FusedetError as error:
         logging.getLogger(__name__).critical("%s", error)
         sys.exit(1)

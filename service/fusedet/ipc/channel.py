@@ -13,6 +13,7 @@ from fusedet.runtime.jobs import Job, JobOutput, job_type, pack_cancellation, pa
 class _Pending(NamedTuple):
     region: Region
     file: bytes
+    model: str
     output: asyncio.Future[JobOutput | None]
 
 
@@ -22,7 +23,7 @@ class ChannelListener(Protocol):
     def channel_closed(self, channel: "Channel", files: list[bytes]) -> None:
         """`files` are the images whose jobs were not answered."""
 
-    def batch_ran(self, size: int) -> None: ...
+    def batch_ran(self, model: str, size: int) -> None: ...
 
 
 class Channel(asyncio.Protocol):
@@ -52,7 +53,9 @@ class Channel(asyncio.Protocol):
         channel, address = self.handshake.channel, self.handshake.arena_address + region.offset
         model_id = self._model_ids[job.model]
         self._unsent.append(pack_job(job_id, channel, address, model_id, job.input, job.params))
-        self.pending[job_id] = _Pending(region, job.file, output := self._loop.create_future())
+        self.pending[job_id] = _Pending(
+            region, job.file, job.model.name, output := self._loop.create_future()
+        )
         return job_id, output
 
     def cancel(self, job_id: int) -> None:
@@ -109,7 +112,7 @@ class Channel(asyncio.Protocol):
         numbers = struct.unpack_from(f"<{jobs}I{jobs}i", data, at + REPLY.size)
         at += REPLY.size + 8 * jobs
         if is_first:
-            self._listener.batch_ran(batch)
+            self._listener.batch_ran(self.pending[numbers[0]].model, batch)
         for job_id, count in zip(numbers[:jobs], numbers[jobs:], strict=True):
             rows = memoryview(data)[at : (at := at + max(count, 0) * row_bytes)]
             output = JobOutput(None if count == UNDECODED else rows, seconds, inference_seconds)

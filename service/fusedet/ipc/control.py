@@ -8,6 +8,8 @@ from typing import Any
 
 import orjson
 
+from fusedet.ipc.arena import create_shared_memory
+
 Message = dict[str, Any]
 HEARTBEAT_SECONDS = 0.25
 _MAX_BYTES, _MAX_DESCRIPTORS = 1 << 16, 2
@@ -15,6 +17,11 @@ _MAX_BYTES, _MAX_DESCRIPTORS = 1 << 16, 2
 
 def control_pair() -> tuple[socket.socket, socket.socket]:
     return socket.socketpair(type=socket.SOCK_SEQPACKET)
+
+
+def read_large(descriptor: int) -> Any:
+    with open(descriptor, "rb") as file:
+        return orjson.loads(file.read())
 
 
 class ControlSocket:
@@ -29,6 +36,12 @@ class ControlSocket:
         """Closes the descriptors once they are sent."""
         self.unsent.append((orjson.dumps({"kind": kind, **fields}), descriptors))
         self.flush()
+
+    def send_large(self, kind: str, content: object) -> None:
+        """For content that may not fit a message. The receiver calls `read_large`."""
+        data = orjson.dumps(content)
+        os.pwrite(descriptor := create_shared_memory(len(data)), data, 0)
+        self.send(kind, [descriptor])
 
     def flush(self) -> None:
         while self.unsent:

@@ -8,8 +8,7 @@ from fusedet.core.cores import usable_cores
 from fusedet.graph.for_onnxruntime import for_onnxruntime
 from fusedet.graph.optimize import optimize
 from fusedet.loader.models import load_models
-from fusedet.loader.options import LoadOptions
-from fusedet.loader.shapes import load_other_shapes
+from fusedet.loader.options import Compiled, LoadOptions
 from fusedet.repository.models import Model
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
 from fusedet.runtime.cpu.session import RUNTIME_VERSION, CpuModel
@@ -29,18 +28,17 @@ def load_backend(options: LoadOptions) -> Backend:
     recipe = options.plan.recipe or "standard"
     load_libraries(options.plugin_libraries)
 
-    def load(model: Model) -> tuple[ServedModel, CpuModel]:
+    def compile_model(model: Model) -> Compiled:
         optimized = optimize(model.source, recipe, model.image_size, options=model.graph_options)
-        spec = model.customise(optimized.spec)
+        spec, max_batch = model.customise(optimized.spec), options.plan.max_batch or _MAX_BATCH
         graph = _REWRITES.get(type(spec.layout), lambda same: same)(optimized.model)
-        session = CpuModel(graph.SerializeToString(), spec.layout, cores, workers)
-        max_batch = options.plan.max_batch or _MAX_BATCH
-        return ServedModel(
-            name=model.name, spec=spec, precision="fp32", max_batch=max_batch
-        ), session
+        served = ServedModel(name=model.name, spec=spec, precision="fp32", max_batch=max_batch)
+        return Compiled(served, graph.SerializeToString())
 
-    served, loaded = load_models(options.models, load, options.as_server)
-    load_other_shapes(options.models, load, served, loaded)
+    def start(compiled: Compiled) -> CpuModel:
+        return CpuModel(compiled.content, compiled.served.spec.layout, cores, workers)
+
+    served, loaded = load_models(options, compile_model, start)
     info = BackendInfo(
         backend="cpu", device=f"{cores} cores", runtime_version=RUNTIME_VERSION, models=served
     )

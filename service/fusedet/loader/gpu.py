@@ -6,8 +6,7 @@ from fusedet.builder.fallback import find_or_build
 from fusedet.builder.gpu_builder import GpuBuilder
 from fusedet.core.errors import GpuError
 from fusedet.loader.models import load_models
-from fusedet.loader.options import LoadOptions
-from fusedet.loader.shapes import load_other_shapes
+from fusedet.loader.options import Compiled, LoadOptions
 from fusedet.repository.models import Model
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
 from fusedet.runtime.gpu.cuda import current_gpu, pin, raise_max_connections
@@ -30,7 +29,7 @@ def load_backend(options: LoadOptions) -> Backend:
     decoder = _choose_decoder(options.decoder)
     workers = options.workers or _WORKERS
 
-    def load(model: Model) -> tuple[ServedModel, Engine]:
+    def compile_model(model: Model) -> Compiled:
         plan, fallbacks = find_or_build(model, options.plan, builder, options.build)
         _log.info("Loading %s", plan.folder)
         built, spec = plan.manifest.options, model.customise(plan.manifest.model)
@@ -42,10 +41,16 @@ def load_backend(options: LoadOptions) -> Backend:
             max_batch=max_batch,
             fallbacks=fallbacks,
         )
-        return served, Engine(api, plan.content, spec.layout, max_batch, min(workers, _LANES))
+        return Compiled(served, plan.content)
 
-    served, engines = load_models(options.models, load, options.as_server, builder.second_task)
-    load_other_shapes(options.models, load, served, engines)
+    def start(compiled: Compiled) -> Engine:
+        served, lanes = compiled.served, min(workers, _LANES)
+        # For a kept plan, nothing has yet asked for the library that was compiled on first use.
+        if served.spec.plugins_lacking_from(builder.plugins) and builder.library_problem:
+            raise GpuError(builder.library_problem)
+        return Engine(api, compiled.content, served.spec.layout, served.max_batch, lanes)
+
+    served, engines = load_models(options, compile_model, start, builder.second_task)
     for model in served:
         for other in model.other_shapes:
             engines[other.id].share_lanes(engines[model.id])

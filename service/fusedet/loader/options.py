@@ -1,13 +1,35 @@
 """What decides how an inference process loads and runs its models."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from fusedet.repository.matching import PlanQuery
 from fusedet.repository.models import Model
-from fusedet.runtime.backend import Backend
+from fusedet.runtime.backend import Backend, ServedModel
 from fusedet.spec.options import DecoderChoice
+
+
+class Compiled(NamedTuple):
+    """All that is needed to run a model, with none of the user's files."""
+
+    served: ServedModel
+    content: bytes  # a plan, or a graph for ONNX Runtime
+
+
+class Store:
+    """Holds what was compiled for each model: a list for each way, with its input shapes.
+
+    This one holds nothing. A server's lets a new process load what the last one served.
+    """
+
+    def begin(self, name: str) -> list[list[Compiled]] | None:
+        """Called before each model is loaded, and with "" after the last."""
+        return None
+
+    def keep(self, name: str, compiled: list[list[Compiled]]) -> None:
+        pass
 
 
 @dataclass(frozen=True)
@@ -19,6 +41,7 @@ class LoadOptions:
     plugin_libraries: tuple[Path, ...] = ()
     decoder: DecoderChoice = "auto"
     as_server: bool = False
+    store: Store = field(default_factory=Store)
 
 
 def load_backend(options: LoadOptions, on_gpu: bool) -> Backend:

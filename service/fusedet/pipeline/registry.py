@@ -56,7 +56,9 @@ class ModelRegistry:
         return next((each for each in ways if each.task.takes_images), self.find(name))
 
     def find(self, name: str | None, task: type[TaskT] | None = None) -> LoadedModel[TaskT]:
-        """With no name, finds the first model for the task. With no task, any task will do."""
+        """With no name, finds the task's default model. With no task, any task will do."""
+        if name is None and task and task.has_default_route:
+            name = self.info.default_model
         if model := self._first.get((name, task.name if task else None)):
             return model
         if task and name is not None and (model := self._first.get((name, None))):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 
 from fusedet.core.errors import ModelError
@@ -16,9 +17,15 @@ _log = logging.getLogger(__name__)
 # Dynamic, so that --imgsz and rect work. fusedet simplifies the graph itself.
 _EXPORT = "export", "model=model.pt", "format=onnx", "dynamic=True", "simplify=False"
 _SEARCHED_BYTES = 1 << 16
+Export = Callable[[Path], Path]  # like `as_onnx`
 
 
-def is_checkpoint(path: Path) -> bool:
+def as_onnx(path: Path) -> Path:
+    """A checkpoint's export, or any other file as it is."""
+    return _exported(path) if _is_checkpoint(path) else path
+
+
+def _is_checkpoint(path: Path) -> bool:
     """Whether Ultralytics saved this file. It is not unpickled, since that would run its code."""
     if path.suffix.lower() != ".pt":
         return False
@@ -31,7 +38,7 @@ def is_checkpoint(path: Path) -> bool:
         return False
 
 
-def exported(checkpoint: Path) -> Path:
+def _exported(checkpoint: Path) -> Path:
     """The checkpoint's ONNX file in the cache."""
     folder = cache_folder() / "exports" / sha256_of(checkpoint)[:12]
     if not (path := folder / f"{checkpoint.stem}.onnx").exists():

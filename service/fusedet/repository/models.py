@@ -1,14 +1,15 @@
 """Resolves what a user names (a file, a folder, a published model) to the models to serve."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fusedet.core.errors import ModelError
 from fusedet.repository import settings, transformers_folders
-from fusedet.repository.checkpoints import exported, is_checkpoint
+from fusedet.repository.checkpoints import Export, as_onnx
 from fusedet.repository.downloads import DETR, PUBLISHED, download, download_config
 from fusedet.repository.files import cache_folder, sha256_of, write_atomically
 from fusedet.repository.labels import COCO_IDS, IMAGENET, read_labels
@@ -71,7 +72,7 @@ class Model:
     def customise(self, spec: ModelSpec) -> ModelSpec:
         """Applies the user's labels, defaults and preprocessing, which need no rebuild."""
         if spec.source_sha256 != self.source_sha256:
-            raise ModelError(f"{self.source} has changed since fusedet started. Start it again.")
+            raise ModelError(f"{self.source} changed while it was being read. Try again.")
         customised = spec.with_labels(self.labels)
         defaults = customised.defaults.model_copy(update=self.defaults)
         named = [
@@ -159,20 +160,24 @@ def save_in_folder(model: Model, spec: ModelSpec | None = None) -> None:
         settings.note_assumptions(folder, spec.layout.detr.assumed)
 
 
-def _open(given: str) -> list[Model]:
+def find_models(given: str, export: Export = as_onnx) -> dict[str, Callable[[], Model]]:
+    """The name of each model that a `--model` stands for, and a function that opens it."""
     path = Path(given).expanduser()
     if (path / settings.FILE).is_file():
-        return [_open_folder(path)]
-    if path.name == settings.FILE and path.is_file():
-        return [_open_folder(path.parent)]
-    if path.is_dir() and (found := sorted(path.glob(f"[!.]*/{settings.FILE}"))):
-        return [_open_folder(file.parent) for file in found]
+        folders = [path]
+    elif path.name == settings.FILE and path.is_file():
+        folders = [path.parent]
+    else:
+        folders = [file.parent for file in sorted(path.glob(f"[!.]*/{settings.FILE}"))]
+    if folders:
+        return {_name_of(each): partial(_open_folder, each, export) for each in folders}
     if path.is_file():
-        return [_open_file(path.stem, path)]
+        return {path.stem: partial(_open_file, path.stem, path, export)}
     if (path / transformers_folders.CONFIG).is_file():
-        return [_open_transformers_folder(_name_of(path), path, given=given)]
+        name = _name_of(path)
+        return {name: partial(_open_transformers_folder, name, path, given=given)}
     if given in PUBLISHED:
-        return [_open_published(given, given, given=given)]
+        return {given: partial(_open_published, given, given, given=given)}
     if path.is_dir():
         raise ModelError(
             f"Neither {path} nor a folder in it has a {settings.FILE}. Name an ONNX file, or make "
@@ -183,11 +188,15 @@ def _open(given: str) -> list[Model]:
     )
 
 
+def _open(given: str) -> list[Model]:
+    return [open_one() for open_one in find_models(given).values()]
+
+
 def _name_of(folder: Path) -> str:
     return Path(os.path.abspath(folder)).name
 
 
-def _open_folder(folder: Path) -> Model:
+def _open_folder(folder: Path, export: Export) -> Model:
     stored, name = settings.read_settings(folder), _name_of(folder)
     source, overrides = folder / stored.source, _customisations(folder, stored)
     if stored.source in PUBLISHED:
@@ -196,11 +205,11 @@ def _open_folder(folder: Path) -> Model:
         return _open_transformers_folder(name, source, folder=folder, **overrides)
     if not source.is_file():
         raise ModelError(f"There is no {source}. Correct `source` in {folder / settings.FILE}.")
-    return _open_file(name, source, folder=folder, **overrides)
+    return _open_file(name, source, export, folder=folder, **overrides)
 
 
-def _open_file(name: str, path: Path, **overrides: Any) -> Model:
-    source = exported(path) if is_checkpoint(path) else path
+def _open_file(name: str, path: Path, export: Export, **overrides: Any) -> Model:
+    source = export(path)
     return Model(name, source, source_sha256(source), **overrides)
 
 

@@ -62,6 +62,8 @@ class BackendInfo(BaseModel):
     jpeg_decoder: JpegDecoderName = "cpu"
     max_jpeg_pixels: int = 0  # 0 where workers take pixels only
     models: list[ServedModel]
+    generation: int = 0  # counts a server's sets of models; each has its own inference processes
+    default_model: str | None = None  # None stands for the first detector
 
     @property
     def engines(self) -> list[ServedModel]:

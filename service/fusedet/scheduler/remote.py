@@ -82,9 +82,9 @@ class RemoteExecutor:
         if self._listener:
             self._listener.channel_closed(channel, files)
 
-    def batch_ran(self, size: int) -> None:
+    def batch_ran(self, model: str, size: int) -> None:
         if self._listener:
-            self._listener.batch_ran(size)
+            self._listener.batch_ran(model, size)
 
     async def _wait_for_room(self, job: Job) -> Region:
         if job.input.size > self._arena.size:

@@ -122,7 +122,8 @@ class Client(BaseDetector):
 
     def _listed_model(self, tasks: Sequence[Sequence[str]] = (DETECTION_TASKS, [CLASSIFY])) -> Any:
         """The chosen model's entry. With none chosen, that of the first with the first `tasks`."""
-        listed = self._served()["models"]
+        listed, default = (served := self._served())["models"], served.get("defaultModel")
+        listed.sort(key=lambda each: each["name"] != default)
         for wanted, each in itertools.product(tasks, listed):
             if each["task"] in wanted and self._model in (None, each["name"]):
                 return each

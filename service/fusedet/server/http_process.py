@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import os
+import secrets
 import socket
 import time
 from collections.abc import Coroutine
@@ -17,20 +18,24 @@ from uvicorn.server import ServerState
 
 from fusedet.ipc.arena import Arena
 from fusedet.ipc.channel import Channel
-from fusedet.ipc.control import HEARTBEAT_SECONDS, ControlSocket, Message
+from fusedet.ipc.control import HEARTBEAT_SECONDS, ControlSocket, Message, read_large
 from fusedet.ipc.pixel_budget import PixelBudgetClient
 from fusedet.loader.devices import VisibleGpu
+from fusedet.pipeline.generations import Generations
+from fusedet.pipeline.pipeline import Pipeline
 from fusedet.scheduler.quarantine import fingerprint
-from fusedet.scheduler.remote import RemoteExecutor
+from fusedet.server.http.api_keys import ApiKeys
 from fusedet.server.http.app import Application
 from fusedet.server.http.connection import Connection, ReadBackoff, close_idle
 from fusedet.server.http.decoder import BudgetedDecoder
 from fusedet.server.http.health import Health
 from fusedet.server.http.inference import Inference
+from fusedet.server.http.reloads import Reloads
 from fusedet.server.http.router import Router
 from fusedet.server.http.streams import Streams
 from fusedet.server.metrics.metrics import Metrics
 from fusedet.server.protocols import create_protocols
+from fusedet.server.protocols.repository import Repository
 from fusedet.server.settings import ServerSettings
 
 _log = logging.getLogger(__name__)
@@ -45,11 +50,10 @@ def main(
     table: int,
     slot: int,
     settings: ServerSettings,
-    models: list[str],
     gpus: list[VisibleGpu],
 ) -> None:
     cv2.setNumThreads(0)  # Several images are decoded at once instead.
-    metrics = Metrics(table, slot, settings, models, gpus)
+    metrics = Metrics(table, slot, settings, gpus)
     supervisor = ControlSocket(socket.socket(fileno=control))
     uvloop.run(HttpProcess(supervisor, Arena(arena), slot, settings, metrics).run())
 
@@ -67,18 +71,22 @@ class HttpProcess:
     ) -> None:
         self._control, self._settings, self._metrics = control, settings, metrics
         self._health, self._budget = Health(), PixelBudgetClient(control)
-        self._executor, decoder = (
-            RemoteExecutor(arena, self),
-            BudgetedDecoder(settings, self._budget),
+        decoder = BudgetedDecoder(settings, self._budget)
+        self._generations = Generations(
+            arena, self, lambda executor: Pipeline(executor, decoder, settings.max_tiles)
         )
-        self._inference = Inference(self._executor, decoder, settings, metrics)
+        self._inference = inference = Inference(self._generations, decoder, settings, metrics)
+        self._keys = ApiKeys([secrets.token_hex()])  # closed until the supervisor sends the keys
+        self._reloads, self._status = Reloads(control), dict[str, int]()
+        repository = Repository(inference, self._reloads, settings)
         self._streams, self._connections = Streams(control), metrics.connections[slot]
-        metrics.streams = self._streams.reports
         router = Router(
-            create_protocols(self._inference, self._streams, settings, metrics, self._health)
+            create_protocols(
+                inference, self._streams, settings, metrics, self._health, self._keys, repository
+            )
         )
         self._config = uvicorn.Config(
-            Application(router, settings, metrics, self._health),
+            Application(router, settings, metrics, self._health, self._keys),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -96,6 +104,7 @@ class HttpProcess:
         self._control.send("ready")
         while not health.draining or connections or self._opening:
             self._control.send("alive", until=time.monotonic())
+            self._report_channels()
             self._connections.set(len(connections))
             self._metrics.queue_depth.set(self._inference.admission.total.images)
             close_idle(
@@ -105,8 +114,9 @@ class HttpProcess:
         os._exit(0)  # without waiting for decoders whose clients have gone
 
     def channel_opened(self, channel: Channel) -> None:
-        self._inference.set_models(channel.handshake.info)
-        self._metrics.info = channel.handshake.info
+        if (info := channel.handshake.info).generation == self._generations.newest:
+            self._metrics.info = info
+            self._inference.admission.models = len({each.name for each in info.models})
         self._report_channels()
 
     def channel_closed(self, channel: Channel, files: list[bytes]) -> None:
@@ -117,12 +127,13 @@ class HttpProcess:
             )
             self._control.send("quarantine", size=size, sha256=sha256)
 
-    def batch_ran(self, size: int) -> None:
-        self._metrics.batch_size.observe(size)
+    def batch_ran(self, model: str, size: int) -> None:
+        self._metrics.models[model].batch_size.observe(size)
 
     def _report_channels(self) -> None:
-        self._health.has_channel = bool(count := len(self._executor.channels))
-        self._control.send("channels", count=count)
+        if (status := self._generations.status()) != self._status:
+            self._status, self._health.has_channel = status, bool(status["count"])
+            self._control.send("channels", (), **status)
 
     def _read_control(self) -> None:
         try:
@@ -136,7 +147,16 @@ class HttpProcess:
             case "connection" if descriptors:  # They are lost if this process has too many.
                 self._open(self._accept(socket.socket(fileno=descriptors[0])))
             case "channel":
-                self._open(self._executor.connect(descriptors[0]))
+                self._open(self._generations.connect(descriptors[0], message["generation"]))
+            case "served":
+                served = read_large(descriptors[0])
+                self._keys.replace(served["keys"])
+                self._metrics.add_models(served["names"])
+                self._metrics.failures = self._reloads.failures = served["failures"]
+                reports = {each["name"]: each for each in served["streams"]}
+                self._metrics.streams = self._streams.reports = reports
+            case "reloaded":
+                self._reloads.on_answer(message)
             case "state":
                 self._health.all_processes_up = message["all_up"]
                 self._metrics.restarts = message["restarts"]
@@ -145,7 +165,7 @@ class HttpProcess:
             case "granted":
                 self._budget.on_granted(message["number"])
             case "quarantine":
-                self._executor.quarantine.add(message["size"], message["sha256"])
+                self._generations.quarantine.add(message["size"], message["sha256"])
             case "drain":
                 self._health.draining = True
                 self._streams.close()

@@ -39,8 +39,13 @@ class ServerSettings(BaseModel):
     hang_timeout: Annotated[float, AllowInfNan()] = Field(
         20, ge=1, description="Seconds until a stuck process is replaced."
     )
+    default_model: str | None
+    keep_going: bool
+    watch: bool
     access_log: bool
-    api_keys: tuple[str, ...] = Field(repr=False)
+    needs_key: bool  # The keys themselves may change, so the supervisor sends them.
+    admin_key: str | None = Field(repr=False)
+    model_paths: tuple[str, ...]  # as --model gave them
 
     @property
     def metric_slots(self) -> int:

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fusedet.core.errors import FusedetError, Refusal, or_refusal, raise_if_refused
+from fusedet.core.errors import Refusal, or_refusal, raise_if_refused
 from fusedet.pipeline.decoder import Loaded
-from fusedet.pipeline.pipeline import Pipeline
+from fusedet.pipeline.generations import Generations
 from fusedet.pipeline.registry import LoadedModel, ModelRegistry
 from fusedet.spec.model import ModelKey
 from fusedet.streams.config import StreamConfig
@@ -20,7 +20,14 @@ from fusedet.tasks.tracking import Tracking
 # A stream sends its next frames once the last are answered, so it cannot fill the queue. On a
 # GPU it sends several, so that it keeps its rate while requests make that queue long.
 _FRAMES_AT_ONCE = {"tensorrt": 4, "cpu": 1}
+_BACKEND_IS_DOWN = ("not_ready", "backend_restarted")
 _Made = TypeVar("_Made")
+
+
+class NoModel(Exception):
+    def __init__(self, cause: str | None) -> None:
+        """There is no `cause` if the model will be back by itself."""
+        self.cause = cause
 
 
 class FramePreparer:
@@ -38,22 +45,34 @@ class FramePreparer:
 
 
 class Analysis:
-    def __init__(self, config: StreamConfig, models: ModelRegistry, pipeline: Pipeline) -> None:
-        """Raises if the model cannot do what `config` asks."""
-        self.model = model = _find_model(config.model, models)
-        self.frames_at_once, self._pipeline = _FRAMES_AT_ONCE[model.info.backend], pipeline
-        if not model.task.takes_images:
-            raise FusedetError(f"{model.name} takes tensors, not images. Give it another model.")
-        self._params = model.resolve(config.params.items())
+    """Follows the server's models through reloads. Tracks go on from one version to the next."""
+
+    model: LoadedModel[Any]  # set by `use_newest`
+
+    def __init__(self, config: StreamConfig, generations: Generations) -> None:
+        self._config, self._generations, self.frames_at_once = config, generations, 1
+        self._models: ModelRegistry | None = None
         self._tracking: Tracking | None = None
+        self._missed = 0  # frames since the tracker's last
+
+    def use_newest(self) -> None:
+        """Raises a Refusal if there is no model that can do what the stream asks."""
+        if (models := self._generations.models) is self._models:
+            return
+        config, model = self._config, _find_model(self._config.model, models)
+        if not model.task.takes_images:
+            problem = f"{model.name} takes tensors, not images. Give it another model."
+            raise Refusal("wrong_task", problem)
+        params = model.resolve(config.params.items())
         if config.track:
             if not model.task.can_track:
-                raise FusedetError(f"{model.name} gives no boxes. Remove `track`.")
-            by_class = self._params.min_confidences
-            self._tracking = Tracking(self._params.values.conf if by_class is None else by_class)
-            lowered = config.params | self._tracking.model_options
-            self._params = model.resolve(lowered.items())
-        self._missed = 0  # frames since the tracker's last
+                raise Refusal("wrong_task", f"{model.name} gives no boxes. Remove `track`.")
+            conf = params.values.conf if params.min_confidences is None else params.min_confidences
+            self._tracking = self._tracking or Tracking(conf)
+            self._tracking.set_conf(conf)
+            params = model.resolve((config.params | self._tracking.model_options).items())
+        self.model, self._params, self._models = model, params, models
+        self.frames_at_once = _FRAMES_AT_ONCE[model.info.backend]
 
     def cut(self) -> None:
         """The next frame does not follow the last one."""
@@ -61,13 +80,18 @@ class Analysis:
             self._tracking.cut()
 
     async def results(self, frames: Sequence[Frame]) -> list[Any]:
-        """Raises a Refusal if there is no inference process."""
-        images = [frame.image for frame in frames]
+        """Raises NoModel if there is no inference process, or no model for the stream."""
+        images, generations = [frame.image for frame in frames], self._generations
+        generations.in_flight.add(token := object())
         try:
-            outcomes = await self._pipeline.predict(self.model, images, self._params)
-        except Refusal:
+            self.use_newest()
+            pipeline = generations.pipeline_for(self.model)
+            outcomes = await pipeline.predict(self.model, images, self._params)
+        except Refusal as refusal:
             self._missed += sum(frame.dropped + 1 for frame in frames)
-            raise
+            raise NoModel(None if refusal.code in _BACKEND_IS_DOWN else str(refusal)) from None
+        finally:
+            generations.in_flight.remove(token)
         results = [raise_if_refused(each).result for each in outcomes]
         if self._tracking:
             for at, frame in enumerate(frames):
@@ -81,4 +105,4 @@ def _find_model(name: str | None, models: ModelRegistry) -> LoadedModel[Any]:
     try:
         return models.find(name, DetectTask)
     except Refusal:
-        return models.find(name or models.info.models[0].name)
+        return models.find(name or models.info.default_model or models.info.models[0].name)

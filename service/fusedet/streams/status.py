@@ -14,7 +14,7 @@ class StreamStatus(BaseModel):
 
     name: str
     state: State = "waiting"
-    error: str | None = Field(default=None, description="Why it is reconnecting.")
+    error: str | None = Field(default=None, description="Why it is reconnecting or waiting.")
     model: str | None = None
     track: bool
     shard: int

@@ -10,7 +10,7 @@ from contextlib import closing
 
 from fusedet.core.errors import Refusal
 from fusedet.offline.video_reader import BadVideo
-from fusedet.streams.analysis import Analysis
+from fusedet.streams.analysis import Analysis, NoModel
 from fusedet.streams.config import StreamConfig
 from fusedet.streams.connection import Connection
 from fusedet.streams.frames import Frame, FrameReader
@@ -21,7 +21,6 @@ _log = logging.getLogger(__name__)
 _MIN_BACKOFF, _MAX_BACKOFF = 0.5, 10
 _SOUND_SECONDS = 1  # of video, after which a connection's failure starts the back-off afresh
 _RATE_SAMPLES = 5
-_BACKEND_IS_DOWN = ("not_ready", "backend_restarted")
 
 
 class Stream:
@@ -41,7 +40,7 @@ class Stream:
 
     async def run(self, analysis: Analysis) -> None:
         """Returns only at the end of a recording that does not loop."""
-        self.report.model, backoff = analysis.model.name, _MIN_BACKOFF
+        backoff = _MIN_BACKOFF
         self._set_state("connecting")
         while True:
             error, seconds = await self._play(analysis)
@@ -74,7 +73,7 @@ class Stream:
                         await news.wait()
                         news.clear()
                     limit = analysis.frames_at_once
-                    if frames := await loop.run_in_executor(None, reader.read, limit):
+                    if frames := await _to_its_end(loop.run_in_executor(None, reader.read, limit)):
                         if is_first:
                             self._count_time_away(frames[0])
                         is_first = False
@@ -99,25 +98,24 @@ class Stream:
         report.dropped += sum(frame.dropped for frame in frames)
         try:
             results = await analysis.results(frames)
-        except Refusal as refusal:
-            if refusal.code not in _BACKEND_IS_DOWN:
-                raise
+        except NoModel as missing:
             report.dropped += len(frames)
             self.outputs.clear()
-            self._set_state("waiting")
+            self._set_state("waiting", missing.cause)
             return
         for frame, result in zip(frames, results, strict=True):
             delay = time.monotonic() - frame.arrived
             self.outputs.publish(
                 Shown(analysis.model.task, frame.image, result),
                 stream=report.name,
+                sourceSha256=analysis.model.spec.source_sha256,
                 tracked=self.config.track,
                 frame=self._first_frame + frame.number,
                 time=round(self._first_time + frame.time, 6),
                 timestamp=round(time.time() - delay, 4),
             )
             report.count_frame(time.monotonic() - frame.arrived)
-        report.shape = results[-1].shape
+        report.model, report.shape = analysis.model.name, results[-1].shape
         self._set_state("live")
 
     def _set_state(self, state: State, error: str | None = None) -> None:
@@ -127,7 +125,16 @@ class Stream:
             return
         report.state, report.error = state, error
         if error:
-            _log.warning("%s Reconnecting.", error, extra={"stream": report.name})
+            _log.warning("%s The stream is %s.", error, state, extra={"stream": report.name})
         else:
             _log.info("A stream's state is now %s", state, extra={"stream": report.name})
         self._on_change(self)
+
+
+async def _to_its_end(reading: asyncio.Future[list[Frame]]) -> list[Frame]:
+    """Even if the stream is cancelled, since its connection must outlive the decoder's use."""
+    try:
+        return await asyncio.shield(reading)
+    except asyncio.CancelledError:
+        await asyncio.wait([reading])
+        raise

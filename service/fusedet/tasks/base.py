@@ -57,6 +57,7 @@ class Task(ABC):
     default_precision: ClassVar[Precision] = "fp16"
     has_recipes: ClassVar[bool] = False  # whether the recipe changes an exported graph
     takes_images: ClassVar[bool] = False  # True for an ImageTask
+    has_default_route: ClassVar[bool] = False  # whether /v1/{task} goes to its first model
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
@@ -144,7 +145,6 @@ class ImageTask(Task, Generic[Result]):
     takes_images = True
     can_draw: ClassVar[bool] = False
     can_track: ClassVar[bool] = False  # whether its results are `Detections`
-    has_default_route: ClassVar[bool] = False  # whether /v1/{task} goes to its first model
     # For OpenAPI: one entry of `results`, and the names of an image's schema and the reply's.
     entry_schema: ClassVar[type[BaseModel]]
     schema_names: ClassVar[tuple[str, str]]

@@ -17,11 +17,15 @@ class Tracking:
     """
 
     def __init__(self, conf: float | np.ndarray) -> None:
+        self._tracker, self._shape = ByteTracker(_STRONG), (0, 0)
+        self.set_conf(conf)
+
+    def set_conf(self, conf: float | np.ndarray) -> None:
         self._conf, lowest = np.asarray(conf), float(np.min(conf))
         self.model_options: dict[str, Any] = {"conf": min(lowest, _WEAKEST)}
         self.model_options |= {"class_conf": {}} if self._conf.ndim else {}
         # Every box that is shown is a strong one, and so has a track.
-        self._tracker, self._shape = ByteTracker(min(lowest, _STRONG)), (0, 0)
+        self._tracker.strong = min(lowest, _STRONG)
 
     def cut(self) -> None:
         """The next frame does not follow the last one."""

@@ -25,7 +25,7 @@ _MIN_SIDE = 1e-3
 class ByteTracker:
     def __init__(self, strong: float) -> None:
         """A box that scores `strong` or more may start a track. A weaker one only continues one."""
-        self._strong, self._next_id = strong, 1
+        self.strong, self._next_id = strong, 1
         self.forget()
 
     def forget(self) -> None:
@@ -67,7 +67,7 @@ class ByteTracker:
 
     def _associate(self, boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:
         """Returns the matched tracks, their boxes, and the strong boxes that are left."""
-        overlaps, is_strong = _iou(_corners(self._filters[_VALUE]), boxes), scores >= self._strong
+        overlaps, is_strong = _iou(_corners(self._filters[_VALUE]), boxes), scores >= self.strong
         track_of, is_free = np.full(len(boxes), -1), np.ones(len(self._ids), bool)
         for may_take, may_be_taken, least in (
             (self._is_confirmed, is_strong, _STRONG_IOU),

@@ -38,7 +38,13 @@ class Target(Client):
         served = self._served()
         image_tasks = {name for name, task in TASKS.items() if task.takes_images}
         usable = [each for each in served["models"] if each["task"] in image_tasks]
-        for model in sorted(usable, key=lambda each: each["task"] not in DETECTION_TASKS):
+        for model in sorted(
+            usable,
+            key=lambda e: (
+                e["task"] not in DETECTION_TASKS,
+                e["name"] != served.get("defaultModel"),
+            ),
+        ):
             if self._model in (None, model["name"]):
                 return served, model
         named = f" named {quoted(self._model)}" if self._model else ""

@@ -18,8 +18,9 @@ class Usage:
 class Admission:
     """When the limits are reached, a model that holds less than its equal share is still let in."""
 
-    def __init__(self, settings: ServerSettings, models: int) -> None:
-        self.models, self.total = models, Usage()
+    def __init__(self, settings: ServerSettings, permits: set[object]) -> None:
+        """`permits` will hold those that have not been released."""
+        self.models, self.total, self.permits = 1, Usage(), permits
         self.max_images = -(-settings.max_queue // settings.http_processes)
         self.max_bytes = settings.max_body_bytes + _SPARE_BODY_BYTES
         self.by_model: defaultdict[str, Usage] = defaultdict(Usage)
@@ -33,8 +34,10 @@ class Permit:
         self._admission, self._total = admission, admission.total
         self._model, self._images, self._bytes = admission.by_model[model], 0, 0
         self.add_images(0)
+        admission.permits.add(self)
 
     def release(self) -> None:
+        self._admission.permits.discard(self)
         for usage in self._total, self._model:
             usage.images -= self._images
             usage.bytes -= self._bytes

@@ -9,6 +9,9 @@ from fusedet.core.errors import Refusal
 
 class ApiKeys:
     def __init__(self, keys: Iterable[str]) -> None:
+        self.replace(keys)
+
+    def replace(self, keys: Iterable[str]) -> None:
         # Digests have one length, so the time taken tells nothing of a key's.
         self._digests = [hashlib.sha256(key.encode()).digest() for key in keys]
 

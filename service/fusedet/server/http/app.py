@@ -25,10 +25,15 @@ _UNLOGGED = ("overloaded", "not_ready", "no_frame", "client_gone")
 
 class Application:
     def __init__(
-        self, router: Router, settings: ServerSettings, metrics: Metrics, health: Health
+        self,
+        router: Router,
+        settings: ServerSettings,
+        metrics: Metrics,
+        health: Health,
+        keys: ApiKeys,
     ) -> None:
         self._router, self._settings, self._metrics = router, settings, metrics
-        self._health, self._keys = health, ApiKeys(settings.api_keys)
+        self._health, self._keys = health, keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start, metrics = time.monotonic(), self._metrics
@@ -42,14 +47,14 @@ class Application:
         status, connection = response.status_code, request.connection
         connection.must_back_off = status == 429
         response.raw_headers.append((b"x-request-id", request_id))
+        if request.source_sha256 and not refusal:
+            response.raw_headers.append((b"x-source-sha256", request.source_sha256.encode()))
         if self._health.draining or start > connection.expires:
             response.raw_headers.append((b"connection", b"close"))
         await response(scope, receive, send)
         seconds = time.monotonic() - start
         if (model := request.model_label) is not None:
-            metrics.requests[model, status].add()
-            if not refusal:
-                metrics.latency[model].observe(seconds)
+            metrics.models[model].count_request(status, seconds)
         if self._settings.access_log or (refusal and refusal.code not in _UNLOGGED):
             log_request(request_id, request.method, request.path, status, seconds, refusal)
 

@@ -40,14 +40,15 @@ class RequestContext:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.path_params: Mapping[str, str] = {}
         self.model_label: str | None = None  # under which the metrics count it, if they do
+        self.source_sha256 = ""  # of the model that it was admitted for
 
     def admit(self, admission: Admission, model: str) -> None:
         """What the request holds from now on counts against these limits."""
         self._permits.append(Permit(admission, model))
 
     def release(self) -> None:
-        for permit in self._permits:
-            permit.release()
+        while self._permits:
+            self._permits.pop().release()
 
     async def read_body(self) -> bytes:
         """Counts bytes as they come, so that a slow client holds only what it has sent."""
@@ -66,7 +67,9 @@ class RequestContext:
                 more = message["more_body"]
                 self._check_size(size := size + len(chunk))
                 self._permits[-1].add_bytes(len(chunk))
-        self._metrics.stages["upload"].observe(time.monotonic() - start)
+        self._metrics.models[self.model_label or ""].stages["upload"].observe(
+            time.monotonic() - start
+        )
         return b"".join(chunks)
 
     async def read_upload(self, part: str = "file") -> Upload:

@@ -8,10 +8,9 @@ import numpy as np
 
 from fusedet.core.errors import Refusal, raise_if_refused
 from fusedet.pipeline.decoder import Decoder
-from fusedet.pipeline.pipeline import Pipeline, Prediction
+from fusedet.pipeline.generations import Generations
+from fusedet.pipeline.pipeline import Prediction
 from fusedet.pipeline.registry import LoadedModel, ModelRegistry, TaskT
-from fusedet.runtime.backend import BackendInfo
-from fusedet.scheduler.remote import RemoteExecutor
 from fusedet.server.http.admission import Admission
 from fusedet.server.http.context import RequestContext
 from fusedet.server.metrics.metrics import Metrics
@@ -26,24 +25,19 @@ _Made = TypeVar("_Made")
 class Inference:
     def __init__(
         self,
-        executor: RemoteExecutor,
+        generations: Generations,
         decoder: Decoder,
         settings: ServerSettings,
         metrics: Metrics,
     ) -> None:
-        self._executor, self._decoder, self._metrics = executor, decoder, metrics
-        self._pipeline = Pipeline(executor, decoder, settings.max_tiles)
+        self._generations, self._decoder, self._metrics = generations, decoder, metrics
         self._tiling = asyncio.Semaphore(_MAX_TILED_IMAGES)
-        self.admission = Admission(settings, len(metrics.models))
+        self.admission = Admission(settings, generations.in_flight)
 
     @property
     def models(self) -> ModelRegistry:
         """Raises a Refusal while no inference process is up."""
-        self._executor.require_channel()
-        return self._models
-
-    def set_models(self, info: BackendInfo) -> None:
-        self._models = ModelRegistry(info)
+        return self._generations.models
 
     def admit(
         self, request: RequestContext, name: str | None, task: type[TaskT] | None = None
@@ -51,7 +45,7 @@ class Inference:
         """Finds the model as `ModelRegistry.find` does, and admits the request for it."""
         request.model_label = ""  # so that a client's text never becomes a metric's label
         model = self.models.find(name, task)
-        request.model_label = model.name
+        request.model_label, request.source_sha256 = model.name, model.spec.source_sha256
         request.admit(self.admission, model.name)
         return model
 
@@ -72,9 +66,10 @@ class Inference:
 
     async def infer(self, model: LoadedModel[Any], inputs: Sequence[Tensors]) -> list[Tensors]:
         """Runs each set of input tensors as a job of its own."""
-        predictions = await _all_or_none([self._pipeline.infer(model, each) for each in inputs])
+        pipeline = self._generations.pipeline_for(model)
+        predictions = await _all_or_none([pipeline.infer(model, each) for each in inputs])
         for each in predictions:
-            self._metrics.observe_stages(each.timing)
+            self._metrics.models[model.name].observe_stages(each.timing)
         return [each.result for each in predictions]
 
     async def render(
@@ -86,15 +81,16 @@ class Inference:
     async def _predict_one(
         self, model: LoadedModel[Any], image: bytes, params: ResolvedParams
     ) -> Prediction[Any]:
+        pipeline, metrics = self._generations.pipeline_for(model), self._metrics.models[model.name]
         if params.tile:
             async with self._tiling:
-                outcomes = await self._pipeline.predict(model, [image], params)
+                outcomes = await pipeline.predict(model, [image], params)
         else:
-            outcomes = await self._pipeline.predict(model, [image], params)
+            outcomes = await pipeline.predict(model, [image], params)
         prediction: Prediction[Any] = raise_if_refused(outcomes[0])
         self._metrics.images[model.info.jpeg_decoder if prediction.decoded_on_gpu else "cpu"].add()
         # This runs after the loop has written the reply, so the client does not wait for it.
-        asyncio.get_running_loop().call_soon(self._metrics.observe_stages, prediction.timing)
+        asyncio.get_running_loop().call_soon(metrics.observe_stages, prediction.timing)
         return prediction
 
 

@@ -61,7 +61,8 @@ class Streams:
             raise Refusal("wrong_shard", f"{place}. Ask the server that has that shard.")
 
     def has_ended(self, name: str) -> bool:
-        return bool(self.reports[name]["state"] == "ended")
+        """Also if a reload has removed it, or moved it to another server."""
+        return name not in self.reports or self.reports[name]["state"] in ("ended", "elsewhere")
 
     def require_room_to_listen(self) -> None:
         if sum(len(listeners) for _, listeners in self._relays.values()) >= _MAX_LISTENERS:

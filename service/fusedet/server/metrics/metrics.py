@@ -1,6 +1,7 @@
 """The Prometheus metrics. docs/operating.md describes each."""
 
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from prometheus_client import CollectorRegistry, generate_latest
@@ -22,53 +23,74 @@ _BATCHES = (1, 2, 4, 8, 16, 24, 32, 64)
 _STAGES = ("upload", *Timing._fields)
 
 
+class ModelMetrics:
+    def __init__(self, shared: SharedMetrics, name: str) -> None:
+        """The empty name stands for any that is not served."""
+        statuses, own = sorted({200, *STATUSES.values()}), [name]
+        requests = shared.counter("requests", "Requests for a model.", model=own, status=statuses)
+        self.requests = {status: requests[name, status] for status in statuses}
+        text = "An image's time in each stage."
+        stages = shared.histogram("model_stage_seconds", text, _SECONDS, model=own, stage=_STAGES)
+        self.stages = {stage: stages[name, stage] for stage in _STAGES}
+        self._pipeline_stages = [self.stages[stage] for stage in Timing._fields]
+        text = "Images in a batch."
+        self.batch_size = shared.histogram("model_batch_size", text, _BATCHES, model=own)[name]
+        if name:
+            text = "Time to answer with results."
+            self.latency = shared.histogram("request_seconds", text, _SECONDS, model=own)[name]
+            self.last_answer = shared.cell()  # seconds since 1970
+
+    def count_request(self, status: int, seconds: float) -> None:
+        self.requests[status].add()
+        if status == 200:
+            self.latency.observe(seconds)
+            self.last_answer.set(time.time())
+
+    def observe_stages(self, timing: Timing) -> None:
+        for series, seconds in zip(self._pipeline_stages, timing, strict=True):
+            series.observe(seconds)
+
+
 class Metrics(Collector):
     def __init__(
-        self,
-        table: int,
-        slot: int,
-        settings: ServerSettings,
-        models: list[str],
-        gpus: list[VisibleGpu],
+        self, table: int, slot: int, settings: ServerSettings, gpus: list[VisibleGpu]
     ) -> None:
-        self.models = models
+        self.failures: Mapping[str, str] = {}  # of the models that could not be loaded
         self.info: BackendInfo | None = None
         self.restarts: Mapping[str, int] = {}
         self.streams: Mapping[str, Mapping[str, Any]] = {}  # their reports
         self.ready, self._max_queue = False, settings.max_queue
-        self._shared = shared = SharedMetrics(table, slot, settings.metric_slots)
-        statuses, slots = sorted({200, *STATUSES.values()}), range(settings.http_processes)
-        # The empty name stands for any that is not served.
-        self.requests = shared.counter(
-            "requests", "Requests for a model.", model=[*models, ""], status=statuses
-        )
+        self.shared = shared = SharedMetrics(table, slot, settings.metric_slots)
+        self.models, slots = {"": ModelMetrics(shared, "")}, range(settings.http_processes)
         self.images = shared.counter(
             "images", "Images answered.", decoder=("nvjpeg", "cuda", "cpu")
         )
         self.refusals = shared.counter("refusals", "Requests refused.", code=list(STATUSES))
-        self.latency = shared.histogram(
-            "request_seconds", "Time to answer with results.", _SECONDS, model=models
-        )
-        self.stages = shared.histogram(
-            "stage_seconds", "An image's time in each stage.", _SECONDS, stage=_STAGES
-        )
-        self._pipeline_stages = [self.stages[name] for name in Timing._fields]
-        self.batch_size = shared.histogram("batch_size", "Images in a batch.", _BATCHES)[()]
         self.queue_depth = shared.gauge("queue_depth", "Images accepted and not yet answered.")[()]
         self.connections = shared.gauge("connections", "Open connections.", process=slots)
         self._registry = CollectorRegistry()
         self._registry.register(self)
         self._registry.register(GpuCollector(gpus))
 
-    def observe_stages(self, timing: Timing) -> None:
-        for series, seconds in zip(self._pipeline_stages, timing, strict=True):
-            series.observe(seconds)
+    def add_models(self, names: Sequence[str]) -> None:
+        """`names` are all that have been served, in the order that every process gets."""
+        for name in names:
+            if name not in self.models:
+                self.models[name] = ModelMetrics(self.shared, name)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._shared.collect()
+        yield from self.shared.collect()
+        for name in ("stage_seconds", "batch_size"):
+            yield self.shared.without_first_label(f"model_{name}", name)
+        failed = GaugeMetricFamily(
+            "fusedet_model_load_failed", "1 if its latest files cannot be loaded.", labels=["model"]
+        )
+        for name in dict.fromkeys([*filter(None, list(self.models)), *self.failures]):
+            failed.add_metric([name], int(name in self.failures))
+        yield failed
         yield GaugeMetricFamily("fusedet_ready", "1 while /readyz answers 200.", int(self.ready))
         yield GaugeMetricFamily(
             "fusedet_queue_capacity", "The value of --max-queue.", self._max_queue

@@ -7,7 +7,7 @@ import itertools
 import mmap
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from prometheus_client.core import (
@@ -23,34 +23,45 @@ Labels = dict[str, Sequence[object]]  # every value that each label can take
 
 
 def table_bytes(processes: int, models: int) -> int:
-    return processes * (512 + processes + 64 * models) * _CELL_BYTES
+    return processes * (512 + processes + 160 * models) * _CELL_BYTES
 
 
 class Series:
-    __slots__ = ("_bounds", "_cells", "at")
+    __slots__ = ("_cells", "at", "bounds")
 
     def __init__(self, cells: memoryview, at: int, bounds: Sequence[float]) -> None:
-        self._cells, self.at, self._bounds = cells, at, bounds
+        self._cells, self.at, self.bounds = cells, at, bounds
 
     def add(self) -> None:
         self._cells[self.at] += 1
 
-    def set(self, value: int) -> None:
-        self._cells[self.at] = value
+    def set(self, value: float) -> None:
+        self._cells[self.at] = value  # type: ignore[call-overload]
 
     def observe(self, value: float) -> None:
         """A histogram's cells are its sum, then its buckets."""
         self._cells[self.at] += value  # type: ignore[call-overload]
-        self._cells[self.at + 1 + bisect_left(self._bounds, value)] += 1
+        self._cells[self.at + 1 + bisect_left(self.bounds, value)] += 1
+
+
+class _Family(NamedTuple):
+    kind: Any
+    text: str
+    labels: list[str]
+    bounds: Sequence[float]
+    series: dict[tuple[object, ...], Series]
 
 
 class SharedMetrics:
-    """All processes must declare the same metrics in the same order."""
+    """All processes must declare the same metrics in the same order.
+
+    Declaring a metric again adds series to it.
+    """
 
     def __init__(self, descriptor: int, slot: int, processes: int) -> None:
         self._table = np.frombuffer(mmap.mmap(descriptor, 0), np.float64).reshape(processes, -1)
         self._row, self._used = self._table[slot].data, 0
-        self._families: list[tuple[Any, str, str, list[str], Sequence[float], dict]] = []
+        self._families: dict[str, _Family] = {}
 
     def counter(self, name: str, text: str, **labels: Sequence[object]) -> dict[object, Series]:
         return self._declare(CounterMetricFamily, name, text, labels, ())
@@ -72,19 +83,51 @@ class SharedMetrics:
             series[values] = Series(self._row, self._used, bounds)
             self._used += len(bounds) + 2 if bounds else 1
         assert self._used <= len(self._row), "table_bytes must grow with the metrics"
-        self._families.append((kind, f"fusedet_{name}", text, list(labels), bounds, series))
+        # Replaced, not changed, since `collect` runs on a thread.
+        earlier = self._families[name].series if name in self._families else {}
+        family = _Family(kind, text, list(labels), bounds, earlier | series)
+        self._families = self._families | {name: family}
         return {key[0] if len(key) == 1 else key: each for key, each in series.items()}
 
+    def cell(self) -> Series:
+        """A value that is no metric, and that `highest` reads."""
+        self._used += 1
+        return Series(self._row, self._used - 1, ())
+
+    def highest(self, series: Series) -> float:
+        return float(self._table[:, series.at].max())
+
+    def total(self, series: Series) -> float:
+        """A counter's value, or the sum of a histogram's observations."""
+        return float(self._table[:, series.at].sum())
+
+    def count(self, histogram: Series) -> int:
+        return int(
+            self._table[:, histogram.at + 1 : histogram.at + 2 + len(histogram.bounds)].sum()
+        )
+
     def collect(self) -> Iterator[Metric]:
-        totals = self._table.sum(axis=0)
-        for kind, name, text, labels, bounds, series in self._families:
-            family = kind(name, text, labels=labels)
-            for values, each in series.items():
-                shown, total = [str(value) for value in values], totals[each.at]
-                if bounds:
-                    counts = totals[each.at + 1 : each.at + 2 + len(bounds)].cumsum()
-                    edges = map(floatToGoString, [*bounds, float("inf")])
-                    family.add_metric(shown, list(zip(edges, counts, strict=True)), total)
-                else:
-                    family.add_metric(shown, total)
-            yield family
+        for name, family in self._families.items():
+            yield self._metric(name, family, skipped=0)
+
+    def without_first_label(self, name: str, new_name: str) -> Metric:
+        """A metric's sums over its first label."""
+        return self._metric(new_name, self._families[name], skipped=1)
+
+    def _metric(self, name: str, family: _Family, skipped: int) -> Metric:
+        totals, bounds = self._table[:, : self._used].sum(axis=0), family.bounds
+        sums: dict[tuple[str, ...], np.ndarray] = {}
+        for values, each in family.series.items():
+            cells = totals[each.at : each.at + (len(bounds) + 2 if bounds else 1)]
+            shown = tuple(map(str, values[skipped:]))
+            sums[shown] = sums.get(shown, 0) + cells
+        metric: Any = family.kind(f"fusedet_{name}", family.text, labels=family.labels[skipped:])
+        edges = list(map(floatToGoString, [*bounds, float("inf")]))
+        for shown, cells in sums.items():
+            if bounds:
+                metric.add_metric(
+                    shown, list(zip(edges, cells[1:].cumsum(), strict=True)), cells[0]
+                )
+            else:
+                metric.add_metric(shown, cells[0])
+        return metric

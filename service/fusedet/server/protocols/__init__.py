@@ -1,5 +1,6 @@
 """The wire protocols that the server speaks."""
 
+from fusedet.server.http.api_keys import ApiKeys
 from fusedet.server.http.endpoint import WireProtocol
 from fusedet.server.http.health import Health
 from fusedet.server.http.inference import Inference
@@ -9,6 +10,7 @@ from fusedet.server.protocols.deepstack import DeepStack
 from fusedet.server.protocols.native import Native
 from fusedet.server.protocols.oip import OpenInference
 from fusedet.server.protocols.openapi import OpenApi
+from fusedet.server.protocols.repository import Repository, RepositoryRoutes
 from fusedet.server.protocols.status import Monitoring
 from fusedet.server.protocols.streams import StreamRoutes
 from fusedet.server.protocols.ultralytics import Ultralytics
@@ -22,14 +24,17 @@ def create_protocols(
     settings: ServerSettings,
     metrics: Metrics,
     health: Health,
+    keys: ApiKeys,
+    repository: Repository,
 ) -> list[WireProtocol]:
     protocols: list[WireProtocol] = [
         Native(inference),
         StreamRoutes(streams),
         Monitoring(inference, metrics, health),
         OpenInference(inference, settings, health),
+        RepositoryRoutes(repository, inference),
         Ultralytics(inference),
-        DeepStack(inference, settings),
+        DeepStack(inference, settings, keys),
         WebUi(inference, settings),
     ]
-    return [*protocols, OpenApi(protocols, has_keys=bool(settings.api_keys))]
+    return [*protocols, OpenApi(protocols, has_keys=settings.needs_key)]

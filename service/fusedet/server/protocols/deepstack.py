@@ -29,10 +29,10 @@ class _DeepStackParams(BaseModel):
 class DeepStack(WireProtocol):
     error_prefix = "/v1/vision"
 
-    def __init__(self, inference: Inference, settings: ServerSettings) -> None:
+    def __init__(self, inference: Inference, settings: ServerSettings, keys: ApiKeys) -> None:
         self._inference, self._max_det = inference, settings.deepstack_max_predictions
         # A body that may hold its API key is read within limits of its own.
-        self._keys, self._unauthenticated = ApiKeys(settings.api_keys), Admission(settings, 1)
+        self._keys, self._unauthenticated = keys, Admission(settings, set())
 
     def endpoints(self) -> Iterator[Endpoint]:
         for path in "/v1/vision/detection", "/v1/vision/custom/{name}":

@@ -34,6 +34,7 @@ class Speed(BaseModel):
     preprocess: float
     inference: float
     postprocess: float
+    queue: float
 
 
 class Metadata(BaseModel):
@@ -63,7 +64,7 @@ class Native(WireProtocol):
             can_reply_with_image=task.can_draw,
         )
         if task.has_default_route:
-            summary = f"{task.name.title()} with the first {task.noun}"
+            summary = f"{task.name.title()} with the default {task.noun}"
             first = replace(named, id=task.name, summary=summary)
             yield Endpoint("POST", f"/v1/{task.name}", handler, operation=first)
         yield Endpoint("POST", f"/v1/models/{{name}}/{task.name}", handler, operation=named)
@@ -105,6 +106,7 @@ def results_response(model: LoadedModel[Any], predictions: Sequence[Prediction[A
                 "preprocess": round((each.timing.decode + each.timing.preprocess) * 1000, 3),
                 "inference": round(each.timing.inference * 1000, 3),
                 "postprocess": round(each.timing.postprocess * 1000, 3),
+                "queue": round(each.timing.queue * 1000, 3),
             },
         }
         for each in predictions

@@ -46,7 +46,7 @@ class OpenInference(WireProtocol):
         return error_response({"error": str(refusal)}, STATUSES[refusal.code])
 
     async def _server_metadata(self, _request: RequestContext) -> Response:
-        extensions = ["binary_tensor_data"]
+        extensions = ["binary_tensor_data", "model_repository"]
         return JsonResponse({"name": "fusedet", "version": __version__, "extensions": extensions})
 
     async def _live(self, _request: RequestContext) -> Response:
@@ -73,9 +73,10 @@ class OpenInference(WireProtocol):
     async def _infer(self, request: RequestContext) -> Response:
         model: LoadedModel[Task] = self._inference.admit(request, request.path_params["name"])
         _check_version(request)
+        models = self._inference.models  # as they were when the request began
         parsed = await self._read(request)
         if parsed.inputs.keys() == {_IMAGES.name}:
-            model = self._inference.models.find_for_images(model.name)
+            model = models.find_for_images(model.name)
         run = self._run_images if _check_tensors(model, parsed) == [_IMAGES] else self._run_tensors
         outputs = await run(request, model, parsed)
         body, length = await asyncio.to_thread(oip_wire.format_reply, model.name, parsed, outputs)

@@ -34,8 +34,15 @@ class ModelEntry(BaseModel):
     fallbacks: list[Fallback] = Field(description="Faster engines that were given up, and why.")
 
 
+class LoadFailure(BaseModel):
+    name: str
+    error: str
+
+
 class Models(BaseModel):
     models: list[ModelEntry]
+    defaultModel: str | None = Field(description="The one that answers /v1/detect.")
+    failures: list[LoadFailure] = Field(description="Models whose latest files cannot be loaded.")
     backend: Literal["tensorrt", "cpu"]
     device: str
     runtimeVersion: str
@@ -83,6 +90,8 @@ class Monitoring(WireProtocol):
         ]
         listing = Models(
             models=entries,
+            defaultModel=info.default_model,
+            failures=[LoadFailure(name=k, error=v) for k, v in self._metrics.failures.items()],
             backend=info.backend,
             device=info.device,
             runtimeVersion=info.runtime_version,

@@ -2,6 +2,7 @@
 
 import os
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -42,43 +43,38 @@ class Child:
     ) -> None:
         ours, theirs = control_pair()
         with theirs:
-            passed = [theirs.fileno(), *descriptors]
+            own = theirs.fileno()
             # NumPy's BLAS is unused here, and would start a thread for each core.
             variables = {"OPENBLAS_NUM_THREADS": "1", **variables}
             self.process = start_child(
-                function, *passed, *arguments, descriptors=passed, variables=variables
+                function, own, *arguments, descriptors=[own, *descriptors], variables=variables
             )
         self.control = ControlSocket(ours)
         self.running, self.reason, self.healthy_until = True, "", time.monotonic()
 
 
 class FeedingChild(Child):
-    """A process that sends jobs through an arena, to each of the inference processes in `feeds`."""
+    """A process that sends jobs through an arena, to the inference process of each of `gpus`."""
 
     _main: str
 
     def __init__(
-        self,
-        feeds: Sequence["InferenceChild"],
-        table: int,
-        slot: int,
-        settings: ServerSettings,
-        *arguments: object,
+        self, gpus: Sequence[int], table: int, slot: int, settings: ServerSettings, *others: object
     ) -> None:
         super().__init__()
-        self.feeds, self.channels = feeds, 0
-        self._table, self._arguments = table, (slot, settings, *arguments)
+        self.gpus, self._table, self._arguments = gpus, table, (slot, settings, *others)
         self._arena_bytes = settings.shared_memory_mb << 20
 
     @property
     def is_connected(self) -> bool:
-        return self.ready and self.channels == len(self.feeds)
+        return self.ready and self.channels == len(self.gpus)
 
     def start(self) -> None:
+        self.channels = self.generation = self.earlier_work = 0  # as `Generations.status` says
         # A new arena, since batches may still be reading the last one.
-        self.arena, self.channels = create_shared_memory(self._arena_bytes, _USE_LESS), 0
+        self.arena = create_shared_memory(self._arena_bytes, _USE_LESS)
         shared = [self.arena, self._table]
-        self._start(self._main, *self._arguments, descriptors=shared, variables={})
+        self._start(self._main, *shared, *self._arguments, descriptors=shared, variables={})
 
     def stop(self) -> int:
         os.close(self.arena)
@@ -92,28 +88,34 @@ class HttpChild(FeedingChild):
 class StreamChild(FeedingChild):
     role, _main = "stream", "fusedet.server.stream_process:main"
 
-    def __init__(
-        self,
-        gpu: "InferenceChild",
-        table: int,
-        slot: int,
-        settings: ServerSettings,
-        models: list[str],
-    ) -> None:
-        self.streams: list[StreamConfig] = []  # Each start passes on what it holds by then.
-        super().__init__([gpu], table, slot, settings, models, self.streams)
+    def __init__(self, gpu: int, table: int, slot: int, settings: ServerSettings) -> None:
+        super().__init__([gpu], table, slot, settings)
+        self.streams: list[StreamConfig] = []
+
+
+class KeptFile:
+    """What a process compiled for one model. It is closed once no process may need it."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor)
 
 
 class InferenceChild(Child):
     role = "inference"
 
-    def __init__(self, options: LoadOptions, gpu: str | None) -> None:
+    def __init__(
+        self, options: LoadOptions, gpu: str | None, kept: dict[str, KeptFile], *others: object
+    ) -> None:
         super().__init__()
-        self._options, self._gpu = options, gpu
+        self._options, self._gpu, self.kept, self._others = options, gpu, kept, others
 
     def start(self) -> None:
-        variables = {} if self._gpu is None else {"CUDA_VISIBLE_DEVICES": self._gpu}
-        on_gpu = self._gpu is not None
+        self.loading = ""  # the model that it is loading
+        kept = {name: file.descriptor for name, file in self.kept.items()}
         self._start(
-            "fusedet.server.inference_process:main", self._options, on_gpu, variables=variables
+            "fusedet.server.inference_process:main",
+            *(self._options, self._gpu is not None, kept, *self._others),
+            descriptors=list(kept.values()),
+            variables={} if self._gpu is None else {"CUDA_VISIBLE_DEVICES": self._gpu},
         )

@@ -15,7 +15,7 @@ _STREAMS_PER_PROCESS = 12
 def default_stream_processes(streams: int, gpus: int, cores: int) -> int:
     """The same number for each GPU, so that all get the same share."""
     gpus = max(gpus, 1)
-    wanted = min(-(-streams // _STREAMS_PER_PROCESS), cores)
+    wanted = min(-(-max(streams, 1) // _STREAMS_PER_PROCESS), cores)
     return -(-wanted // gpus) * gpus
 
 
@@ -27,12 +27,31 @@ class StreamDirectory:
         self._homes: dict[str, StreamChild] = {}
         self.reports: dict[str, dict[str, Any]] = {}
 
-    def add(self, stream: StreamConfig) -> None:
-        """Gives it to the process that has the fewest. Another shard's stream is only listed."""
-        if is_own := stream.shard == self._shard:
-            home = self._homes[stream.name] = min(self.children, key=lambda c: len(c.streams))
-            home.streams.append(stream)
-        self.reports[stream.name] = _report(stream, "waiting" if is_own else "elsewhere")
+    def use(self, streams: Sequence[StreamConfig]) -> None:
+        """A stream stays in its process, and a new one goes to the process that has the fewest.
+
+        Another shard's stream is only listed.
+        """
+        own = {each.name: each for each in streams if each.shard == self._shard}
+        unchanged = {
+            s.name for child in self.children for s in child.streams if own.get(s.name) == s
+        }
+        self._homes = {name: home for name, home in self._homes.items() if name in own}
+        for child in self.children:
+            child.streams = [own[each.name] for each in child.streams if each.name in own]
+        for name, stream in own.items():
+            if name not in self._homes:
+                home = self._homes[name] = min(self.children, key=lambda c: len(c.streams))
+                home.streams.append(stream)
+        self.reports = {
+            each.name: self.reports[each.name]
+            if each.name in unchanged
+            else _report(each, "waiting" if each.name in own else "elsewhere")
+            for each in streams
+        }
+
+    def has(self, name: str) -> bool:
+        return name in self._homes
 
     def forward(self, request: Message, descriptors: list[int]) -> None:
         """Passes on an HTTP process's socket, on which it wants events or a snapshot."""

@@ -2,71 +2,40 @@
 
 import logging
 import os
-import resource
 import select
 import signal
 import socket
 import subprocess
 import time
 from collections import Counter, deque
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
-from fusedet.core.errors import FusedetError
+from fusedet.core.errors import FusedetError, Refusal
 from fusedet.core.processes import describe_exit
-from fusedet.ipc.arena import create_shared_memory
-from fusedet.ipc.control import HEARTBEAT_SECONDS, Message
+from fusedet.ipc.control import HEARTBEAT_SECONDS, ControlSocket, Message
 from fusedet.ipc.pixel_budget import PixelBudget
-from fusedet.loader.devices import VisibleGpu
-from fusedet.loader.options import LoadOptions
+from fusedet.repository.models import Model
 from fusedet.scheduler.quarantine import Quarantine
-from fusedet.server.metrics.shared import table_bytes
 from fusedet.server.settings import ServerSettings
 from fusedet.server.supervisor.children import (
     Child,
     FeedingChild,
     HttpChild,
     InferenceChild,
+    KeptFile,
     StreamChild,
 )
-from fusedet.server.supervisor.listener import accept_waiting, listen, url_of
+from fusedet.server.supervisor.listener import accept_waiting, url_of
 from fusedet.server.supervisor.pending import PendingConnections
 from fusedet.server.supervisor.probes import answer_if_probe
+from fusedet.server.supervisor.reloading import Reloader, Request
+from fusedet.server.supervisor.rollout import Rollout
 from fusedet.server.supervisor.streams import StreamDirectory
-from fusedet.streams.config import StreamConfig
 
 _log = logging.getLogger(__name__)
 _MAX_FAILED_STARTS = 3
-
-
-def serve(
-    settings: ServerSettings,
-    options: LoadOptions,
-    gpus: list[VisibleGpu],
-    streams: list[StreamConfig],
-    shard: int,
-) -> None:
-    """Returns after SIGTERM or SIGINT, once accepted requests are answered."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    models = [model.name for model in options.models]
-    table = create_shared_memory(table_bytes(settings.metric_slots, len(models)))
-    inference = [InferenceChild(options, gpu.name) for gpu in gpus] or [
-        InferenceChild(options, None)
-    ]
-    http = [
-        HttpChild(inference, table, slot, settings, models, gpus)
-        for slot in range(settings.http_processes)
-    ]
-    readers = [
-        StreamChild(inference[at % len(inference)], table, len(http) + at, settings, models)
-        for at in range(settings.stream_processes)
-    ]
-    directory = StreamDirectory(readers, shard)
-    for stream in streams:
-        directory.add(stream)
-    with listen(settings.host, settings.port) as listener:
-        Supervisor(settings, listener, http, inference, directory).run()
 
 
 class Supervisor:
@@ -75,32 +44,46 @@ class Supervisor:
         settings: ServerSettings,
         listener: socket.socket,
         http: list[HttpChild],
-        inference: list[InferenceChild],
         streams: StreamDirectory,
+        rollout: Rollout,
+        reloader: Reloader,
     ) -> None:
         self._settings, self._listener, self._pending = settings, listener, PendingConnections()
-        self._http, self._inference = deque(http), inference
+        self._http, self._rollout, self._reloader = deque(http), rollout, reloader
         self._streams, self._feeding = streams, [*http, *streams.children]
-        self._children: list[Child] = [*inference, *self._feeding]
         self._budget, self._quarantine = PixelBudget(settings.max_pixels), Quarantine()
-        self._restarts = Counter({child.role: 0 for child in reversed(self._children)})
+        self._restarts = Counter({"inference": 0} | {child.role: 0 for child in self._feeding})
         self._all_up = self._has_been_up = self._stopping = False
         self._signals, self._summary = 0, ""
 
-    def run(self) -> None:
+    @property
+    def _children(self) -> list[Child]:
+        return [*self._rollout.children, *self._feeding]
+
+    def run(self, models: Mapping[str, Model]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._note_signal)
+        signal.signal(signal.SIGHUP, lambda *_: self._reloader.request())
         _log.info("Starting on %s", url_of(self._listener))
         try:
-            for child in self._children:
-                child.start()
+            self._rollout.begin(models)
+            for feeder in self._feeding:
+                feeder.start()
             while not self._signals:
                 self._step()
+                self._follow_reloads()
             self._drain()
         finally:
             for child in self._children:
                 if child.running:
                     child.stop()
+
+    def _follow_reloads(self) -> None:
+        feeders, number = [c for c in self._feeding if c.ready], self._rollout.current.number
+        has_switched = all(child.generation == number for child in feeders)
+        self._rollout.retire(has_switched and not any(child.earlier_work for child in feeders))
+        if self._has_been_up:
+            self._reloader.step(has_switched, self._publish_served)
 
     def _note_signal(self, *_: object) -> None:
         self._signals += 1
@@ -108,6 +91,7 @@ class Supervisor:
     def _drain(self) -> None:
         _log.info("Stopping: finishing accepted requests. Signal again to stop at once.")
         self._stopping = True
+        self._reloader.cancel()
         self._hand_out_connections()
         self._listener.close()
         for child in self._http:
@@ -134,7 +118,7 @@ class Supervisor:
             poll.register(self._pending, select.POLLIN)
         before = time.monotonic()
         for descriptor, _ in poll.poll(HEARTBEAT_SECONDS * 1000):
-            if descriptor in running:
+            if descriptor in running and running[descriptor].running:
                 self._read_messages(running[descriptor])
         if accepting:  # After the children's messages, so that no probe gets a stale answer.
             self._hand_out_connections()
@@ -174,8 +158,20 @@ class Supervisor:
             case "ready":
                 self._on_ready(child, message)
             case "channels" if isinstance(child, FeedingChild):
-                child.channels = message["count"]
+                child.channels, child.generation = message["count"], message["generation"]
+                child.earlier_work = message["earlier"]
                 self._publish_state()
+            case "loading" if isinstance(child, InferenceChild):
+                child.loading = message["name"]
+            case "kept" if isinstance(child, InferenceChild) and descriptors:
+                child.kept[message["name"]] = KeptFile(descriptors[0])
+            case "reload":
+                answer = partial(self._answer_reload, child.control, message["number"])
+                if self._stopping:
+                    return answer(Refusal("not_ready", "fusedet is stopping."))
+                self._reloader.request(Request(message["name"], message["unload"], answer))
+            case "invalid" if not (self._has_been_up or self._settings.keep_going):
+                raise FusedetError(message["reason"])
             case "failed":
                 child.reason = message["reason"]
             case "reserve":
@@ -185,29 +181,34 @@ class Supervisor:
             case "quarantine":
                 self._quarantine.add(message["size"], message["sha256"])
                 self._tell_http(**message)
-            case "stream":
+            case "stream" if self._streams.has(message["report"]["name"]):
                 self._publish_stream(message["report"])
             case "listen" | "snapshot":
                 self._streams.forward(message, descriptors)
 
+    @staticmethod
+    def _answer_reload(control: ControlSocket, number: int, refusal: Refusal | None) -> None:
+        control.send("reloaded", number=number, refusal=refusal and (refusal.code, str(refusal)))
+
     def _on_ready(self, child: Child, message: Message) -> None:
         child.ready, child.failed_starts, child.healthy_until = True, 0, time.monotonic()
-        if isinstance(child, InferenceChild):
-            self._summary, needed_mb = message["summary"], 1 + (message["image_bytes"] >> 20)
-            if needed_mb > self._settings.shared_memory_mb:
-                raise FusedetError(
-                    f"One image needs {needed_mb} MB of shared memory. Raise --shared-memory-mb."
-                )
-        elif isinstance(child, HttpChild):
-            for report in self._streams.reports.values():
-                child.control.send("stream", report=report)
+        rollout, newcomers = self._rollout, [child]
+        if isinstance(child, FeedingChild):
+            self._send_served(child)
+        if isinstance(child, HttpChild):
             for size, sha256 in self._quarantine.fingerprints:
                 child.control.send("quarantine", size=size, sha256=sha256)
-        for feeder in self._feeding:
-            for inference in feeder.feeds:
-                if child in (feeder, inference) and feeder.ready and inference.ready:
-                    ends = socket.socketpair()
-                    feeder.control.send("channel", [ends[0].detach()])
+        if rollout.candidate and child in (candidates := rollout.candidate.children):
+            if not all(each.ready for each in candidates):
+                return
+            rollout.promote(message["default"])
+            self._summary, newcomers = message["summary"], [*candidates]
+            self._publish_served()
+        for feeder in self._feeding if rollout.current.number else ():
+            for inference in map(rollout.current.children.__getitem__, feeder.gpus):
+                if {feeder, inference} & {*newcomers} and feeder.ready and inference.ready:
+                    ends, number = socket.socketpair(), rollout.current.number
+                    feeder.control.send("channel", [ends[0].detach()], generation=number)
                     inference.control.send("channel", [ends[1].detach(), os.dup(feeder.arena)])
 
     def _replace(self, child: Child) -> None:
@@ -219,6 +220,11 @@ class Supervisor:
         if self._stopping:
             return
         cause = child.reason or f"The {child.role} process {describe_exit(status)}."
+        if isinstance(child, InferenceChild) and child not in self._rollout.current.children:
+            if self._rollout.candidate and child in self._rollout.candidate.children:
+                self._rollout.reject(child, cause)
+                self._publish_served()
+            return
         if not self._has_been_up or child.failed_starts >= _MAX_FAILED_STARTS:
             raise FusedetError(cause)
         _log.error("%s Starting another.", cause)
@@ -241,12 +247,26 @@ class Supervisor:
     def _publish_state(self) -> None:
         # Stream processes count only at start-up, when they check their streams against the models.
         needed = self._http if self._has_been_up else self._feeding
-        all_up = all(child.ready for child in self._inference)
+        all_up = all(child.ready for child in self._rollout.current.children)
         all_up = all_up and all(child.is_connected for child in needed)
         self._tell_http("state", all_up=all_up, restarts=self._restarts)
         if all_up and not self._all_up and not self._stopping:
             _log.info("Ready on %s: %s", url_of(self._listener), self._summary)
         self._all_up, self._has_been_up = all_up, self._has_been_up or all_up
+
+    def _publish_served(self) -> None:
+        for child in self._feeding:
+            if child.ready:
+                self._send_served(child)
+
+    def _send_served(self, child: FeedingChild) -> None:
+        served: dict[str, object] = {"names": self._rollout.names}
+        if isinstance(child, StreamChild):
+            served["streams"] = [each.model_dump() for each in child.streams]
+        else:
+            served |= {"keys": self._reloader.keys, "failures": self._rollout.failures}
+            served["streams"] = list(self._streams.reports.values())
+        child.control.send_large("served", served)
 
     def _publish_stream(self, report: Message) -> None:
         self._streams.reports[report["name"]] = report
