@@ -10,6 +10,7 @@ import click
 
 from benchmarks import report, servers
 from benchmarks.command import measure_command
+from benchmarks.grpc_load import measure_grpc
 from benchmarks.image_sets import SETS, write_set
 from benchmarks.scenarios import Target, measure_overload, measure_service
 from benchmarks.steps import STEPS
@@ -96,6 +97,7 @@ class Run:
         with servers.fusedet(*ours, "--decoder", "cpu") as server:
             self._time_curve("fusedet, decoding on the CPU", server, 1, 32, 128)
         self._time_ultralytics(processes, 1, 32, 96)
+        self._time_grpc(ours, 256)
         with servers.fusedet(*ours, "--decoder", "cuda") as server:
             self._time_curve("fusedet, decoding with CUDA", server, 1, 32, 256)
 
@@ -106,6 +108,7 @@ class Run:
             self.results["service"] = {
                 "overload": measure_overload(self._target(server), 256, rate=10 * peak)
             }
+        self._time_grpc(["--model", self.model, "--backend", "cpu"], 8)
         self._time_ultralytics(1, 1, 8)
 
     def _time_engines(self) -> None:
@@ -132,7 +135,15 @@ class Run:
 
     def _time_command(self, *arguments: object) -> dict:
         pictures = self.sets["coco"]
-        return {kind: measure_command(pictures, self.output, kind, *arguments) for kind in FORMATS}
+        kinds = [each for each in FORMATS if each != "mot"]  # Tracking is for videos.
+        return {kind: measure_command(pictures, self.output, kind, *arguments) for kind in kinds}
+
+    def _time_grpc(self, arguments: list, calls: int) -> None:
+        port, clients = servers.free_port(), max(self.results["cores"] // 4, 1)
+        with servers.fusedet(*arguments, "--grpc-port", port):
+            load = self.sets["coco"], calls, self.seconds, clients
+            self.results["grpc"] = measure_grpc(port, self.model.stem, *load)
+        self.save()
 
     def _time_curve(self, name: str, server: servers.Running, *connections: int) -> None:
         click.echo(name)

@@ -52,6 +52,9 @@ def _sections(results: dict) -> Iterator[str]:
             for name, curve in curves.items()
         ),
     )
+    if rate := results.get("grpc"):
+        share = rate / _peak(curves["fusedet"])
+        yield f"gRPC: {rate:,.1f} requests a second, {share:.0%} of HTTP's peak (target: 50%)."
     if stages := service.get("stages_ms"):
         yield _table("A lone request", "ms", rows=((k, f"{v:.2f}") for k, v in stages.items()))
     if sets := results["sets"]:

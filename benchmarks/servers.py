@@ -46,14 +46,14 @@ def gpu_megabytes() -> float:
     return pynvml.nvmlDeviceGetMemoryInfo(device, pynvml.nvmlMemory_v2).used / 1e6
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
 @contextmanager
 def fusedet(*arguments: object) -> Iterator[Running]:
-    port = _free_port()
+    port = free_port()
     command = [sys.executable, "-m", "fusedet", "serve", "--port", port, "--log-level", "warning"]
     with _started([*command, *arguments], port, 1, {}) as running:
         yield running
@@ -63,7 +63,7 @@ def fusedet(*arguments: object) -> Iterator[Running]:
 def baseline(
     name: str, model: Path, processes: int, python: str = sys.executable
 ) -> Iterator[Running]:
-    port = _free_port()
+    port = free_port()
     command = [python, "-m", "benchmarks.baselines.serving", name, model, port, processes]
     threads = {"OMP_NUM_THREADS": "1"} if processes > 1 else {}
     with _started(command, port, processes, threads) as running:

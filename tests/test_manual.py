@@ -49,7 +49,7 @@ def served(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"), [("python.md", r"(?s)^bus 0\.93.*\n3 people\n$"), ("api.md", r"b'bus'")]
+    ("page", "printed"), [("python.md", r"(?s)^bus 0\.93.*\n3 people\n$"), ("triton.md", r"b'bus'")]
 )
 def test_the_python_examples(served, page, printed, monkeypatch):
     monkeypatch.chdir(served[0])
@@ -61,7 +61,7 @@ def test_the_python_examples(served, page, printed, monkeypatch):
 
 
 def test_no_other_page_has_python_examples():
-    tested = {"python.md", "api.md", "streams.md"}  # the last in tests/streams
+    tested = {"python.md", "triton.md", "streams.md"}  # the last in tests/streams
     assert {page.name for page in PAGES if blocks(page, "python")} == tested
 
 

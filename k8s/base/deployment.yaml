@@ -38,6 +38,7 @@ spec:
                 secretKeyRef: {name: fusedet, key: api-keys, optional: true}
           ports:
             - {name: http, containerPort: 8000}
+            - {name: grpc, containerPort: 8001}
           # 25 minutes, since a pod builds its engine if none is stored.
           startupProbe:
             httpGet: {path: /readyz, port: http}

@@ -7,6 +7,7 @@ spec:
   selector: {app.kubernetes.io/name: fusedet}
   ports:
     - {name: http, port: 80, targetPort: http}
+    - {name: grpc, port: 8001, targetPort: grpc, appProtocol: kubernetes.io/h2c}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -18,7 +19,7 @@ spec:
   # There is no egress rule: the pods connect to nothing.
   policyTypes: [Ingress, Egress]
   ingress:
-    - ports: [{port: http}]
+    - ports: [{port: http}, {port: grpc}]
       from:
         - podSelector: {}
         - namespaceSelector:

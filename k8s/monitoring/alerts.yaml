@@ -53,6 +53,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: A model runs on a slower engine than it could. /v1/models gives the reason.
+        - alert: FusedetModelLoadFailed
+          expr: max by (namespace, model) (fusedet_model_load_failed) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A model's latest files cannot be loaded. /v1/models gives the reason.
         - alert: FusedetStreamDown
           expr: max by (namespace, stream) (fusedet_stream_up) == 0
           for: 5m

@@ -12,5 +12,9 @@ configMapGenerator:
       - FUSEDET_CACHE_DIR=/models/cache
       - FUSEDET_HOST=0.0.0.0
       - FUSEDET_PORT=8000
+      - FUSEDET_GRPC_PORT=8001
+      - FUSEDET_WATCH=true
+      # For tracing, apply ../tracing too.
+      # - FUSEDET_TRACE_ENDPOINT=http://otel-collector.monitoring:4318
       - FUSEDET_SHARED_MEMORY_MB=32
       - HOME=/tmp

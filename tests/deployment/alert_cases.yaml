@@ -26,6 +26,8 @@ tests:
       - {series: 'fusedet_gpu_memory_used_bytes{namespace="full"}', values: 99+0x20}
       - {series: 'fusedet_gpu_memory_total_bytes{namespace="full"}', values: 100+0x20}
       - {series: 'fusedet_model_fallback{namespace="slower",recipe="tuned"}', values: 1+0x20}
+      - {series: 'fusedet_model_load_failed{namespace="well"}', values: 0+0x20}
+      - {series: 'fusedet_model_load_failed{namespace="stale"}', values: 1+0x20}
       - {series: 'fusedet_stream_up{namespace="well"}', values: 1+0x20}
       - {series: 'fusedet_stream_up{namespace="dark"}', values: 0+0x20}
       - {series: 'fusedet_stream_reconnections_total{namespace="dark"}', values: 0+6x20}
@@ -52,6 +54,7 @@ tests:
           - {labels: '{alertname="FusedetRestarting",namespace="crashing"}', value: 1}
           - {labels: '{alertname="FusedetGpuMemoryLow",namespace="full"}', value: 1}
           - {labels: '{alertname="FusedetEngineFallback",namespace="slower"}', value: 1}
+          - {labels: '{alertname="FusedetModelLoadFailed",namespace="stale"}', value: 1}
           - {labels: '{alertname="FusedetStreamDown",namespace="dark"}', value: 1}
           - {labels: '{alertname="FusedetStreamReconnecting",namespace="flaky"}', value: 1}
           - {labels: '{alertname="FusedetStreamDropping",namespace="behind"}', value: 1}

@@ -109,6 +109,10 @@ def test_the_api_server_accepts_every_object_with_no_warning(cluster, folder):
         assert (reply.status_code, reply.headers.get("warning")) == (201, None), reply.text
 
 
+def test_the_api_server_accepts_the_way_to_a_collector(cluster):
+    assert [cluster(item).status_code for item in objects_of("tracing")] == [201]
+
+
 def test_it_would_refuse_a_misspelt_field_or_a_privileged_pod(cluster):
     misspelt, privileged = pod_of(rendered("gpu")), pod_of(rendered("gpu"))
     misspelt["spec"]["tolerance"] = []
@@ -139,8 +143,14 @@ def test_the_containers_command_starts_a_server_that_answers_its_probes(folder, 
     container, command, variables = launch_of(folder, tiny, tmp_path)
     known = {option.envvar for option in serve.params} | {"FUSEDET_CACHE_DIR"}
     assert {name for name in variables if name.startswith("FUSEDET_")} <= known
-    assert int(variables["FUSEDET_PORT"]) == container["ports"][0]["containerPort"]
-    here = {"FUSEDET_HOST": "127.0.0.1", "FUSEDET_PORT": 0, "FUSEDET_BACKEND": "cpu"}
+    ports = [int(variables[f"FUSEDET_{name}"]) for name in ("PORT", "GRPC_PORT")]
+    assert ports == [each["containerPort"] for each in container["ports"]]
+    here = {
+        "FUSEDET_HOST": "127.0.0.1",
+        "FUSEDET_PORT": 0,
+        "FUSEDET_BACKEND": "cpu",
+        "FUSEDET_GRPC_PORT": 0,
+    }
     with Server(command=command, **variables | here) as server:
         paths = [
             container[f"{kind}Probe"]["httpGet"]["path"]
@@ -161,7 +171,12 @@ def test_a_pod_of_the_stateful_set_takes_its_share_of_the_cameras(tiny, tmp_path
     text = named["ConfigMap", spec["template"]["spec"]["volumes"][0]["configMap"]["name"]]["data"]
     clip = write_squares(tmp_path / "clip.mp4", [squares(0)])
     (tmp_path / own.name).write_text(re.sub('"rtsp:.*"', f'"{clip}"', text[own.name]))
-    here = {"FUSEDET_HOST": "127.0.0.1", "FUSEDET_PORT": 0, "FUSEDET_BACKEND": "cpu"}
+    here = {
+        "FUSEDET_HOST": "127.0.0.1",
+        "FUSEDET_PORT": 0,
+        "FUSEDET_BACKEND": "cpu",
+        "FUSEDET_GRPC_PORT": 0,
+    }
     here |= {"FUSEDET_STREAMS": tmp_path / own.name, "FUSEDET_SHARD": 1}
     with Server(command=command, **variables | here) as server:
         door, yard = server.client.get("/v1/streams").json()["streams"]

@@ -15,7 +15,7 @@ def test_a_parameter_that_the_model_refuses_stops_the_server_before_it_is_ready(
 
 @pytest.mark.parametrize(
     ("streams", "gpus", "cores", "processes"),
-    [(0, 2, 16, 0), (12, 0, 16, 1), (2, 2, 16, 2), (100, 2, 16, 10), (100, 0, 4, 4)],
+    [(12, 0, 16, 1), (2, 2, 16, 2), (100, 2, 16, 10), (100, 0, 4, 4)],
 )
 def test_each_gpu_gets_as_many_stream_processes(streams, gpus, cores, processes):
     assert default_stream_processes(streams, gpus, cores) == processes

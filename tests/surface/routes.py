@@ -37,6 +37,12 @@ _ROUTES = {
     **dict.fromkeys(("/v2/models/detector", "/v2/models/classifier", "/v2/models/tensors")),
     **dict.fromkeys(("/v2/models/tensors/ready", "/v2/models/tensors/versions/1/ready")),
     "/v2/models/tensors/versions/1": None,
+    **dict.fromkeys(
+        ("/v2/models/detector/config", "/v2/models/detector/stats", "/v2/models/stats")
+    ),
+    "/v2/repository/index": {"json": {}},
+    "/v2/repository/models/detector/load": {"json": {}},
+    "/v2/repository/models/detector/unload": {"json": {}},
     "/v1/detect": _RAW | {"params": _PARAMETERS},
     "/v1/models/detector/detect": _RAW | {"params": _PARAMETERS},
     "/v1/models/classifier/classify": _RAW | {"params": {"top_k": 2}},

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from fusedet.cli import options
+from fusedet.cli import options, serve_extras
 from fusedet.cli.keys import read_keys
 from fusedet.cli.options import setting
 from fusedet.core.cores import usable_cores
@@ -43,6 +43,7 @@ _MAX_HTTP_PROCESSES_PER_GPU = 10
 @setting("--watch", is_flag=True, help="Reload, as SIGHUP does, whenever the files change.")
 @setting("--backend", type=options.BACKENDS, default="auto")
 @setting("--port", type=options.Port(), default=8000)
+@options.all_of(serve_extras.OPTIONS)
 @options.all_of(options.worker_options(setting))
 @setting(
     "--recipe", type=options.RECIPES, help="By default the fastest that is stored, or can be built."

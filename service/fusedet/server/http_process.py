@@ -9,7 +9,7 @@ import socket
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import uvicorn
@@ -30,6 +30,7 @@ from fusedet.server.http.connection import Connection, ReadBackoff, close_idle
 from fusedet.server.http.decoder import BudgetedDecoder
 from fusedet.server.http.health import Health
 from fusedet.server.http.inference import Inference
+from fusedet.server.http.middleware import with_middleware
 from fusedet.server.http.reloads import Reloads
 from fusedet.server.http.router import Router
 from fusedet.server.http.streams import Streams
@@ -37,6 +38,9 @@ from fusedet.server.metrics.metrics import Metrics
 from fusedet.server.protocols import create_protocols
 from fusedet.server.protocols.repository import Repository
 from fusedet.server.settings import ServerSettings
+
+if TYPE_CHECKING:
+    from fusedet.server.protocols.grpc_service import GrpcService
 
 _log = logging.getLogger(__name__)
 _MAX_CONNECTIONS = 4096
@@ -55,7 +59,11 @@ def main(
     cv2.setNumThreads(0)  # Several images are decoded at once instead.
     metrics = Metrics(table, slot, settings, gpus)
     supervisor = ControlSocket(socket.socket(fileno=control))
-    uvloop.run(HttpProcess(supervisor, Arena(arena), slot, settings, metrics).run())
+
+    async def run() -> None:  # gRPC's server must be made within the loop.
+        await HttpProcess(supervisor, Arena(arena), slot, settings, metrics).run()
+
+    uvloop.run(run())
 
 
 class HttpProcess:
@@ -85,8 +93,16 @@ class HttpProcess:
                 inference, self._streams, settings, metrics, self._health, self._keys, repository
             )
         )
+        self._grpc: GrpcService | None = None
+        if settings.grpc_port:
+            from fusedet.server.protocols import grpc_service
+
+            parts = inference, repository, settings, metrics, self._health, self._keys
+            self._grpc = grpc_service.GrpcService(*parts)
+        application = Application(router, settings, metrics, self._health, self._keys)
         self._config = uvicorn.Config(
-            Application(router, settings, metrics, self._health, self._keys),
+            with_middleware(application, settings, metrics),
+            interface="asgi3",
             ws="none",
             lifespan="off",
             log_config=None,
@@ -102,7 +118,9 @@ class HttpProcess:
         asyncio.get_running_loop().add_reader(self._control.socket, self._read_control)
         gc.freeze()
         self._control.send("ready")
-        while not health.draining or connections or self._opening:
+        grpc, quiet_beats = self._grpc, 0
+        # With gRPC, one more beat lets the last replies be written.
+        while quiet_beats <= bool(grpc):
             self._control.send("alive", until=time.monotonic())
             self._report_channels()
             self._connections.set(len(connections))
@@ -111,6 +129,10 @@ class HttpProcess:
                 connections, _LAST_IDLE_SECONDS if health.draining else self._settings.idle_timeout
             )
             await asyncio.sleep(HEARTBEAT_SECONDS)
+            is_busy = connections or self._opening or (grpc and grpc.calls)
+            quiet_beats = quiet_beats + 1 if health.draining and not is_busy else 0
+        if self._metrics.tracer:
+            self._metrics.tracer.flush()
         os._exit(0)  # without waiting for decoders whose clients have gone
 
     def channel_opened(self, channel: Channel) -> None:
@@ -134,6 +156,11 @@ class HttpProcess:
         if (status := self._generations.status()) != self._status:
             self._status, self._health.has_channel = status, bool(status["count"])
             self._control.send("channels", (), **status)
+            self._update_grpc()
+
+    def _update_grpc(self) -> None:
+        if self._grpc:
+            self._grpc.follow_health()
 
     def _read_control(self) -> None:
         try:
@@ -155,11 +182,13 @@ class HttpProcess:
                 self._metrics.failures = self._reloads.failures = served["failures"]
                 reports = {each["name"]: each for each in served["streams"]}
                 self._metrics.streams = self._streams.reports = reports
+                self._update_grpc()
             case "reloaded":
                 self._reloads.on_answer(message)
             case "state":
                 self._health.all_processes_up = message["all_up"]
                 self._metrics.restarts = message["restarts"]
+                self._update_grpc()
             case "stream":
                 self._streams.reports[message["report"]["name"]] = message["report"]
             case "granted":
@@ -169,6 +198,7 @@ class HttpProcess:
             case "drain":
                 self._health.draining = True
                 self._streams.close()
+                self._update_grpc()
                 for connection in self._state.connections:
                     assert isinstance(connection, Connection)
                     connection.idle_since = time.monotonic()

@@ -39,6 +39,9 @@ class ServerSettings(BaseModel):
     hang_timeout: Annotated[float, AllowInfNan()] = Field(
         20, ge=1, description="Seconds until a stuck process is replaced."
     )
+    grpc_port: int | None
+    cors_origins: tuple[str, ...]
+    trace_endpoint: str | None
     default_model: str | None
     keep_going: bool
     watch: bool

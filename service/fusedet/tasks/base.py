@@ -24,6 +24,8 @@ from fusedet.vision.tiling import Window
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from fusedet.tasks.export_form import ExportForm
+
 Result = TypeVar("Result")
 NO_IMAGE = Placement(0, 0, 0, 0, 0, 0)
 
@@ -128,6 +130,11 @@ class Task(ABC):
     # The rest is for protocols that exchange tensors.
     params_apply_to_tensors: ClassVar[bool] = False  # If not, such a request's are ignored.
     splits_rows: bool = False  # whether each row of the inputs is a job of its own
+    export_form: "ExportForm | None" = None  # if it also takes an image as a float tensor
+
+    def export_metadata(self, outputs: Sequence[TensorInfo]) -> dict[str, Any] | None:
+        """What Ultralytics' client must know, in order to read the model's `outputs`."""
+        return None
 
     @property
     def input_tensors(self) -> Sequence[TensorInfo]:

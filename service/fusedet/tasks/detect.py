@@ -17,6 +17,7 @@ from fusedet.spec.tensors import Tensors
 from fusedet.tasks.base import ImageTask, Label, ModelInput
 from fusedet.tasks.classes import kept_class_ids, split_classes, split_thresholds
 from fusedet.tasks.detections import DETECT, Detections, to_json
+from fusedet.tasks.export_form import ExportForm
 from fusedet.tasks.params import Fields, ResolvedParams
 from fusedet.tasks.thresholds import thresholds_by_id
 from fusedet.vision.boxes import BYTES_PER_BOX, Boxes
@@ -109,6 +110,7 @@ class DetectTask(ImageTask[Detections]):
         super().__init__(spec)
         assert isinstance(spec.layout, DetectorIO)
         self.io = spec.layout
+        self.export_form = None if self.io.extras else ExportForm(self.io.image_size)
 
     @classmethod
     def describes(cls, spec: ModelSpec) -> bool:
@@ -233,6 +235,20 @@ class DetectTask(ImageTask[Detections]):
         labels = np.array([*self.spec.class_names, ""], object)[classes]
         tensors = counts, boxes, scores, classes, labels
         return {info.name: each for info, each in zip(_OUTPUT_TENSORS, tensors, strict=True)}
+
+    def export_metadata(self, outputs: Sequence[TensorInfo]) -> dict[str, Any]:
+        extras = self.io.extras
+        metadata = {
+            "task": self.name,
+            "names": dict(enumerate(self.spec.class_names)),
+            "imgsz": list(self.io.image_size),
+            "stride": 32,
+            "batch": 1,
+            "end2end": any(e.shape[2:] == (6 + (extras.width if extras else 0),) for e in outputs),
+        }
+        if extras and (size := extras.keypoint_size):
+            metadata["kpt_shape"] = [extras.width // size, size]
+        return metadata | ({"channels": 1} if self.io.from_greyscale else {})
 
     def draw(self, pixels: np.ndarray, result: Detections) -> "Image":
         from fusedet.tasks.annotation import annotate

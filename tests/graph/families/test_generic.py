@@ -74,10 +74,12 @@ def test_ultralytics_classifiers_keep_their_own_preprocessing(read):
     assert (signature.gives_logits, signature.preprocessing.mean) == (False, (0, 0, 0))
 
 
-def test_rows_that_mix_never_share_a_batch(read):
+def test_rows_that_would_mix_are_kept_apart_in_a_batch(read):
     model = classifier(ending="Softmax")
     model.graph.node[-1].attribute.add(name="axis", i=0, type=2)
-    assert not read(model).spec.layout.joins
+    images = np.random.default_rng(0).random((3, 3, 32, 32), np.float32)
+    (scores,) = evaluate(read(model).model, {"images": images})
+    assert len(scores) == 3 and (scores == 1).all()  # the softmax over one image
 
 
 def test_fp16_narrows_the_layers_but_not_the_ends(read):

@@ -21,7 +21,7 @@ def test_the_reply_has_the_shape_that_clients_know(server, bus):
     (image,) = reply["images"]
     assert image["shape"] == [1080, 810] and image["results"][0]["class"] == 5
     assert (
-        list(image["speed"]) == ["preprocess", "inference", "postprocess"]
+        list(image["speed"]) == ["preprocess", "inference", "postprocess", "queue"]
         and image["speed"]["inference"] > 0
     )
     assert reply["metadata"] == {

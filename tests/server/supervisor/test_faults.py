@@ -216,11 +216,11 @@ def is_alive(process):
 
 
 def test_a_process_that_cannot_come_back_ends_the_service(tiny, tmp_path):
-    (copy := tmp_path / "copy.onnx").write_bytes(tiny.read_bytes())
-    with Server("--model", copy, "--backend", "cpu") as server:
-        copy.unlink()
+    (hook := tmp_path / "sitecustomize.py").touch()
+    with Server("--model", tiny, "--backend", "cpu", PYTHONPATH=tmp_path) as server:
+        hook.write_text("import os; os._exit(7)")
         server.children("inference")[0].kill()
-        assert server.wait() == 1 and "copy.onnx" in server.events()[-1]["message"]
+        assert server.wait() == 1 and "status 7" in server.events()[-1]["message"]
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)

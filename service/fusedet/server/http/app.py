@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from fusedet.core.errors import Refusal, quoted
-from fusedet.server.access_log import log_request, new_request_id
+from fusedet.server.access_log import UNLOGGED, log_request, new_request_id
 from fusedet.server.http.api_keys import ApiKeys, unauthorized
 from fusedet.server.http.context import RequestContext
 from fusedet.server.http.endpoint import Endpoint
@@ -19,8 +19,6 @@ from fusedet.server.settings import ServerSettings
 
 _log = logging.getLogger(__name__)
 _SAFE_ID = re.compile(rb"[\w.:/+=-]{1,128}")
-# Logging these one by one would deepen an overload. The metrics count them.
-_UNLOGGED = ("overloaded", "not_ready", "no_frame", "client_gone")
 
 
 class Application:
@@ -55,7 +53,7 @@ class Application:
         seconds = time.monotonic() - start
         if (model := request.model_label) is not None:
             metrics.models[model].count_request(status, seconds)
-        if self._settings.access_log or (refusal and refusal.code not in _UNLOGGED):
+        if self._settings.access_log or (refusal and refusal.code not in UNLOGGED):
             log_request(request_id, request.method, request.path, status, seconds, refusal)
 
     async def _answer(

@@ -16,7 +16,7 @@ from fusedet.server.http.deadline import Deadline, client_gone
 from fusedet.server.metrics.metrics import Metrics
 from fusedet.server.settings import ServerSettings
 
-_SLOW_UPLOAD = (
+SLOW_UPLOAD = (
     "upload_timeout",
     "The body did not arrive in {} s (--upload-timeout). Send it faster.",
 )
@@ -25,20 +25,13 @@ _NO_DEADLINE = contextlib.nullcontext()
 _MAX_BODY_TO_PARSE_INLINE = 256 << 10
 
 
-class RequestContext:
-    """Call `admit` before reading the body or running anything."""
+class Call:
+    """A request over any transport. Call `admit` before reading the body or running anything."""
 
-    def __init__(
-        self, scope: Scope, receive: Receive, settings: ServerSettings, metrics: Metrics
-    ) -> None:
-        self._receive, self._settings, self._metrics = receive, settings, metrics
-        self._permits: list[Permit] = []
-        self.connection: Connection = scope["state"]["connection"]
-        self.method: str = scope["method"]
-        self.path: str = scope["path"]
-        self.query: bytes = scope["query_string"]
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.path_params: Mapping[str, str] = {}
+    query = b""
+
+    def __init__(self, settings: ServerSettings, metrics: Metrics) -> None:
+        self._settings, self._metrics, self._permits = settings, metrics, list[Permit]()
         self.model_label: str | None = None  # under which the metrics count it, if they do
         self.source_sha256 = ""  # of the model that it was admitted for
 
@@ -50,11 +43,45 @@ class RequestContext:
         while self._permits:
             self._permits.pop().release()
 
+    def hold(self, size: int) -> None:
+        """Counts bytes that were not read as the body against the same limits."""
+        self._check_size(size)
+        self._permits[-1].add_bytes(size)
+
+    def running(self, images: int) -> contextlib.AbstractContextManager[None]:
+        """Takes places in the queue. Use the result in a `with` block, whose time it limits."""
+        self._permits[-1].add_images(images)
+        return self.deadline()
+
+    def deadline(self) -> contextlib.AbstractContextManager[None]:
+        return Deadline(None, self._settings.request_timeout, *_LATE)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._settings.max_body_bytes:
+            limit = self._settings.max_body_mb
+            raise Refusal(
+                "body_too_large", f"The body is over {limit:g} MB (--max-body-mb). Send less."
+            )
+
+
+class RequestContext(Call):
+    def __init__(
+        self, scope: Scope, receive: Receive, settings: ServerSettings, metrics: Metrics
+    ) -> None:
+        super().__init__(settings, metrics)
+        self._receive = receive
+        self.connection: Connection = scope["state"]["connection"]
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        self.query: bytes = scope["query_string"]
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.path_params: Mapping[str, str] = {}
+
     async def read_body(self) -> bytes:
         """Counts bytes as they come, so that a slow client holds only what it has sent."""
         start, chunks, size, more = time.monotonic(), [], 0, True
         with (
-            Deadline(self.connection, self._settings.upload_timeout, *_SLOW_UPLOAD)
+            Deadline(self.connection, self._settings.upload_timeout, *SLOW_UPLOAD)
             if self.connection.is_receiving_body
             else _NO_DEADLINE
         ):
@@ -67,9 +94,7 @@ class RequestContext:
                 more = message["more_body"]
                 self._check_size(size := size + len(chunk))
                 self._permits[-1].add_bytes(len(chunk))
-        self._metrics.models[self.model_label or ""].stages["upload"].observe(
-            time.monotonic() - start
-        )
+        self._metrics.observe_upload(self.model_label or "", time.monotonic() - start)
         return b"".join(chunks)
 
     async def read_upload(self, part: str = "file") -> Upload:
@@ -80,25 +105,8 @@ class RequestContext:
             return parse_body(*arguments)
         return await asyncio.to_thread(parse_body, *arguments)
 
-    def hold(self, inflated: bytes) -> None:
-        """Counts a decompressed body against the same limits as the body itself."""
-        self._check_size(len(inflated))
-        self._permits[-1].add_bytes(len(inflated))
-
-    def running(self, images: int) -> Deadline:
-        """Takes places in the queue. Use the result in a `with` block, whose time it limits."""
-        self._permits[-1].add_images(images)
-        return self.deadline()
-
     def deadline(self) -> Deadline:
         return Deadline(self.connection, self._settings.request_timeout, *_LATE)
-
-    def _check_size(self, size: int) -> None:
-        if size > self._settings.max_body_bytes:
-            limit = self._settings.max_body_mb
-            raise Refusal(
-                "body_too_large", f"The body is over {limit:g} MB (--max-body-mb). Send less."
-            )
 
 
 def query_fields(query: bytes) -> list[tuple[str, str]]:

@@ -8,23 +8,30 @@ from fusedet.server.http.connection import Connection
 
 
 class Deadline:
-    def __init__(self, connection: Connection, seconds: float, code: str, message: str) -> None:
+    def __init__(
+        self, connection: Connection | None, seconds: float, code: str, message: str
+    ) -> None:
         """When time is up, the block raises a Refusal. `{}` in its `message` is the seconds."""
         self._connection, self._late = connection, (seconds, code, message)
         self._refusal: Refusal | None = None
 
     def __enter__(self) -> None:
-        if self._connection.transport.is_closing():
-            raise client_gone()
-        self._task = asyncio.current_task()
-        self._timer = self._connection.loop.call_later(self._late[0], self._expire)
-        self._connection.on_lost = self._depart
+        if connection := self._connection:
+            if connection.transport.is_closing():
+                raise client_gone()
+            connection.on_lost = self._depart
+        loop = connection.loop if connection else asyncio.get_running_loop()
+        self._task, self._timer = (
+            asyncio.current_task(),
+            loop.call_later(self._late[0], self._expire),
+        )
 
     def __exit__(
         self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
     ) -> None:
         self._timer.cancel()
-        self._connection.on_lost = None
+        if self._connection:
+            self._connection.on_lost = None
         if self._refusal and kind is asyncio.CancelledError:
             raise self._refusal from None
 

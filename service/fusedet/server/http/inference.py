@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fusedet.core.errors import Refusal, raise_if_refused
-from fusedet.pipeline.decoder import Decoder
+from fusedet.pipeline.decoder import Decoder, Loaded
 from fusedet.pipeline.generations import Generations
 from fusedet.pipeline.pipeline import Prediction
 from fusedet.pipeline.registry import LoadedModel, ModelRegistry, TaskT
 from fusedet.server.http.admission import Admission
-from fusedet.server.http.context import RequestContext
+from fusedet.server.http.context import Call
 from fusedet.server.metrics.metrics import Metrics
 from fusedet.server.settings import ServerSettings
 from fusedet.spec.tensors import Tensors
@@ -40,7 +40,7 @@ class Inference:
         return self._generations.models
 
     def admit(
-        self, request: RequestContext, name: str | None, task: type[TaskT] | None = None
+        self, request: Call, name: str | None, task: type[TaskT] | None = None
     ) -> LoadedModel[TaskT]:
         """Finds the model as `ModelRegistry.find` does, and admits the request for it."""
         request.model_label = ""  # so that a client's text never becomes a metric's label
@@ -50,13 +50,13 @@ class Inference:
         return model
 
     async def predict(
-        self, model: LoadedModel[Any], images: Sequence[bytes], params: ResolvedParams
+        self, model: LoadedModel[Any], images: Sequence[Loaded], params: ResolvedParams
     ) -> list[Prediction[Any]]:
         """Each image is queued as soon as it is ready. One bad image fails them all."""
         if len(images) == 1:
             return [await self._predict_one(model, images[0], params)]
 
-        async def numbered(number: int, image: bytes) -> Prediction[Any]:
+        async def numbered(number: int, image: Loaded) -> Prediction[Any]:
             try:
                 return await self._predict_one(model, image, params)
             except Refusal as error:
@@ -70,6 +70,8 @@ class Inference:
         predictions = await _all_or_none([pipeline.infer(model, each) for each in inputs])
         for each in predictions:
             self._metrics.models[model.name].observe_stages(each.timing)
+            if tracer := self._metrics.tracer:
+                tracer.add_stages(each.timing._asdict())
         return [each.result for each in predictions]
 
     async def render(
@@ -79,7 +81,7 @@ class Inference:
         return raise_if_refused(*await self._decoder.decode(model.key, [image], make))
 
     async def _predict_one(
-        self, model: LoadedModel[Any], image: bytes, params: ResolvedParams
+        self, model: LoadedModel[Any], image: Loaded, params: ResolvedParams
     ) -> Prediction[Any]:
         pipeline, metrics = self._generations.pipeline_for(model), self._metrics.models[model.name]
         if params.tile:
@@ -91,6 +93,8 @@ class Inference:
         self._metrics.images[model.info.jpeg_decoder if prediction.decoded_on_gpu else "cpu"].add()
         # This runs after the loop has written the reply, so the client does not wait for it.
         asyncio.get_running_loop().call_soon(metrics.observe_stages, prediction.timing)
+        if tracer := self._metrics.tracer:
+            tracer.add_stages(prediction.timing._asdict())
         return prediction
 
 

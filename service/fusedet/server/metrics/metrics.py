@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -17,6 +17,9 @@ from fusedet.server.metrics.shared import SharedMetrics
 from fusedet.server.metrics.streams import stream_metrics
 from fusedet.server.settings import ServerSettings
 from fusedet.server.status_codes import STATUSES
+
+if TYPE_CHECKING:
+    from fusedet.server.metrics.tracing import Tracer
 
 _SECONDS = (0.0005, 0.001, 0.002, 0.004, 0.008, 0.015, 0.03, 0.06, 0.125, 0.25, 0.5, 1, 3, 10, 30)
 _BATCHES = (1, 2, 4, 8, 16, 24, 32, 64)
@@ -56,6 +59,7 @@ class Metrics(Collector):
         self, table: int, slot: int, settings: ServerSettings, gpus: list[VisibleGpu]
     ) -> None:
         self.failures: Mapping[str, str] = {}  # of the models that could not be loaded
+        self.tracer: Tracer | None = None
         self.info: BackendInfo | None = None
         self.restarts: Mapping[str, int] = {}
         self.streams: Mapping[str, Mapping[str, Any]] = {}  # their reports
@@ -77,6 +81,11 @@ class Metrics(Collector):
         for name in names:
             if name not in self.models:
                 self.models[name] = ModelMetrics(self.shared, name)
+
+    def observe_upload(self, model: str, seconds: float) -> None:
+        self.models[model].stages["upload"].observe(seconds)
+        if self.tracer:
+            self.tracer.add_stages({"upload": seconds})
 
     def render(self) -> bytes:
         return generate_latest(self._registry)

@@ -9,6 +9,8 @@ from fusedet.server.metrics.metrics import Metrics
 from fusedet.server.protocols.deepstack import DeepStack
 from fusedet.server.protocols.native import Native
 from fusedet.server.protocols.oip import OpenInference
+from fusedet.server.protocols.oip_descriptions import Descriptions
+from fusedet.server.protocols.oip_inference import OipInference
 from fusedet.server.protocols.openapi import OpenApi
 from fusedet.server.protocols.repository import Repository, RepositoryRoutes
 from fusedet.server.protocols.status import Monitoring
@@ -31,7 +33,12 @@ def create_protocols(
         Native(inference),
         StreamRoutes(streams),
         Monitoring(inference, metrics, health),
-        OpenInference(inference, settings, health),
+        OpenInference(
+            OipInference(inference, settings),
+            Descriptions(inference, settings, metrics),
+            settings,
+            health,
+        ),
         RepositoryRoutes(repository, inference),
         Ultralytics(inference),
         DeepStack(inference, settings, keys),

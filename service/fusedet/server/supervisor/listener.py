@@ -4,6 +4,7 @@ import logging
 import socket
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fusedet.core.errors import FusedetError
 
@@ -11,7 +12,7 @@ _log = logging.getLogger(__name__)
 _BACKLOG = 4096
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, option: str = "--port") -> socket.socket:
     try:
         family = (
             socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
@@ -23,10 +24,27 @@ def listen(host: str, port: int) -> socket.socket:
         )
     except (OSError, ValueError) as error:
         raise FusedetError(
-            f"Cannot listen on {host}, port {port} ({error}). Change --host or --port."
+            f"Cannot listen on {host}, port {port} ({error}). Change --host or {option}."
         ) from error
     listener.setblocking(False)
     return listener
+
+
+@contextmanager
+def reserving(host: str, port: int | None) -> Iterator[int | None]:
+    """Holds a port on which the HTTP processes will all listen, and yields its number."""
+    if port is None:
+        yield None
+        return
+    # First for this process alone, so that a second server cannot share it unnoticed.
+    with listen(host, port, "--grpc-port") as probe:
+        family, address = probe.family, probe.getsockname()
+    with socket.socket(family) as holder:
+        for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+            holder.setsockopt(socket.SOL_SOCKET, option, 1)
+        holder.bind(address)
+        _log.info("gRPC is on port %s", address[1])
+        yield address[1]
 
 
 def url_of(listener: socket.socket) -> str:

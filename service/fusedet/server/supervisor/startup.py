@@ -12,7 +12,7 @@ from fusedet.loader.options import LoadOptions
 from fusedet.server.metrics.shared import table_bytes
 from fusedet.server.settings import ServerSettings
 from fusedet.server.supervisor.children import HttpChild, StreamChild
-from fusedet.server.supervisor.listener import listen
+from fusedet.server.supervisor.listener import listen, reserving
 from fusedet.server.supervisor.reloading import Reloader
 from fusedet.server.supervisor.rollout import Rollout
 from fusedet.server.supervisor.sources import Scan, Sources
@@ -39,24 +39,29 @@ def serve(
     own = sum(each.shard == shard for each in streams)
     usual = min(default_stream_processes(own, len(gpus), usable_cores()), max(own, 1))
     readers = (settings.stream_processes or usual) if sources.streams_file else 0
-    settings = settings.model_copy(update={"stream_processes": readers})
-
-    names: list[str | None] = [gpu.name for gpu in gpus] or [None]
-    rollout = Rollout(replace(options, models=[*scan.models.values()]), names, settings)
-    for name, cause in scan.failures.items():
-        rollout.fail(name, cause)
-    table = create_shared_memory(table_bytes(settings.metric_slots, rollout.max_names))
-    slots = range(settings.http_processes)
-    http = [HttpChild(range(len(names)), table, slot, settings, gpus) for slot in slots]
-    directory = StreamDirectory(
-        [StreamChild(at % len(names), table, len(http) + at, settings) for at in range(readers)],
-        shard,
-    )
-    directory.use(streams)
-    reloader = Reloader(sources, rollout, directory, keys)
-    if watcher:
-        watcher.start(reloader.request)
-    with listen(settings.host, settings.port) as listener:
+    with (
+        listen(settings.host, settings.port) as listener,
+        reserving(settings.host, settings.grpc_port) as grpc_port,
+    ):
+        settings = settings.model_copy(update={"stream_processes": readers, "grpc_port": grpc_port})
+        names: list[str | None] = [gpu.name for gpu in gpus] or [None]
+        rollout = Rollout(replace(options, models=[*scan.models.values()]), names, settings)
+        for name, cause in scan.failures.items():
+            rollout.fail(name, cause)
+        table = create_shared_memory(table_bytes(settings.metric_slots, rollout.max_names))
+        slots = range(settings.http_processes)
+        http = [HttpChild(range(len(names)), table, slot, settings, gpus) for slot in slots]
+        directory = StreamDirectory(
+            [
+                StreamChild(at % len(names), table, len(http) + at, settings)
+                for at in range(readers)
+            ],
+            shard,
+        )
+        directory.use(streams)
+        reloader = Reloader(sources, rollout, directory, keys)
+        if watcher:
+            watcher.start(reloader.request)
         Supervisor(settings, listener, http, directory, rollout, reloader).run(scan.models)
 
 

@@ -13,7 +13,7 @@ _STREAMS_PER_PROCESS = 12
 
 
 def default_stream_processes(streams: int, gpus: int, cores: int) -> int:
-    """The same number for each GPU, so that all get the same share."""
+    """The same number for each GPU, and one even for no streams, since a reload may add some."""
     gpus = max(gpus, 1)
     wanted = min(-(-max(streams, 1) // _STREAMS_PER_PROCESS), cores)
     return -(-wanted // gpus) * gpus
