@@ -3,6 +3,7 @@
 import pytest
 from click.testing import CliRunner
 
+from fusedet.cli.main import main
 from fusedet.cli.serve import serve
 from fusedet.server.supervisor import startup
 
@@ -20,7 +21,8 @@ def start(tiny, monkeypatch, tmp_path, caplog):
             (tmp_path / "keys").write_bytes(file)
             options = (*options, "--api-key-file", str(tmp_path / "keys"))
         arguments = ["--model", str(tiny), "--backend", "cpu", *options]
-        done = CliRunner().invoke(serve, arguments, env=variables)
+        # Click keeps the help option of a command's first call, so it needs the group's settings.
+        done = CliRunner().invoke(serve, arguments, env=variables, **main.context_settings)
         if not started:
             assert done.exit_code == 1 and "API key is empty" in caplog.text
         return started[0] if started else None

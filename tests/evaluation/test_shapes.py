@@ -9,6 +9,7 @@ from faster_coco_eval import COCO, COCOeval_faster
 
 import fusedet
 from fusedet.cli.eval import evaluate
+from fusedet.cli.main import main
 from fusedet.evaluation.dataset import Shape
 from fusedet.evaluation.shapes import compare
 from fusedet.offline.folders import _yolo_shape
@@ -32,7 +33,8 @@ def prepared(task, folder, **options):
 
 def run(folder, *flags):
     flags = "--model", folder / "model.onnx", "--backend", "cpu", "--max-det", 20, *flags
-    return CliRunner().invoke(evaluate, [str(folder), *map(str, flags)], catch_exceptions=False)
+    arguments = [str(folder), *map(str, flags)]
+    return CliRunner().invoke(evaluate, arguments, catch_exceptions=False, **main.context_settings)
 
 
 def write_coco(folder, annotations, scale=1):
