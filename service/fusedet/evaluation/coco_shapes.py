@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt
 
 from fusedet.core.errors import FusedetError
 from fusedet.evaluation.dataset import Shape
@@ -34,7 +34,7 @@ def read_coco_shapes(path: Path, images: Mapping[str, Source]) -> dict[Source, l
             return entry
         try:
             return str(entry["image_id"]), _shape(_Fields.model_validate(entry))
-        except (ValueError, ValidationError):
+        except ValueError:
             raise FusedetError(
                 f"{path}: annotation {entry.get('id', '')!r} has an invalid segmentation or "
                 "keypoints. Give polygons of x, y pairs, run lengths that fill their size, and "

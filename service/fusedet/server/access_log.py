@@ -6,8 +6,6 @@ import random
 from fusedet.core.errors import Refusal
 
 _log = logging.getLogger(__name__)
-# Logging these one by one would deepen an overload. The metrics count them.
-UNLOGGED = ("overloaded", "not_ready", "no_frame", "client_gone")
 
 
 def new_request_id() -> bytes:

@@ -16,14 +16,6 @@ def corners_of(boxes: np.ndarray) -> np.ndarray:
     return np.stack([x + along * cos - across * sin, y + along * sin + across * cos], axis=2)
 
 
-def probiou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The ProbIoU of each pair, as [len(first), len(second)], which Ultralytics uses as their IoU.
-
-    It is one minus the Hellinger distance between Gaussians that have the boxes' moments.
-    """
-    return _similarity(_gaussians(first)[:, :, None], _gaussians(second)[:, None])
-
-
 def suppress_rotated(boxes: np.ndarray, groups: np.ndarray, iou: float, limit: int) -> np.ndarray:
     """The positions of up to `limit` boxes that survive NMS. They must be sorted best first.
 
@@ -37,7 +29,7 @@ def suppress_rotated(boxes: np.ndarray, groups: np.ndarray, iou: float, limit: i
             own, other = np.nonzero(
                 (groups[alive, None] == groups[rivals]) & (rivals < alive[:, None])
             )
-            overlaps = _similarity(gaussians[:, alive[own]], gaussians[:, rivals[other]])
+            overlaps = _probiou(gaussians[:, alive[own]], gaussians[:, rivals[other]])
             alive = np.delete(alive, own[overlaps > iou])
         if len(kept := np.concatenate([kept, alive])) >= limit:
             break
@@ -52,7 +44,8 @@ def _gaussians(boxes: np.ndarray) -> np.ndarray:
     return np.stack([x, y, xx, yy, (along - across) * cos * sin, np.abs(width * height) / 12])
 
 
-def _similarity(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _probiou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Ultralytics' IoU of oriented boxes: one minus the Hellinger distance of their Gaussians."""
     (x, y), (xx, yy, xy) = first[:2] - second[:2], first[2:5] + second[2:5]
     determinant = np.maximum(xx * yy - xy**2, 0)
     apart = (xx * y**2 + yy * x**2 - 2 * xy * x * y) / (determinant + _EPSILON) / 4

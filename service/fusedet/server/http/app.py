@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from fusedet.core.errors import Refusal, quoted
-from fusedet.server.access_log import UNLOGGED, log_request, new_request_id
+from fusedet.server.access_log import new_request_id
 from fusedet.server.http.api_keys import ApiKeys, unauthorized
 from fusedet.server.http.context import RequestContext
 from fusedet.server.http.endpoint import Endpoint
@@ -51,10 +51,7 @@ class Application:
             response.raw_headers.append((b"connection", b"close"))
         await response(scope, receive, send)
         seconds = time.monotonic() - start
-        if (model := request.model_label) is not None:
-            metrics.models[model].count_request(status, seconds)
-        if self._settings.access_log or (refusal and refusal.code not in UNLOGGED):
-            log_request(request_id, request.method, request.path, status, seconds, refusal)
+        request.record(request_id, request.method, request.path, status, seconds, refusal)
 
     async def _answer(
         self, request: RequestContext, request_id: bytes

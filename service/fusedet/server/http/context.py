@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl
 from starlette.types import Receive, Scope
 
 from fusedet.core.errors import Refusal
+from fusedet.server.access_log import log_request
 from fusedet.server.http.admission import Admission, Permit
 from fusedet.server.http.bodies import Upload, is_raw, parse_body
 from fusedet.server.http.connection import Connection
@@ -21,6 +22,8 @@ SLOW_UPLOAD = (
     "The body did not arrive in {} s (--upload-timeout). Send it faster.",
 )
 _LATE = "deadline_exceeded", "There was no answer in {} s (--request-timeout). Try again."
+# Logging these one by one would deepen an overload. The metrics count them.
+_UNLOGGED = ("overloaded", "not_ready", "no_frame", "client_gone")
 _NO_DEADLINE = contextlib.nullcontext()
 _MAX_BODY_TO_PARSE_INLINE = 256 << 10
 
@@ -55,6 +58,21 @@ class Call:
 
     def deadline(self) -> contextlib.AbstractContextManager[None]:
         return Deadline(None, self._settings.request_timeout, *_LATE)
+
+    def record(
+        self,
+        request_id: bytes,
+        method: str,
+        path: str,
+        status: int,
+        seconds: float,
+        refusal: Refusal | None,
+    ) -> None:
+        """Puts the finished request in its model's metrics, and in the log."""
+        if self.model_label is not None:
+            self._metrics.models[self.model_label].count_request(status, seconds)
+        if self._settings.access_log or (refusal and refusal.code not in _UNLOGGED):
+            log_request(request_id, method, path, status, seconds, refusal)
 
     def _check_size(self, size: int) -> None:
         if size > self._settings.max_body_bytes:

@@ -32,6 +32,10 @@ class Series:
     def __init__(self, cells: memoryview, at: int, bounds: Sequence[float]) -> None:
         self._cells, self.at, self.bounds = cells, at, bounds
 
+    @property
+    def end(self) -> int:
+        return self.at + (len(self.bounds) + 2 if self.bounds else 1)
+
     def add(self) -> None:
         self._cells[self.at] += 1
 
@@ -81,7 +85,7 @@ class SharedMetrics:
         series = {}
         for values in itertools.product(*labels.values()):
             series[values] = Series(self._row, self._used, bounds)
-            self._used += len(bounds) + 2 if bounds else 1
+            self._used = series[values].end
         assert self._used <= len(self._row), "table_bytes must grow with the metrics"
         # Replaced, not changed, since `collect` runs on a thread.
         earlier = self._families[name].series if name in self._families else {}
@@ -102,23 +106,26 @@ class SharedMetrics:
         return float(self._table[:, series.at].sum())
 
     def count(self, histogram: Series) -> int:
-        return int(
-            self._table[:, histogram.at + 1 : histogram.at + 2 + len(histogram.bounds)].sum()
-        )
+        return int(self._table[:, histogram.at + 1 : histogram.end].sum())
 
     def collect(self) -> Iterator[Metric]:
-        for name, family in self._families.items():
-            yield self._metric(name, family, skipped=0)
+        families = self._families  # first, so that the totals cover every series in them
+        totals = self._totals()
+        for name, family in families.items():
+            yield self._metric(name, family, totals, skipped=0)
 
     def without_first_label(self, name: str, new_name: str) -> Metric:
         """A metric's sums over its first label."""
-        return self._metric(new_name, self._families[name], skipped=1)
+        return self._metric(new_name, self._families[name], self._totals(), skipped=1)
 
-    def _metric(self, name: str, family: _Family, skipped: int) -> Metric:
-        totals, bounds = self._table[:, : self._used].sum(axis=0), family.bounds
+    def _totals(self) -> np.ndarray:
+        return self._table[:, : self._used].sum(axis=0)
+
+    def _metric(self, name: str, family: _Family, totals: np.ndarray, skipped: int) -> Metric:
+        bounds = family.bounds
         sums: dict[tuple[str, ...], np.ndarray] = {}
         for values, each in family.series.items():
-            cells = totals[each.at : each.at + (len(bounds) + 2 if bounds else 1)]
+            cells = totals[each.at : each.end]
             shown = tuple(map(str, values[skipped:]))
             sums[shown] = sums.get(shown, 0) + cells
         metric: Any = family.kind(f"fusedet_{name}", family.text, labels=family.labels[skipped:])

@@ -15,7 +15,7 @@ from grpc_health.v1.health import aio as aio_health
 from tritonclient.grpc import service_pb2 as messages
 
 from fusedet.core.errors import Refusal
-from fusedet.server.access_log import UNLOGGED, log_request, new_request_id
+from fusedet.server.access_log import new_request_id
 from fusedet.server.http.api_keys import ApiKeys, unauthorized
 from fusedet.server.http.context import SLOW_UPLOAD, Call
 from fusedet.server.http.deadline import Deadline
@@ -183,10 +183,7 @@ class GrpcService:
         status, seconds = STATUSES[refusal.code] if refusal else 200, time.monotonic() - start
         if refusal:
             self._metrics.refusals[refusal.code].add()
-        if call.model_label is not None:
-            self._metrics.models[call.model_label].count_request(status, seconds)
-        if self._settings.access_log or (refusal and refusal.code not in UNLOGGED):
-            log_request(request_id, "gRPC", name, status, seconds, refusal)
+        call.record(request_id, "gRPC", name, status, seconds, refusal)
         return reply
 
     def _check_access(self, name: str, headers: dict[bytes, bytes]) -> None:

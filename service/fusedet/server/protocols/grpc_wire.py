@@ -8,10 +8,15 @@ from tritonclient.grpc import service_pb2
 
 from fusedet.core.errors import Refusal
 from fusedet.server.protocols import oip_wire
-from fusedet.server.protocols.oip_wire import DATATYPES, InferRequest, invalid
+from fusedet.server.protocols.oip_wire import (
+    DATATYPES,
+    MAX_AXES,
+    MAX_TENSORS,
+    InferRequest,
+    invalid,
+)
 from fusedet.spec.tensors import Tensors
 
-_MAX_TENSORS, _MAX_AXES = 1024, 16
 # Where a client that sends no raw bytes puts each type's values. FP16 has no such field.
 _CONTENTS = {
     **dict.fromkeys(("INT8", "INT16", "INT32"), "int_contents"),
@@ -24,13 +29,13 @@ def parse_request(message: Any) -> InferRequest:
     raw, inputs = message.raw_input_contents, dict[str, np.ndarray]()
     if len(raw) not in (0, len(message.inputs)):
         raise Refusal("malformed_body", "Give raw_input_contents one entry for each input.")
-    if max(len(message.inputs), len(message.outputs)) > _MAX_TENSORS:
-        raise Refusal("malformed_body", f"The request has over {_MAX_TENSORS:,} tensors.")
+    if max(len(message.inputs), len(message.outputs)) > MAX_TENSORS:
+        raise Refusal("malformed_body", f"The request has over {MAX_TENSORS:,} tensors.")
     for at, each in enumerate(message.inputs):
         oip_wire.refuse_extensions(each.name, _parameters(each))
         dtype = oip_wire.dtype_of(each.name, each.datatype)
-        if len(each.shape) > _MAX_AXES or min(each.shape, default=0) < 0:
-            raise invalid(each.name, f"needs a shape of up to {_MAX_AXES} sizes, none negative")
+        if len(each.shape) > MAX_AXES or min(each.shape, default=0) < 0:
+            raise invalid(each.name, f"needs a shape of up to {MAX_AXES} sizes, none negative")
         if raw:
             values = oip_wire.from_binary(each.name, memoryview(raw[at]), dtype)
         else:

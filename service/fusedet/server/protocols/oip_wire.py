@@ -23,6 +23,7 @@ DATATYPES |= {
     f"{kind}{bits}": f"{kind.upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
 }
 DATATYPES |= {f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)}
+MAX_TENSORS, MAX_AXES = 1024, 16
 _DTYPES = {name: dtype for dtype, name in DATATYPES.items()}
 _JSON_TYPES_BY_KIND: dict[str, set[type]] = {
     "b": {bool},
@@ -61,7 +62,7 @@ class _Part(BaseModel):
 
 class _Input(_Part):
     name: str
-    shape: list[_Size] = Field(max_length=16)
+    shape: list[_Size] = Field(max_length=MAX_AXES)
     datatype: str
     data: Any = None
 
@@ -72,8 +73,8 @@ class _Output(_Part):
 
 class _Head(_Part):
     id: str | None = None
-    inputs: list[_Input] = Field(max_length=1024, fail_fast=True)
-    outputs: list[_Output] = Field([], max_length=1024, fail_fast=True)
+    inputs: list[_Input] = Field(max_length=MAX_TENSORS, fail_fast=True)
+    outputs: list[_Output] = Field([], max_length=MAX_TENSORS, fail_fast=True)
 
 
 @dataclass(frozen=True)
