@@ -33,9 +33,9 @@ add_library(fusedet_headers INTERFACE)
 target_include_directories(fusedet_headers INTERFACE include ${kernels_dir})
 target_include_directories(fusedet_headers SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
-# letterbox, gather and check_scan are not here: the service compiles those through NVRTC.
-set(kernels convolution depthwise stem attention detect_head)
-list(TRANSFORM kernels REPLACE ".+" "${kernels_dir}/\\0.cu")
+# The service compiles the first four through NVRTC, and the last two are operators.
+file(GLOB kernels CONFIGURE_DEPENDS ${kernels_dir}/*.cu)
+list(FILTER kernels EXCLUDE REGEX "/(letterbox|gather|check_scan|decode_jpeg|sigmoid_mul|reciprocal)\\.cu$")
 add_library(fusedet_kernels STATIC ${kernels})
 target_link_libraries(fusedet_kernels PUBLIC fusedet_headers)
 

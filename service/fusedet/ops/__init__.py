@@ -2,7 +2,7 @@
 
 from fusedet.ops.detect_head import DETECT_HEAD
 from fusedet.ops.elementwise import RECIPROCAL, SIGMOID_MUL
-from fusedet.ops.fused_conv import FUSED_CONV
+from fusedet.ops.fused_conv import CONVOLUTIONS
 from fusedet.ops.pixel_attention import PIXEL_ATTENTION
 from fusedet.ops.pixel_stem import PIXEL_STEM
 
@@ -11,7 +11,7 @@ OPERATORS = {
     for operator in (
         SIGMOID_MUL,
         RECIPROCAL,
-        FUSED_CONV,
+        *CONVOLUTIONS,
         PIXEL_STEM,
         PIXEL_ATTENTION,
         DETECT_HEAD,

@@ -70,3 +70,4 @@ FUSED_CONV = Operator(
     stored_inputs=("weights", "bias"),
     is_layer=True,
 )
+CONVOLUTIONS = (FUSED_CONV,)
