@@ -2,8 +2,10 @@
 
 import json
 import math
+import signal
 import subprocess
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,19 +52,41 @@ def run_load(
     rate: float = 0,
     check_every: int = 20,
 ) -> Load:
-    threads = min(math.ceil(connections / 32), 3)
-    with tempfile.TemporaryDirectory() as scratch:
+    def is_right(index: int, reply: dict) -> bool:
+        return is_same_image(reply["images"][0], expected[index])
+
+    return Wrk(url, folder, connections, seconds, rate, check_every).result(is_right)
+
+
+class Wrk:
+    """A load that runs in the background."""
+
+    def __init__(
+        self, url: str, folder: Path, connections: int, seconds: int, rate: float, check_every: int
+    ) -> None:
+        threads, files = min(math.ceil(connections / 32), 3), len(list(folder.glob("*.jpg")))
+        self._scratch = tempfile.TemporaryDirectory()
         command = ["wrk", "-t", threads, "-c", connections, "-d", seconds, "--timeout", 60]
         command += ["-s", Path(__file__).with_name("load.lua"), url, "--"]
-        command += [folder, len(expected), rate / threads, check_every, f"{scratch}/replies"]
-        output = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
+        command += [folder, files, rate / threads, check_every, f"{self._scratch.name}/replies"]
+        self._process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE)
+
+    def stop(self) -> None:
+        self._process.send_signal(signal.SIGINT)
+
+    def result(self, is_right: Callable[[int, dict], bool]) -> Load:
+        """Waits for the end. `is_right` gets a picture's number and the reply to it."""
+        output, _ = self._process.communicate()
+        if self._process.returncode:
+            raise RuntimeError(f"wrk ended with status {self._process.returncode}")
         checked = wrong = 0
-        for file in Path(scratch).iterdir():
-            for line in file.read_text().split("\n")[:-1]:
-                index, _, body = line.partition(" ")
-                checked += 1
-                wrong += not is_same_image(json.loads(body)["images"][0], expected[int(index)])
-    return Load(**json.loads(output.stdout.splitlines()[-1]), checked=checked, wrong=wrong)
+        with self._scratch as scratch:
+            for file in Path(scratch).iterdir():
+                for line in file.read_text().split("\n")[:-1]:
+                    index, _, body = line.partition(" ")
+                    checked += 1
+                    wrong += not is_right(int(index), json.loads(body))
+        return Load(**json.loads(output.splitlines()[-1]), checked=checked, wrong=wrong)
 
 
 def is_same_image(actual: dict, expected: dict) -> bool:
