@@ -38,7 +38,8 @@ def main(models, coco, output, swaps, connections, seconds, serving) -> None:
     with servers.fusedet("--model", folder, "--admin-key", _KEY, *serving) as server:
         site, expected = _Site(server, folder), {}
         for name in names[1], names[0]:
-            expected[site.swap(name)] = answers_at_rest(server.url, pictures)
+            source = site.swap(name)
+            expected[source] = answers_at_rest(server.url, pictures)
         before = _peak_and_memory(Target(server, pictures, seconds), connections)
         load = Wrk(
             server.url, pictures, 2 * connections, 86400, _SHARE_OF_PEAK * before["rate"], 50
