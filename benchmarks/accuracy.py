@@ -17,11 +17,11 @@ def _iou(a: list[float], b: list[float]) -> float:
     return shared / (areas - shared) if areas else 1
 
 
-def unmatched(
-    results: list[dict], among: list[dict], least_iou: float = 0.9, tolerance: float = 0.02
-) -> list[dict]:
-    """Those with no partner of their own: the same class, place and confidence."""
-    free, missing = list(among), []
+def pair_up(
+    results: list[dict], among: list[dict], least_iou: float, tolerance: float
+) -> list[tuple[dict, dict | None]]:
+    """Each with a partner of its own, if it has one: the same class, place and confidence."""
+    free, pairs = list(among), []
     for result in results:
         gaps = [
             (abs(other["confidence"] - result["confidence"]), index)
@@ -30,11 +30,15 @@ def unmatched(
             and _iou(corners(result), corners(other)) >= least_iou
         ]
         gap, index = min(gaps, default=(1, 0))
-        if gap <= tolerance:
-            del free[index]
-        else:
-            missing.append(result)
-    return missing
+        pairs.append((result, free.pop(index) if gap <= tolerance else None))
+    return pairs
+
+
+def unmatched(
+    results: list[dict], among: list[dict], least_iou: float = 0.9, tolerance: float = 0.02
+) -> list[dict]:
+    pairs = pair_up(results, among, least_iou, tolerance)
+    return [result for result, partner in pairs if partner is None]
 
 
 def mean_average_precision(url: str, coco: Path, *options: str) -> float:
