@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from fusedet.repository.files import sha256_of
 from tests.native import builds
 from tests.support.data import CACHE, ROOT, weights
 from tests.support.networks import saved
@@ -73,7 +74,7 @@ def backend_arguments(backend, library="plugins"):
             *([] if backend == "native" else ["--plugin-library", plugin_library(kind)]),
         ]
 
-    if not any(CACHE.glob(f"plans/*/{backend}-fp16-*")):
+    if not any(CACHE.glob(f"plans/{sha256_of(weights())[:12]}/{backend}-fp16-*")):
         done = run_fusedet("build", weights(), "--optimization-level", 0, *chosen("plugins"))
         assert done.returncode == 0, done.stderr
     return ["--model", weights(), "--backend", "tensorrt", "--no-build", *chosen(library)]

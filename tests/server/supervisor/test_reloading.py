@@ -65,7 +65,10 @@ def tag(server):
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_swaps_under_load_fail_no_request_and_mix_up_no_answer(runtime, tmp_path):
-    tags, stop, seen = {put(tmp_path / "m", version("a")): "a"}, threading.Event(), set()
+    tags, stop, seen = {}, threading.Event(), set()
+    for each in "ba":  # The server may not build, so each version needs its plan beforehand.
+        tags[put(tmp_path / "m", version(each))] = each
+        loading = serving_arguments(runtime, tmp_path)
 
     def load(server):
         with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as client:
@@ -78,7 +81,7 @@ def test_swaps_under_load_fail_no_request_and_mix_up_no_answer(runtime, tmp_path
                 client.get("/readyz").raise_for_status()
                 seen.add(own)
 
-    arguments = *serving_arguments(runtime, tmp_path), "--http-processes", 2, "--max-queue", 99
+    arguments = *loading, "--http-processes", 2, "--max-queue", 99
     with Server(*arguments) as server, ThreadPoolExecutor(3) as threads:
         loads, serving = [threads.submit(load, server) for _ in range(3)], "a"
         try:
@@ -87,7 +90,7 @@ def test_swaps_under_load_fail_no_request_and_mix_up_no_answer(runtime, tmp_path
                     put(tmp_path / "m", version("c")[:999])
                 else:
                     serving = "ba"[serving == "b"]
-                    tags[put(tmp_path / "m", version(serving))] = serving
+                    put(tmp_path / "m", version(serving))
                 reload(server)
                 assert tag(server) == serving
                 assert server.metric("model_load_failed", model="m") == is_broken
