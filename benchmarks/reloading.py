@@ -50,7 +50,8 @@ def main(models, coco, output, swaps, connections, seconds, serving) -> None:
                 turn += (is_whole := swap % 3 != 1)
                 start = time.monotonic()
                 site.swap(names[turn % 2] if is_whole else _BROKEN)
-                taken += [time.monotonic() - start] * is_whole
+                taken += [seconds_taken := time.monotonic() - start] * is_whole
+                click.echo(f"  swap {swap + 1} of {swaps}: {seconds_taken:.1f} s")
             start = time.monotonic()
             built, build_seconds = site.swap(names[2]), time.monotonic() - start
             time.sleep(1)

@@ -56,9 +56,7 @@ class Server:
             stderr=subprocess.PIPE,
             text=True,
         )
-        self._reader = threading.Thread(
-            target=lambda: self.log.extend(self.process.stderr), daemon=True
-        )
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()
         try:
             self.port = int(
@@ -71,6 +69,12 @@ class Server:
         except BaseException:
             self.process.kill()
             raise
+
+    def _read_log(self):
+        for line in self.process.stderr:
+            self.log.append(line)
+            if '"level": "info"' not in line:  # pytest shows these beside a failure.
+                sys.stderr.write(line)
 
     def __enter__(self):
         return self
