@@ -18,6 +18,10 @@ if(NOT chosen_architectures)
   set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "GPU architectures" FORCE)
 endif()
 
+# Hopper's wgmma needs the target 90a, whose PTX no other GPU can use.
+list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90-real$" 90a-real)
+list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90$" "90a-real;90-virtual")
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -42,7 +46,7 @@ target_link_libraries(fusedet_kernels PUBLIC fusedet_headers)
 # The elementwise operators are declared beside their arithmetic.
 file(GLOB operators CONFIGURE_DEPENDS operators/*.cpp)
 add_library(fusedet_operators OBJECT ${operators} ${kernels_dir}/sigmoid_mul.cu ${kernels_dir}/reciprocal.cu
-                                     adapters/direct.cpp adapters/probe.cu)
+                                     adapters/direct.cpp adapters/probe.cu adapters/timing.cpp)
 target_link_libraries(fusedet_operators PUBLIC fusedet_kernels)
 
 # Only headers are needed: the library calls TensorRT through the interfaces that it is handed.

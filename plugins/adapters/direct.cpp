@@ -1,26 +1,11 @@
 // What fusedet calls itself, with no TensorRT: see service/fusedet/ops/library.py.
 #include <cstdio>
 
-#include "host.h"
+#include "direct.h"
 
 using namespace fusedet;
 
 namespace {
-
-void check(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
-}
-
-size_t bytesOf(const Tensor& tensor) {
-  const Type type = tensor.format.type;
-  return tensor.storedValues() * (type == Type::kHalf ? 2 : type == Type::kDouble ? 8 : 4);
-}
-
-std::shared_ptr<void> allocate(size_t bytes) {
-  void* memory = nullptr;
-  check(cudaMalloc(&memory, bytes));
-  return {memory, [](void* address) { cudaFree(address); }};
-}
 
 void checkOutput(const Operator& op, int index, const Tensor& output, const Tensors& in) {
   const Tensor& first = in.at(0);
@@ -55,13 +40,6 @@ void run(const Operator& op, const Tensor* host, int inputCount, int outputCount
   for (size_t i = 0; i < out.size(); ++i) {
     check(cudaMemcpy(host[inputCount + i].data, out[i].data, bytesOf(out[i]), cudaMemcpyDeviceToHost));
   }
-}
-
-std::shared_ptr<const Operator> create(const std::string& name, const void* attributes, size_t attributeBytes) {
-  for (const Declaration& declaration : declarations()) {
-    if (declaration.name == name) return declaration.create(Attributes::deserialize(attributes, attributeBytes));
-  }
-  throw std::invalid_argument("the library has no such operator");
 }
 
 std::string asJson(const std::string& text) {

@@ -10,14 +10,19 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
+from fusedet.builder.tuning.chains import tiled_attributes
+from fusedet.builder.tuning.tactics import candidates
 from fusedet.core.errors import FusedetError, GpuError
 from fusedet.graph.editing import add_custom_node
 from fusedet.graph.exporting import attributes_of, evaluate, export_model, operator_name
 from fusedet.graph.optimize import optimize
 from fusedet.graph.sample import save_sample
 from fusedet.ops import OPERATORS
+from fusedet.ops.fused_conv import FUSED_CONV
 from fusedet.ops.library import FeatureMap, Library, Operand
 from fusedet.ops.operator import DOMAIN, Operator
+from fusedet.ops.passing_anchors import PASSING_ANCHORS
+from fusedet.ops.tiled_conv import TILED_CONV
 from fusedet.repository.models import Model
 from fusedet.spec.model import ModelSpec
 from fusedet.spec.tensor_io import Shape
@@ -40,7 +45,23 @@ def examples_from(model: Model | None) -> dict[str, list[Case]]:
         optimized.append(
             optimize(model.source, "tuned", model.image_size, None, model.graph_options)
         )
-    return {n: cases for each in optimized for n, cases in _cases_in(each.model, each.spec).items()}
+    found = {
+        n: cases for each in optimized for n, cases in _cases_in(each.model, each.spec).items()
+    }
+    return found | _examples_for_tuning(found[FUSED_CONV.name])
+
+
+def _examples_for_tuning(convolutions: list[Case]) -> dict[str, list[Case]]:
+    """Examples of the operators that only a build adds, when it times the kernels."""
+    tiled = []
+    for case in (each for each in convolutions if not each.attributes["depthwise"]):
+        attributes = tiled_attributes(case.attributes)
+        attributes["tactics"] = [1, *candidates(attributes)[0]]
+        *maps, weights, bias = case.inputs
+        tiled.append(Case([*maps, weights.ravel(), bias], attributes))
+    logits = np.random.default_rng(0).normal(-2, 1, (2, 19, 9, 7)).astype(np.float32)
+    anchors = Case([logits, np.array([0.25, 0.5], np.float32)], {})
+    return {TILED_CONV.name: tiled, PASSING_ANCHORS.name: [anchors]}
 
 
 def _cases_in(model: onnx.ModelProto, spec: ModelSpec) -> dict[str, list[Case]]:
@@ -68,10 +89,15 @@ def check_operator(library: Library, operator: Operator, examples: list[Case]) -
     if not examples and (operator.attributes or not operator.elementwise):
         raise FusedetError("It needs an example. Give a model that uses it, with --model.")
     tried: dict[str, int] = {}
-    for case in _sweep(operator, examples):
-        for kind in ("float16", "float32", "float64", "int32", "feature map"):
-            if _check_case(library, operator, case, kind):
-                tried[kind] = tried.get(kind, 0) + 1
+    try:
+        for case in _sweep(operator, examples):
+            for kind in ("float16", "float32", "float64", "int32", "feature map"):
+                if _check_case(library, operator, case, kind):
+                    tried[kind] = tried.get(kind, 0) + 1
+    except GpuError as error:
+        if operator is TILED_CONV and "not supported" in str(error):
+            return "not used on GPUs before Ampere"
+        raise
     if not tried:
         raise GpuError("It accepts none of the examples' types. Correct its `accepts`.")
     return ", ".join(f"{count} cases in {kind}" for kind, count in tried.items())

@@ -2,10 +2,10 @@
 
 import numpy as np
 import onnx
-import onnx_graphsurgeon as gs
 
 from fusedet.graph.editing import nodes_of, tidy
-from fusedet.graph.exporting import export_plain, operator_name
+from fusedet.graph.exporting import export_plain
+from fusedet.graph.importing import import_optimized
 from fusedet.graph.passes.precision import FLOAT, HALF, detector_to_fp16, layers_to_fp16
 from fusedet.ops import OPERATORS
 from fusedet.spec.detector_io import DetectorIO
@@ -23,11 +23,7 @@ def for_tensorrt(
 
     TensorRT's parser would silently run a local function in place of its plugin.
     """
-    bare = onnx.shape_inference.infer_shapes(model)
-    del bare.functions[:]
-    for each in bare.graph.node:
-        each.op_type = operator_name(each.op_type)
-    graph = gs.import_onnx(bare)
+    graph = import_optimized(model)
     for node in nodes_of(graph, *OPERATORS):
         for name in reversed(OPERATORS[node.op].stored_inputs):
             node.attrs[name] = node.inputs.pop().values.astype(np.float32).ravel().tolist()

@@ -8,6 +8,7 @@ import onnx_graphsurgeon as gs
 from fusedet.core.errors import ModelError
 from fusedet.graph.changes import Changes
 from fusedet.graph.editing import tidy
+from fusedet.graph.exporting import operator_name
 from fusedet.graph.passes.custom_nodes import adopt_custom_nodes, require_implemented
 from fusedet.graph.passes.padding import lower_padding_plugins
 from fusedet.ops import OPERATORS
@@ -55,6 +56,15 @@ def import_graph(original: onnx.ModelProto, changes: Changes) -> gs.Graph:
     graph.inputs = [tensor for tensor in graph.inputs if isinstance(tensor, gs.Variable)]
     tidy(graph)
     return graph
+
+
+def import_optimized(model: onnx.ModelProto) -> gs.Graph:
+    """Imports what `export_model` wrote, with its shapes and without its local functions."""
+    bare = onnx.shape_inference.infer_shapes(model)
+    del bare.functions[:]
+    for each in bare.graph.node:
+        each.op_type = operator_name(each.op_type)
+    return gs.import_onnx(bare)
 
 
 def image_shape(

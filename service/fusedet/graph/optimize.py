@@ -10,12 +10,13 @@ from pydantic import ValidationError
 from fusedet.core.errors import ModelError
 from fusedet.core.version import __version__
 from fusedet.graph.changes import Changes
-from fusedet.graph.exporting import export_model
+from fusedet.graph.exporting import export_model, operator_name
 from fusedet.graph.families import convert, read_source
 from fusedet.graph.families.base import Converted, ModelSource
 from fusedet.graph.loading import metadata_value
 from fusedet.graph.passes.custom_nodes import use_plugins
 from fusedet.ops import OPERATORS
+from fusedet.ops.operator import DOMAIN
 from fusedet.repository.sources import source_sha256
 from fusedet.spec.model import ModelSpec
 from fusedet.spec.options import GraphOptions, Recipe
@@ -63,6 +64,7 @@ def _export(source: ModelSource, converted: Converted) -> tuple[onnx.ModelProto,
     graph, layout = converted.graph, converted.layout
     with source.changes.by("Use plugins for standard operators", graph):
         use_plugins(graph, source.options.use_plugins)
+    model = export_model(graph)
     spec = ModelSpec(
         format_version=layout.format_version,
         source_sha256="",
@@ -71,12 +73,17 @@ def _export(source: ModelSource, converted: Converted) -> tuple[onnx.ModelProto,
         class_names=converted.names or _exported_names(source.model, layout.classes),
         defaults=converted.defaults,
         exported_thresholds=converted.exported_thresholds,
-        plugins={n.op: OPERATORS[n.op].version for n in graph.nodes if n.op in OPERATORS},
+        plugins=plugins_in(model),
     )
-    model = export_model(graph)
     model.metadata_props.extend(source.model.metadata_props)  # with its author and licence
     model.producer_name, model.producer_version = "fusedet", __version__
     return model, spec
+
+
+def plugins_in(model: onnx.ModelProto) -> dict[str, str]:
+    """The version of each custom operator that an optimised model uses."""
+    names = (operator_name(node.op_type) for node in model.graph.node if node.domain == DOMAIN)
+    return {name: OPERATORS[name].version for name in names if name in OPERATORS}
 
 
 def stored_spec(model: onnx.ModelProto) -> ModelSpec | None:

@@ -2,16 +2,20 @@
 
 from fusedet.ops.detect_head import DETECT_HEAD
 from fusedet.ops.elementwise import RECIPROCAL, SIGMOID_MUL
-from fusedet.ops.fused_conv import CONVOLUTIONS
+from fusedet.ops.fused_conv import FUSED_CONV
+from fusedet.ops.passing_anchors import PASSING_ANCHORS
 from fusedet.ops.pixel_attention import PIXEL_ATTENTION
 from fusedet.ops.pixel_stem import PIXEL_STEM
+from fusedet.ops.tiled_conv import TILED_CONV
 
 OPERATORS = {
     operator.name: operator
     for operator in (
         SIGMOID_MUL,
         RECIPROCAL,
-        *CONVOLUTIONS,
+        FUSED_CONV,
+        TILED_CONV,
+        PASSING_ANCHORS,
         PIXEL_STEM,
         PIXEL_ATTENTION,
         DETECT_HEAD,

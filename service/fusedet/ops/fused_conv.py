@@ -8,7 +8,7 @@ Attributes:
     kernel, stride, depthwise, silu: the padding is kernel // 2.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusedet.ops.operator import Definition, Operator, floats, silu, slice_of
@@ -17,18 +17,11 @@ MAX_SOURCES = 8
 CHANNEL_MULTIPLE = 8
 
 
-def _define(attributes: Mapping[str, Any]) -> Definition:
-    flat = attributes["sources"]
-    sources = [flat[index : index + 4] for index in range(0, len(flat), 4)]
-    residual, residual_start = attributes["residual"]
-    channels, kernel, stride = (
-        attributes["out_shape"][0],
-        attributes["kernel"],
-        attributes["stride"],
-    )
-
+def joined_sources(flat: Sequence[int]) -> str:
+    """Lines that compute `joined`."""
     body, parts = floats("twofold", 1, 1, 2, 2), []
-    for index, (source, start, count, upsampled) in enumerate(sources):
+    for index in range(len(flat) // 4):
+        source, start, count, upsampled = flat[4 * index : 4 * index + 4]
         part = f"part{index}"
         body += slice_of(part, f"x{source}", 1, start, start + count)
         if upsampled:
@@ -37,21 +30,37 @@ def _define(attributes: Mapping[str, Any]) -> Definition:
                 f'coordinate_transformation_mode = "asymmetric"> ({part}, , twofold)\n'
             )
         parts.append(f"{part}_up" if upsampled else part)
-    body += (
-        f"joined = Concat <axis = 1> ({', '.join(parts)})\n"
-        f"summed = Conv <pads = {[kernel // 2] * 4}, strides = {[stride] * 2}, "
-        f"group = {channels if attributes['depthwise'] else 1}> (joined, weights, bias)\n"
+    return body + f"joined = Concat <axis = 1> ({', '.join(parts)})\n"
+
+
+def convolved(name: str, operands: str, kernel: int, stride: int = 1, groups: int = 1) -> str:
+    return (
+        f"{name} = Conv <pads = {[kernel // 2] * 4}, strides = {[stride] * 2}, "
+        f"group = {groups}> ({operands})\n"
     )
-    result = "summed"
-    if attributes["silu"]:
-        body += silu("activated", result)
-        result = "activated"
+
+
+def finished(
+    attributes: Mapping[str, Any], body: str, result: str, *more_inputs: str
+) -> Definition:
+    """The definition that adds the residual, if there is one, to `result`."""
+    (residual, start), channels = attributes["residual"], attributes["out_shape"][0]
     if residual >= 0:
-        body += slice_of("skip", f"x{residual}", 1, residual_start, residual_start + channels)
+        body += slice_of("skip", f"x{residual}", 1, start, start + channels)
         body += f"added = Add ({result}, skip)\n"
         result = "added"
-    inputs = [f"x{index}" for index in range(max(residual, *flat[::4]) + 1)]
-    return Definition([*inputs, "weights", "bias"], [result], body)
+    inputs = [f"x{index}" for index in range(max(residual, *attributes["sources"][::4]) + 1)]
+    return Definition([*inputs, *more_inputs, "weights", "bias"], [result], body)
+
+
+def _define(attributes: Mapping[str, Any]) -> Definition:
+    groups = attributes["out_shape"][0] if attributes["depthwise"] else 1
+    geometry = attributes["kernel"], attributes["stride"], groups
+    body = joined_sources(attributes["sources"])
+    body += convolved("summed", "joined, weights, bias", *geometry)
+    if attributes["silu"]:
+        return finished(attributes, body + silu("activated", "summed"), "activated")
+    return finished(attributes, body, "summed")
 
 
 FUSED_CONV = Operator(
@@ -70,4 +79,3 @@ FUSED_CONV = Operator(
     stored_inputs=("weights", "bias"),
     is_layer=True,
 )
-CONVOLUTIONS = (FUSED_CONV,)

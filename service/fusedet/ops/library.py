@@ -164,6 +164,29 @@ class Library:
         if error:
             raise GpuError(error.decode(errors="replace"))
 
+    def time(
+        self,
+        name: str,
+        attributes: Mapping[str, Any],
+        inputs: Sequence[Sequence[int]],
+        output: Sequence[int],
+        tactics: int = 1,
+    ) -> list[float]:
+        """The microseconds that each tactic takes, or infinity if it cannot run on this GPU.
+
+        A shape of four axes stands for a feature map, and any other for integers.
+        """
+        tensors = [
+            _Tensor(None, _Format(*((1, 1) if len(each) == 4 else (2, 0))), len(each), tuple(each))
+            for each in (*inputs, output)
+        ]
+        table, times = (_Tensor * len(tensors))(*tensors), (ctypes.c_float * tactics)()
+        self._code.fusedetTime.restype = ctypes.c_char_p
+        arguments = *_operator_arguments(name, attributes), table, len(inputs), times
+        if error := self._code.fusedetTime(*arguments):
+            raise GpuError(f"{name} cannot be timed ({error.decode(errors='replace')}).")
+        return list(times)
+
     @contextmanager
     def record_deserialized(self, restored: list[tuple[str, dict[str, Any]]]) -> Iterator[None]:
         """Appends to `restored` the name and attributes of each plugin that TensorRT loads."""

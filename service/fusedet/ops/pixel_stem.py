@@ -1,8 +1,10 @@
 """A first layer on packed 8-bit pixels: divide by 255, convolve (3 x 3, stride 2), then SiLU."""
 
+from fusedet.ops.fused_conv import convolved
 from fusedet.ops.operator import Definition, Operator, floats, ints, reshaped, silu
 
-_BODY = (
+# Lines that compute `planes` from `pixels`.
+PLANES = (
     ints("channel_axis", 1)
     + ints("byte_values", 1, 256, 65536)
     + reshaped("byte_places", "byte_values", 3, 1, 1)
@@ -15,10 +17,9 @@ _BODY = (
     bytes = Mod (shifted, byte_range)
     levels = Cast <to = 1> (bytes)
     planes = Div (levels, brightest)
-    summed = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (planes, weights, bias)
     """
-    + silu("out", "summed")
 )
+_BODY = PLANES + convolved("summed", "planes, weights, bias", 3, 2) + silu("out", "summed")
 
 PIXEL_STEM = Operator(
     "PixelStem_TRT",

@@ -63,6 +63,7 @@ def _compile_and_link(command: list[str]) -> bytes:
         each for each in package_path("kernels").glob("*.cu") if each.name not in _NVRTC_KERNELS
     ]
     sources += [*package_path("plugins/operators").glob("*.cpp"), *_adapters(for_tensorrt=True)]
+    sources.append(package_path("plugins/adapters/timing.cpp"))
     jobs = min(len(os.sched_getaffinity(0)), _MAX_JOBS)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as threads:
         objects = {each: f"{scratch}/{each.name}.o" for each in sorted(sources)}

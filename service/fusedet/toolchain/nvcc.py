@@ -74,7 +74,8 @@ class Nvcc:
 
 
 def gencode(capability: int, ptx: bool = False) -> str:
-    return f"-gencode=arch=compute_{capability},code={'compute' if ptx else 'sm'}_{capability}"
+    target = "90a" if capability == 90 and not ptx else capability  # for Hopper's wgmma
+    return f"-gencode=arch=compute_{target},code={'compute' if ptx else 'sm'}_{target}"
 
 
 def find_nvcc(cuda_major: int) -> Nvcc:

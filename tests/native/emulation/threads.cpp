@@ -7,7 +7,7 @@
 
 namespace {
 
-constexpr int kMaxThreads = 256;
+constexpr int kMaxThreads = 512;
 
 struct Thread {
   ucontext_t context;

@@ -4,12 +4,12 @@
 
 namespace fusedet {
 
-inline uint4 sharedMemory[48 * 1024 / sizeof(uint4)];
+inline uint4 sharedMemory[227 * 1024 / sizeof(uint4)];  // Hopper's, for a kernel that asks for it
 
 template <typename Arguments>
 cudaError_t launch(void (*kernel)(Arguments), dim3 grid, int threads, size_t sharedBytes, cudaStream_t,
                    const Arguments& arguments) {
-  if (sharedBytes > sizeof sharedMemory) return cudaErrorInvalidValue;
+  if (sharedBytes > 48 * 1024) return cudaErrorInvalidValue;
   emulation::runGrid(grid, threads, [&] { kernel(arguments); });
   return cudaSuccess;
 }
