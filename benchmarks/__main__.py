@@ -24,7 +24,7 @@ _PATH = click.Path(exists=True, path_type=Path)
 
 
 @click.command()
-@click.option("--model", type=_PATH, required=True, help="YOLO11n as a plain ONNX export.")
+@click.option("--model", type=_PATH, required=True, help="A YOLO as a plain ONNX export.")
 @click.option(
     "--coco", type=_PATH, required=True, help="A folder with images/ and annotations.json."
 )
@@ -41,6 +41,7 @@ _PATH = click.Path(exists=True, path_type=Path)
 )
 @click.option("--plugin-library", "libraries", type=_PATH, multiple=True)
 @click.option("--steps/--no-steps", default=True, help="Time an engine for each optimisation.")
+@click.option("--engines-only", is_flag=True, help="Time no server.")
 @click.option("--seconds", default=4, show_default=True, help="For each load.")
 @click.option(
     "--soak", default=1_000_000, show_default=True, help="Requests over which memory is watched."
@@ -56,6 +57,9 @@ _PATH = click.Path(exists=True, path_type=Path)
 def main(**options) -> None:
     """Times fusedet beside its baselines in one run, and writes a table and a plot."""
     run = Run(**options)
+    if run.engines_only:
+        run.time_engines()
+        return click.echo(report.engine_table(run.results["engines"]))
     run.on_cpu() if run.cpu else run.on_gpu()
     run.save()
     click.echo(report.write(run.results, run.output))
@@ -72,7 +76,7 @@ class Run:
         (self.output / "results.json").write_text(json.dumps(self.results, indent=1))
 
     def on_gpu(self) -> None:
-        self._time_engines()
+        self.time_engines()
         self.save()
         processes = max(self.results["cores"] - 2, 1)
         with servers.baseline("plain", self.output / "stock.plan", processes) as server:
@@ -111,7 +115,7 @@ class Run:
         self._time_grpc(["--model", self.model, "--backend", "cpu"], 8)
         self._time_ultralytics(1, 1, 8)
 
-    def _time_engines(self) -> None:
+    def time_engines(self) -> None:
         """In other processes, so that this one holds no GPU memory."""
         steps, model = list(STEPS) if self.steps else ["stock"], open_model(str(self.model))
         options = BuildOptions(recipe="tuned", optimization_level=self.level)

@@ -9,15 +9,15 @@ from matplotlib.ticker import FuncFormatter
 _ENGINES = {
     "stock": "Stock: no surgery, no NMS",
     "tuned": "`tuned`",
-    "no-head": "`tuned` with TensorRT's NMS for DetectHead",
-    "no-stem": "`tuned` without PixelStem",
-    "no-attention": "`tuned` without PixelAttention",
-    "no-sigmoid-mul": "`tuned` with FusedConv for SigmoidMul's layers too",
+    "untimed": "`tuned` without TiledConv",
+    "no-head": "The same with TensorRT's NMS for DetectHead",
+    "no-stem": "The same without PixelStem",
+    "no-attention": "The same without PixelAttention",
     "stock-0": "Level 0: stock",
     "native-0": "Level 0: `native` (stock and NMS)",
     "standard-0": "Level 0: `standard` (SigmoidMul alone, and NMS)",
     "no-convolutions-0": "Level 0: `tuned` without FusedConv",
-    "tuned-0": "Level 0: `tuned`",
+    "tuned-0": "Level 0: `tuned` without TiledConv",
 }
 
 
@@ -26,6 +26,11 @@ def write(results: dict, folder: Path) -> str:
     (folder / "report.md").write_text(text)
     _plot(results).savefig(folder / "throughput-latency.png", dpi=110)
     return text
+
+
+def engine_table(engines: dict) -> str:
+    head = "Engine", "Images a second", "Over stock", "Batch x streams", "One image, ms"
+    return _table(*head, rows=_engine_rows(engines))
 
 
 def _table(*head: str, rows: Iterable[Iterable[object]]) -> str:
@@ -43,8 +48,7 @@ def _sections(results: dict) -> Iterator[str]:
     if "engines" in results:
         yield "{gpu}, TensorRT {tensorrt}, builder level {level}, {cores} cores.".format(**results)
         yield _table("Measure", "Target", "Measured", rows=_targets(results))
-        head = "Engine", "Images a second", "Over stock", "Batch x streams", "One image, ms"
-        yield _table(*head, rows=_engine_rows(results["engines"]))
+        yield engine_table(results["engines"])
     yield _table(
         *("Server", "Peak requests a second", "Median with one client, ms"),
         rows=(
@@ -122,8 +126,14 @@ def _targets(results: dict) -> Iterator[tuple[str, str, str]]:
         engines["stock"]["rate"],
     )
     half, first, last = service["half_load"], service["memory"][0], service["memory"][-1]
-    yield "Our engine over the stock engine", "1.4", f"{engines['tuned']['rate'] / stock:.2f}"
-    yield "HTTP over the stock engine alone", "1.0", f"{_peak(ours) / stock:.2f}"
+    yield "Our engine over the stock engine", "2.5", f"{engines['tuned']['rate'] / stock:.2f}"
+    yield "HTTP over the stock engine alone", "2.0", f"{_peak(ours) / stock:.2f}"
+    at_96 = next(point["rate"] for point in ours if point["connections"] == 96)
+    yield "At 96 connections, over the peak", "0.9", f"{at_96 / _peak(ours):.2f}"
+    large = results["sets"]["fusedet"]["1080p"]["rate"]
+    yield "1080p over the stock engine alone", "0.8", f"{large / stock:.2f}"
+    kernels = _peak(results["curves"]["fusedet, decoding with CUDA"])
+    yield "Decoding with CUDA, over the stock engine alone", "1.0", f"{kernels / stock:.2f}"
     yield "HTTP over the plain server", "10", f"{_peak(ours) / _peak(plain):.1f}"
     yield (
         "One client's median over the plain server's",

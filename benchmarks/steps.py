@@ -9,8 +9,6 @@ from fusedet.graph.exporting import export_model
 from fusedet.graph.families.yolo import import_network
 from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.loading import load_model
-from fusedet.graph.network import Network
-from fusedet.graph.passes.tuned.convolutions import fuse_convolutions
 from fusedet.graph.recipes import ATTENTION, CONVOLUTIONS, HEAD, NMS, RECIPES, STEM, Pass
 from fusedet.repository.files import write_atomically
 from fusedet.repository.plans import intact_plan
@@ -32,17 +30,14 @@ def _without(*left_out: Pass) -> list[Pass]:
     ]
 
 
-def _fuse_every_convolution(network: Network) -> None:
-    fuse_convolutions(network.graph, max_terms=1 << 30)
-
-
 # None is the stock engine. "-0" is builder level 0: at 1, each of those takes ten minutes.
+# No step times its kernels, as the finished engine does.
 STEPS: dict[str, list[Pass] | None] = {
     "stock": None,
+    "untimed": _TUNED,
     "no-head": _without(HEAD),
     "no-stem": _without(STEM),
     "no-attention": _without(ATTENTION),
-    "no-sigmoid-mul": [*_without(CONVOLUTIONS), Pass("Fuse all", _fuse_every_convolution)],
     "stock-0": None,
     "native-0": RECIPES["native"],
     "standard-0": RECIPES["standard"],

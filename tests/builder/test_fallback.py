@@ -26,7 +26,7 @@ FAULTS = {
 
 
 class Builder:
-    target, software = MANIFEST.target, "1"
+    target, software, times_kernels = MANIFEST.target, "1", True
 
     def __init__(self, faults=None, problem=None, constraints=EXPORT):
         self.plugins, self.tried, self.compiled = {}, [], False
@@ -48,7 +48,9 @@ class Builder:
         described = MANIFEST.model.model_copy(update={"recipe": options.recipe, "plugins": plugins})
         digest = hashlib.sha256(b"plan").hexdigest()
         changes = {"options": options, "model": described, "plan_sha256": digest}
-        folder = model.plan_folders()[0] / plans.plan_name(described, self.target, options, None)
+        changes["kernels_timed"] = timed = self.times_kernels and options.recipe == "tuned"
+        name = plans.plan_name(described, self.target, options, None, None, timed)
+        folder = model.plan_folders()[0] / name
         return plans.store_plan(folder, b"plan", MANIFEST.model_copy(update=changes))
 
 
@@ -88,6 +90,41 @@ def test_new_software_and_the_build_command_try_again(model):
     assert start(model, newer) == ("standard fp16", ["build_crashed"])
     assert build_fastest(model, BuildOptions(), Builder()).fallbacks == []
     assert start(model, Builder()) == ("tuned fp16", [])
+
+
+@pytest.fixture
+def upgraded(model):
+    """A model with an earlier release's plan."""
+    (earlier := Builder()).times_kernels = False
+    build_fastest(model, BuildOptions(max_batch=5), earlier)
+    return model
+
+
+@pytest.mark.parametrize("named", [{}, {"recipe": "tuned"}])
+def test_an_upgrade_builds_the_faster_plan_once(upgraded, named):
+    for tried in ["tuned fp16"], []:
+        plan, fallbacks = find_or_build(upgraded, PlanQuery(**named), builder := Builder(), True)
+        assert plan.manifest.kernels_timed and plan.manifest.options.max_batch == 5
+        assert (builder.tried, fallbacks) == (tried, [])
+    assert len(plans.list_plans(upgraded.plan_folders())) == 2
+
+
+def test_with_no_build_an_upgrade_says_that_a_faster_plan_can_be_had(upgraded, caplog):
+    assert start(upgraded, builder := Builder(), False) == ("tuned fp16", [])
+    assert not builder.tried and f"`fusedet build {upgraded.folder}` builds a faster" in caplog.text
+
+
+def test_an_earlier_library_keeps_the_earlier_plan_quietly(upgraded, caplog):
+    (builder := Builder()).plugins = MANIFEST.model.plugins
+    assert start(upgraded, builder) == ("tuned fp16", [])
+    assert not builder.tried and "earlier" not in caplog.text
+
+
+@pytest.mark.parametrize(("fault", "tries"), [(WrongResults("No."), 1), (ModelError("Full."), 2)])
+def test_a_failed_upgrade_serves_the_earlier_plan(upgraded, fault, tries):
+    builder = Builder({"tuned fp16": fault})
+    assert start(upgraded, builder) == start(upgraded, builder) == ("tuned fp16", [])
+    assert len(builder.tried) == tries
 
 
 def test_a_lack_of_memory_is_not_held_against_a_recipe(model):

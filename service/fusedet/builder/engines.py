@@ -7,15 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from fusedet.builder.fallback import BuildConstraints
+import onnx
+
+from fusedet.builder.fallback import BuildConstraints, has_kernels_to_time
 from fusedet.builder.plan import assemble_plan, build_plan, workspace_bytes
+from fusedet.builder.tuning.measuring import gpu_timer
+from fusedet.builder.tuning.tuner import tune
 from fusedet.builder.verify import check_against_cpu
 from fusedet.core.errors import BuildFailed, FusedetError, GpuError, ModelError
 from fusedet.core.version import __version__
 from fusedet.graph.families.architectures import CLASSIFIERS
 from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.loading import is_dynamically_quantised
-from fusedet.graph.optimize import OptimizedModel, optimize
+from fusedet.graph.optimize import OptimizedModel, optimize, plugins_in
 from fusedet.ops import BUILT_IN_VERSIONS
 from fusedet.ops.library import BUILD_HINT
 from fusedet.repository import plans
@@ -79,8 +83,9 @@ def build_engine(
     _check_recipe(model, options, spec, plugins)
     model.customise(spec)  # Bad settings are better found before a long build.
     options = options.model_copy(update={"recipe": spec.recipe, "precision": precision})
+    is_timed = has_kernels_to_time(spec, plugins)
     folder = model.plan_folders()[0] / plans.plan_name(
-        spec, target, options, model.image_size, model.graph_options
+        spec, target, options, model.image_size, model.graph_options, is_timed
     )
     with build_lock(folder):
         if stored := plans.intact_plan(folder):
@@ -93,8 +98,13 @@ def build_engine(
         )
         start = time.monotonic()
         with _as_build_failure():
+            graph = optimized.model
+            if is_timed:
+                progress("Timing each layer's kernels")
+                graph = tune(graph, options.max_batch, gpu_timer(api, options))
+                spec = spec.model_copy(update={"plugins": plugins_in(graph)})
             progress(f"Building with TensorRT {api.version}")
-            plan = _make_plan(api, model, optimized, spec.layout, options, progress)
+            plan = _make_plan(api, model, graph, spec.layout, options, progress)
             progress("Checking the engine against ONNX Runtime")
             agreement = check_plan(plan, spec.layout, options, optimized)
         manifest = plans.Manifest(
@@ -106,6 +116,7 @@ def build_engine(
             model=spec,
             plan_sha256=hashlib.sha256(plan).hexdigest(),
             agreement_with_cpu=agreement,
+            kernels_timed=is_timed,
         )
         _log.info("Built and checked the engine in %.0f s", time.monotonic() - start)
         return plans.store_plan(folder, plan, manifest)
@@ -114,7 +125,7 @@ def build_engine(
 def _make_plan(
     api: TensorRt,
     model: Model,
-    optimized: OptimizedModel,
+    graph: onnx.ModelProto,
     layout: ModelIO,
     options: BuildOptions,
     progress: Progress,
@@ -123,12 +134,12 @@ def _make_plan(
     profile, arch = layout.profile(options.max_batch), model.graph_options.arch
     if arch and arch in CLASSIFIERS:
         return assemble_plan(api, arch, read_weights(model.source), profile, options, progress)
-    if is_dynamically_quantised(optimized.model):
+    if is_dynamically_quantised(graph):
         raise ModelError(
             f"{model.source} is dynamically quantised, which TensorRT cannot run. Give the export "
             "that it was made from, or use --backend cpu."
         )
-    typed = for_tensorrt(optimized.model, options.precision, type(layout))
+    typed = for_tensorrt(graph, options.precision, type(layout))
     workspace = workspace_bytes(layout, options.max_batch)
     return build_plan(api, typed, profile, options, progress, workspace)
 

@@ -15,10 +15,13 @@ from fusedet.core.errors import (
     WrongResults,
 )
 from fusedet.ops import BUILT_IN_VERSIONS
+from fusedet.ops.fused_conv import FUSED_CONV
+from fusedet.ops.tiled_conv import TILED_CONV
 from fusedet.repository.failures import Failure, Failures
 from fusedet.repository.matching import PlanQuery, choose_plan
 from fusedet.repository.models import Model
 from fusedet.repository.plans import StoredPlan, Target
+from fusedet.spec.model import ModelSpec
 from fusedet.spec.options import BuildOptions, Fallback, FallbackCause, Precision, Recipe, TaskName
 
 _log = logging.getLogger(__name__)
@@ -83,11 +86,12 @@ def find_or_build(model: Model, query: PlanQuery, builder: Builder, may_build: b
         stored, reasons = choose(builder.plugins)
         reasons += [problem.rstrip(".")] if problem and not stored else []
     if stored:
-        if query.recipe:
-            return Choice(stored, [])
-        return _FallbackChain(model, stored.manifest.options, builder).improve(
-            stored, query, may_build
-        )
+        chain = _FallbackChain(model, stored.manifest.options, builder)
+        if not stored.manifest.kernels_timed and has_kernels_to_time(
+            stored.manifest.model, builder.plugins
+        ):
+            return chain.upgrade(stored, may_build)
+        return Choice(stored, []) if query.recipe else chain.improve(stored, query, may_build)
     problem = f"No stored engine fits {model.name}: {'; '.join(reasons) or 'none has been built'}."
     if not may_build:
         raise ModelError(
@@ -100,6 +104,11 @@ def find_or_build(model: Model, query: PlanQuery, builder: Builder, may_build: b
 def build_fastest(model: Model, options: BuildOptions, builder: Builder) -> Choice:
     """Builds the fastest engine that works, retrying builds that failed before."""
     return _FallbackChain(model, options, builder, retries=True).build()
+
+
+def has_kernels_to_time(spec: ModelSpec, plugins: Mapping[str, str]) -> bool:
+    """Whether a build of this model, with these plugins, chooses its layers' kernels by timing."""
+    return spec.recipe == "tuned" and FUSED_CONV.name in spec.plugins and TILED_CONV.name in plugins
 
 
 def _steps(constraints: BuildConstraints, options: BuildOptions) -> list[Step]:
@@ -169,6 +178,26 @@ class _FallbackChain:
             _log.warning("Serving the stored engine, since no better one can be built. %s", error)
         return self._choose(stored)
 
+    def upgrade(self, stored: StoredPlan, may_build: bool) -> Choice:
+        """Builds an earlier release's tuned plan again. The stored one is kept on any error."""
+        known = self._failures.find(self._options)
+        if may_build and not (known and known.software == self._builder.software):
+            _log.info("%s has an engine from an earlier fusedet.", self._model.name)
+            try:
+                return Choice(self._build(_TUNED), [])
+            except (BuildFailed, ChildExited) as error:
+                self._remember(_TUNED, error)
+                _log.warning("Serving the stored engine, since a faster one failed. %s", error)
+            except FusedetError as error:
+                _log.warning("Serving the stored engine, since no other can be built. %s", error)
+        else:
+            _log.warning(
+                "%s has an engine from an earlier fusedet. `%s` builds a faster one.",
+                self._model.name,
+                _build_command(self._model),
+            )
+        return Choice(stored, [])
+
     def _worth_trying(self, stored: StoredPlan, query: PlanQuery) -> list[Step]:
         """The faster steps that failed before, plus `tuned` if the stored plan is native."""
         stored_step = Step(stored.manifest.model.recipe, self._options.precision or "fp16")
@@ -217,13 +246,17 @@ class _FallbackChain:
         try:
             return self._build(step)
         except (BuildFailed, ChildExited) as error:
-            fallback = _fallback(step, _cause(error), str(error))
-            # Another program may have held the memory, and may be gone by the next start.
-            software = None if "memory" in str(error).lower() else self._builder.software
-        self._failures.remember(options, Failure(fallback=fallback, software=software))
-        self._fallbacks.append(fallback)
+            self._fallbacks.append(fallback := self._remember(step, error))
         _log.warning("Giving up %s %s for %s. %s", *step, self._model.name, fallback.reason)
         return None
+
+    def _remember(self, step: Step, error: FusedetError) -> Fallback:
+        fallback = _fallback(step, _cause(error), str(error))
+        # Another program may have held the memory, and may be gone by the next start.
+        software = None if "memory" in str(error).lower() else self._builder.software
+        failure = Failure(fallback=fallback, software=software)
+        self._failures.remember(step.of(self._options), failure)
+        return fallback
 
     def _report_known_failure(self, failure: Failure) -> None:
         self._fallbacks.append(fallback := failure.fallback)

@@ -33,8 +33,12 @@ def build_plan(
     options: BuildOptions,
     progress: Progress,
     workspace: int = _WORKSPACE_BYTES,
+    channels_last: bool = False,
 ) -> bytes:
-    """Builds a plan from `typed`, a model that `for_tensorrt` has prepared."""
+    """Builds a plan from `typed`, a model that `for_tensorrt` has prepared.
+
+    With `channels_last`, its inputs and outputs are laid out as the plugins' feature maps are.
+    """
     builder = api.trt.Builder(api.logger)
     network = api.create_network(builder)
     parser = api.trt.OnnxParser(network, api.logger)  # It owns the weights until the build ends.
@@ -49,7 +53,11 @@ def build_plan(
             f"The graph has {expected} custom nodes, but TensorRT made {found} plugin layers. "
             "Rebuild the plugin library, or use --recipe native."
         )
-    for tensor in map(network.get_input, range(network.num_inputs)):
+    inputs = list(map(network.get_input, range(network.num_inputs)))
+    if channels_last:
+        for tensor in [*inputs, *map(network.get_output, range(network.num_outputs))]:
+            tensor.allowed_formats = 1 << int(api.trt.TensorFormat.HWC8)
+    for tensor in inputs:
         if tensor.is_shape_tensor:
             raise ModelError(
                 f"The values of the input {tensor.name} decide a shape, which fusedet cannot serve "

@@ -49,6 +49,7 @@ def _rank(manifest: Manifest) -> tuple[int, ...]:
     return (
         (options.precision or "fp32") != task_of(manifest.model).default_precision,
         get_args(Recipe).index(manifest.model.recipe),
+        not manifest.kernels_timed,
         -options.optimization_level,
         -options.max_batch,
     )

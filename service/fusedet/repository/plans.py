@@ -43,6 +43,7 @@ class Manifest(BaseModel):
     model: ModelSpec
     plan_sha256: str
     agreement_with_cpu: float
+    kernels_timed: bool = False  # whether the build timed fusedet's kernels to choose among them
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ def plan_name(
     options: BuildOptions,
     image_size: tuple[int, int] | None,
     graph_options: GraphOptions | None = None,
+    kernels_timed: bool = False,
 ) -> str:
     """The name of a plan's folder, which ends in a hash of the build's inputs."""
     key = (
@@ -79,6 +81,7 @@ def plan_name(
         image_size,
         model.plugins,
         *(graph_options.chosen().items() if graph_options else ()),
+        *["kernels timed"] * kernels_timed,
     )
     digest = hashlib.sha256(repr(key).encode()).hexdigest()[:12]
     words = f"{options.recipe}-{options.precision}-{target.gpu}-trt{target.tensorrt_version}"
