@@ -1,14 +1,15 @@
-// Turns, resizes and pads RGB pictures into a network's input. NVRTC compiles this at start-up,
+// Turns, resizes and pads RGB and NV12 pictures into a network's input. NVRTC compiles this at start-up,
 // so it includes nothing. The arithmetic is the fixed-point bilinear filter that OpenCV applies to
 // 8-bit pictures, or Pillow's, so a picture gives the same input whichever processor resized it.
 
 // Mirrors PICTURE in runtime/gpu/kernel_arguments.py.
 struct Picture {
-  const unsigned char* pixels;  // RGB as stored, rows tightly packed
+  const unsigned char* pixels;  // as stored, rows tightly packed
   int width, height;            // upright
   int orientation;              // EXIF, 1 to 8
   int fitWidth, fitHeight, left, top;
-  int slot;  // its place in the batch
+  short slot;     // its place in the batch
+  short colours;  // 0 for RGB, or for NV12 as colour_code in vision/frames.py gives it
 };
 
 constexpr int kGrey = 114;
@@ -24,13 +25,46 @@ __device__ Taps findTaps(int position, int fitSize, int size) {
   return {max(before, 0), min(before + 1, size - 1), __float2int_rn((centre - before) * kOne)};
 }
 
-__device__ const unsigned char* findPixel(const Picture& p, int x, int y) {
-  const bool swapped = p.orientation >= 5;
+struct Place {
+  int column, row, rowLength;
+  __device__ long long index() const { return static_cast<long long>(row) * rowLength + column; }
+};
+
+// Where a pixel of the upright picture is stored.
+__device__ Place findPlace(const Picture& p, int x, int y) {
   if (0b011001100 >> p.orientation & 1) x = p.width - 1 - x;   // 2, 3, 6 and 7
   if (0b110011000 >> p.orientation & 1) y = p.height - 1 - y;  // 3, 4, 7 and 8
-  const long long index = swapped ? static_cast<long long>(x) * p.height + y : static_cast<long long>(y) * p.width + x;
-  return p.pixels + index * 3;
+  return p.orientation >= 5 ? Place{y, x, p.height} : Place{x, y, p.width};
 }
+
+struct RgbPixel {
+  const unsigned char* levels;
+  __device__ RgbPixel(const Picture& p, int x, int y) : levels(p.pixels + findPlace(p, x, y).index() * 3) {}
+  __device__ int operator[](int channel) const { return levels[channel]; }
+};
+
+// Four pixels share one pair of chroma samples, with no interpolation, as in FFmpeg's conversion.
+struct Nv12Pixel {
+  unsigned levels;
+
+  __device__ Nv12Pixel(const Picture& p, int x, int y) {
+    const Place place = findPlace(p, x, y);
+    const unsigned char* chroma =
+        p.pixels + p.width * p.height + Place{place.column & ~1, place.row / 2, place.rowLength}.index();
+    const int matrix = p.colours >> 1;  // BT.601, BT.709 or BT.2020
+    const bool isFull = p.colours & 1;
+    const float ofRed = matrix == 1 ? 0.299f : matrix == 2 ? 0.2126f : 0.2627f;
+    const float ofBlue = matrix == 1 ? 0.114f : matrix == 2 ? 0.0722f : 0.0593f;
+    const float luma = isFull ? p.pixels[place.index()] : (p.pixels[place.index()] - 16) * (255.0f / 219);
+    const float gain = isFull ? 2 : 255.0f / 112;
+    const float blue = (chroma[0] - 128) * gain * (1 - ofBlue), red = (chroma[1] - 128) * gain * (1 - ofRed);
+    const float toGreen = matrix == 1 ? 1 / 0.587f : matrix == 2 ? 1 / 0.7152f : 1 / 0.678f;
+    const float green = -(ofRed * red + ofBlue * blue) * toGreen;
+    levels = level(luma + red) | level(luma + green) << 8 | level(luma + blue) << 16;
+  }
+  __device__ int operator[](int channel) const { return levels >> 8 * channel & 255; }
+  __device__ static unsigned level(float value) { return min(max(__float2int_rn(value), 0), 255); }
+};
 
 // Pillow's bilinear filter: a triangle, which widens when the picture shrinks.
 struct Triangle {
@@ -53,13 +87,14 @@ struct Triangle {
 };
 
 // Across and then down, rounding to 8 bits after each, as Pillow does.
+template <class Pixel>
 __device__ unsigned sampleAntialiased(const Picture& p, int x, int y) {
   const Triangle across(x, p.fitWidth, p.width), down(y, p.fitHeight, p.height);
   int sums[3] = {};
   for (int row = down.first; row < down.end; ++row) {
     int rowSums[3] = {};
     for (int column = across.first; column < across.end; ++column) {
-      const unsigned char* pixel = findPixel(p, column, row);
+      const Pixel pixel(p, column, row);
       const int weight = across.weight(column);
       for (int i = 0; i < 3; ++i) rowSums[i] += pixel[i] * weight;
     }
@@ -70,18 +105,18 @@ __device__ unsigned sampleAntialiased(const Picture& p, int x, int y) {
 }
 
 // Red in the lowest byte.
-template <bool kAntialias>
+template <class Pixel, bool kAntialias>
 __device__ unsigned samplePicture(const Picture& p, int x, int y) {
   x -= p.left, y -= p.top;
   if (x < 0 || y < 0 || x >= p.fitWidth || y >= p.fitHeight) return kGrey * 0x010101;
   if (p.fitWidth == p.width && p.fitHeight == p.height) {
-    const unsigned char* pixel = findPixel(p, x, y);
+    const Pixel pixel(p, x, y);
     return pixel[0] | pixel[1] << 8 | pixel[2] << 16;
   }
-  if (kAntialias) return sampleAntialiased(p, x, y);
+  if (kAntialias) return sampleAntialiased<Pixel>(p, x, y);
   const Taps across = findTaps(x, p.fitWidth, p.width), down = findTaps(y, p.fitHeight, p.height);
-  const unsigned char *a = findPixel(p, across.first, down.first), *b = findPixel(p, across.second, down.first);
-  const unsigned char *c = findPixel(p, across.first, down.second), *d = findPixel(p, across.second, down.second);
+  const Pixel a(p, across.first, down.first), b(p, across.second, down.first);
+  const Pixel c(p, across.first, down.second), d(p, across.second, down.second);
   unsigned packed = 0;
   for (int i = 0; i < 3; ++i) {
     const int upper = (a[i] * (kOne - across.weight) + b[i] * across.weight) >> 4;
@@ -104,7 +139,9 @@ __device__ void writePixel(const Letterbox& p) {
   const int area = p.width * p.height, index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index >= area) return;
   const Picture picture = p.pictures[blockIdx.y];
-  const unsigned pixel = samplePicture<kAntialias>(picture, index % p.width, index / p.width);
+  const int x = index % p.width, y = index / p.width;
+  const unsigned pixel = picture.colours ? samplePicture<Nv12Pixel, kAntialias>(picture, x, y)
+                                         : samplePicture<RgbPixel, kAntialias>(picture, x, y);
   const long long slot = picture.slot;
   if (p.packed) {
     static_cast<unsigned*>(p.out)[slot * area + index] = pixel;

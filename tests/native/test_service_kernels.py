@@ -21,7 +21,7 @@ def test_letterbox_gives_opencvs_pixels_in_every_orientation(device, random, siz
         upright = apply_orientation(stored, index + 1)
         fit = place_image(upright.shape[1], upright.shape[0], width, height)
         letterbox(upright, fit, expected[7 - index])
-        table[index] = device.share(stored)[1], (*fit[:2], index + 1, *fit[2:]), 7 - index
+        table[index] = device.share(stored)[1], (*fit[:2], index + 1, *fit[2:]), 7 - index, 0
     out, address = device.share(np.zeros_like(expected))
     sizes = {"width": width, "height": height, "packed": packed}
     grid = (height * width // 256, 8)
@@ -39,7 +39,7 @@ def test_stretching_gives_pillows_pixels(device, random, size, orientation):
     stored = random.integers(0, 256, (*size, 3), np.uint8)
     upright = apply_orientation(stored, orientation)
     fit = place_image(upright.shape[1], upright.shape[0], 64, 48, stretch=True)
-    table = np.array([(device.share(stored)[1], (*fit[:2], orientation, *fit[2:]), 0)], PICTURE)
+    table = np.array([(device.share(stored)[1], (*fit[:2], orientation, *fit[2:]), 0, 0)], PICTURE)
     out, address = device.share(np.zeros((48, 64, 4), "u1"))
     sizes = {"width": 64, "height": 48, "packed": True}
     device.launch(

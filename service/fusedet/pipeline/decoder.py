@@ -10,10 +10,11 @@ import numpy as np
 from fusedet.core.errors import Refusal, or_refusal
 from fusedet.spec.model import ModelKey
 from fusedet.vision.decoding import decode_file
+from fusedet.vision.frames import GpuFrame, pixels_of
 from fusedet.vision.limits import MAX_MEGAPIXELS
 
 _Made = TypeVar("_Made")
-Loaded = bytes | np.ndarray  # an image file, or upright RGB pixels
+Loaded = bytes | np.ndarray | GpuFrame  # an image file, upright RGB pixels, or a video's frame
 
 
 class Decoder(Protocol):
@@ -40,9 +41,9 @@ class BlockingDecoder:
         self, model: ModelKey, images: Sequence[Loaded], finish: Callable[[np.ndarray], _Made]
     ) -> list[_Made | Refusal]:
         def work(image: Loaded) -> _Made:
-            return finish(
-                decode_file(image, self.max_pixels) if isinstance(image, bytes) else image
-            )
+            if isinstance(image, bytes):
+                return finish(decode_file(image, self.max_pixels))
+            return finish(pixels_of(image))
 
         each = functools.partial(or_refusal, work)
         return list(self._threads.map(each, images) if len(images) > 1 else map(each, images))

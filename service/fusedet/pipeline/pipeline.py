@@ -10,12 +10,12 @@ import numpy as np
 from fusedet.core.errors import Refusal, or_refusal
 from fusedet.pipeline.decoder import Decoder, Loaded
 from fusedet.pipeline.registry import LoadedModel
-from fusedet.pipeline.shapes import ShapeChooser
 from fusedet.runtime.jobs import Job, JobOutput
 from fusedet.scheduler.executor import Executor
 from fusedet.spec.tensors import Tensors, unpack_tensors
 from fusedet.tasks.base import ImageTask, ModelInput, Result
 from fusedet.tasks.params import ResolvedParams
+from fusedet.vision.frames import GpuFrame
 from fusedet.vision.jpeg import read_plain_jpeg
 from fusedet.vision.limits import MAX_TILES
 from fusedet.vision.tiling import Window, cut_windows
@@ -50,8 +50,7 @@ class Pipeline:
         """For a model with an `ImageTask`. A bad image gives a Refusal, and the rest go on."""
         if params.tile:
             return [await self._predict_tiled(model, image, params) for image in images]
-        start = time.monotonic()
-        return await self._predict(model, images, params, start, model.info.max_jpeg_pixels > 0)
+        return await self._predict(model, images, params, time.monotonic(), use_gpu_decoder=True)
 
     async def infer(self, model: LoadedModel[Any], inputs: Tensors) -> Prediction[Tensors]:
         """Runs a model on the caller's own tensors."""
@@ -72,7 +71,7 @@ class Pipeline:
     ) -> list[Prediction[Result] | Refusal]:
         task = model.shapes or model.task
         # Each image's slot holds its input, and later its prediction, or else its Refusal.
-        slots: list[Any] = [use_gpu_decoder and self._for_gpu(task, each) for each in images]
+        slots: list[Any] = [use_gpu_decoder and self._for_gpu(model, each) for each in images]
         if not all(slots):
             slow = [at for at, each in enumerate(slots) if not each]
             decoding = self._decoder.decode(model.key, _pick(images, slow), task.prepare)
@@ -100,26 +99,28 @@ class Pipeline:
         end = time.monotonic()
         for (at, output), result in zip(done, results, strict=True):
             timing = _timing(output, start, prepared, answered, end)
-            on_gpu = slots[at].jpeg_orientation is not None
+            on_gpu = slots[at].orientation is not None
             slots[at] = (
                 result if isinstance(result, Refusal) else Prediction(result, timing, on_gpu)
             )
-        if undecoded:  # libjpeg takes some files that nvJPEG refuses.
+        if undecoded:  # libjpeg takes some files that nvJPEG refuses, and a frame can be copied.
             second_try = await self._predict(model, _pick(images, undecoded), params, start, False)
             _place(slots, undecoded, second_try)
         return slots
 
-    def _for_gpu(
-        self, task: ImageTask[Any] | ShapeChooser[Any], image: Loaded
-    ) -> ModelInput | None:
-        """The input for a JPEG that the GPU will decode, or None."""
+    def _for_gpu(self, model: LoadedModel[ImageTask[Any]], image: Loaded) -> ModelInput | None:
+        """The input for a frame that lies on the GPU or a JPEG that it will decode, or None."""
+        task = model.shapes or model.task
+        if isinstance(image, GpuFrame):
+            return task.prepare_for_gpu(image)
         if (
             isinstance(image, bytes)
+            and model.info.max_jpeg_pixels
             and (jpeg := read_plain_jpeg(image))
             and jpeg.width * jpeg.height <= self._decoder.max_pixels
             and self._executor.takes_jpeg(jpeg, image)
         ):
-            return task.prepare_jpeg(jpeg)
+            return task.prepare_for_gpu(jpeg)
         return None
 
     async def _predict_tiled(

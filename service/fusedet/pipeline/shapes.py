@@ -11,6 +11,7 @@ from fusedet.spec.model import ModelKey
 from fusedet.tasks.base import ImageTask, ModelInput, Result
 from fusedet.tasks.params import ResolvedParams
 from fusedet.tasks.registry import task_of
+from fusedet.vision.frames import GpuFrame
 from fusedet.vision.geometry import best_input_size
 from fusedet.vision.jpeg import PlainJpeg
 
@@ -28,8 +29,8 @@ class ShapeChooser(Generic[Result]):
     def prepare(self, pixels: np.ndarray) -> ModelInput:
         return self._choose(*pixels.shape[:2])[1].prepare(pixels)
 
-    def prepare_jpeg(self, jpeg: PlainJpeg) -> ModelInput | None:
-        return self._choose(jpeg.height, jpeg.width)[1].prepare_jpeg(jpeg)
+    def prepare_for_gpu(self, image: PlainJpeg | GpuFrame) -> ModelInput | None:
+        return self._choose(image.height, image.width)[1].prepare_for_gpu(image)
 
     def key_for(self, given: ModelInput) -> ModelKey:
         return self._choose(*given.placement.image_shape)[0]

@@ -12,7 +12,7 @@ from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.model import ModelKey
 from fusedet.tasks.base import ModelInput
 
-_HEAD = struct.Struct("<IIQIHH7i")
+_HEAD = struct.Struct("<IIQIHBB7i")
 
 
 class Job(NamedTuple):
@@ -23,7 +23,7 @@ class Job(NamedTuple):
 
 
 class JobOutput(NamedTuple):
-    data: memoryview | None  # None if the GPU could not decode the JPEG
+    data: memoryview | None  # None if the GPU could not decode the JPEG, or reach the frame
     batch_seconds: float
     inference_seconds: float
 
@@ -38,7 +38,8 @@ def job_type(classes: int) -> np.dtype:
             ("address", "<u8"),  # of the bytes, in the process that runs the job
             ("size", "<u4"),  # 0 cancels the job with this id and channel
             ("model", "<u2"),  # `ServedModel.id`
-            ("is_jpeg", "<u2"),  # or else upright RGB
+            ("is_jpeg", "u1"),
+            ("colours", "u1"),  # of a `GpuFrame`. With neither, an image is upright RGB.
             # width, height, orientation, resized_width, resized_height, left, top
             ("geometry", "<i4", (7,)),
             ("conf", "<f4"),
@@ -55,14 +56,12 @@ def pack_job(
     job_id: int, channel: int, address: int, model_id: int, given: ModelInput, params: bytes
 ) -> bytes:
     """The record for an input whose bytes are at `address`."""
-    _, size, place, orientation = given
-    is_jpeg = orientation is not None
-    # Pixels are resized already.
-    stored = (
-        (*place[:2], orientation) if is_jpeg else (place.resized_width, place.resized_height, 1)
-    )
-    head = _HEAD.pack(job_id, channel, address, size, model_id, is_jpeg, *stored, *place[2:])
-    return head + params
+    _, size, place, orientation, colours = given
+    if orientation is None:  # Pixels are resized already.
+        image = False, 0, place.resized_width, place.resized_height, 1
+    else:
+        image = not colours, colours, place.width, place.height, orientation
+    return _HEAD.pack(job_id, channel, address, size, model_id, *image, *place[2:]) + params
 
 
 def pack_cancellation(job_id: int, channel: int, record_size: int) -> bytes:

@@ -17,6 +17,7 @@ from fusedet.spec.params import NmsParams, pack_params
 from fusedet.spec.tensor_io import TensorInfo
 from fusedet.spec.tensors import Tensors, pack_tensors
 from fusedet.tasks.params import Fields, ResolvedParams
+from fusedet.vision.frames import GpuFrame
 from fusedet.vision.geometry import Placement
 from fusedet.vision.jpeg import PlainJpeg
 from fusedet.vision.tiling import Window
@@ -31,12 +32,18 @@ NO_IMAGE = Placement(0, 0, 0, 0, 0, 0)
 
 
 class ModelInput(NamedTuple):
-    """What a worker needs for one inference: a JPEG file, resized pixels or packed tensors."""
+    """What a worker needs for one inference: a JPEG, a frame's place, pixels or tensors."""
 
     parts: Sequence[bytes | memoryview]  # to be joined
     size: int  # of all the parts
     placement: Placement = NO_IMAGE
-    jpeg_orientation: int | None = None  # None unless it is a JPEG
+    orientation: int | None = None  # None unless the GPU is to turn and resize it
+    colours: int = 0  # 0 unless it is a `GpuFrame`
+
+    @classmethod
+    def for_gpu(cls, image: PlainJpeg | GpuFrame, placement: Placement) -> "ModelInput":
+        colours = image.colours if isinstance(image, GpuFrame) else 0
+        return cls(image.parts, sum(map(len, image.parts)), placement, image.orientation, colours)
 
     @classmethod
     def from_tensors(cls, tensors: Tensors, placement: Placement = NO_IMAGE) -> "ModelInput":
@@ -160,8 +167,8 @@ class ImageTask(Task, Generic[Result]):
     def prepare(self, pixels: np.ndarray) -> ModelInput:
         """Makes the model's input from upright RGB pixels."""
 
-    def prepare_jpeg(self, jpeg: PlainJpeg) -> ModelInput | None:
-        """Makes an input that the GPU decodes itself. None if the task needs the pixels."""
+    def prepare_for_gpu(self, image: PlainJpeg | GpuFrame) -> ModelInput | None:
+        """Makes an input that the GPU resizes itself. None if the task needs the pixels."""
         return None
 
     @abstractmethod

@@ -21,6 +21,7 @@ from fusedet.tasks.export_form import ExportForm
 from fusedet.tasks.params import Fields, ResolvedParams
 from fusedet.tasks.thresholds import thresholds_by_id
 from fusedet.vision.boxes import BYTES_PER_BOX, Boxes
+from fusedet.vision.frames import GpuFrame
 from fusedet.vision.geometry import Placement, place_image
 from fusedet.vision.jpeg import PlainJpeg, read_plain_jpeg
 from fusedet.vision.tiling import Window, merge_windows
@@ -86,11 +87,11 @@ class Detection(Label):
     keypoints: Keypoints | None = None
 
 
-def prepare_image(io: DetectorIO, image: np.ndarray | PlainJpeg) -> ModelInput:
-    """Pixels are resized here. A JPEG is left for the GPU to decode and resize."""
-    if isinstance(image, PlainJpeg):
+def prepare_image(io: DetectorIO, image: np.ndarray | PlainJpeg | GpuFrame) -> ModelInput:
+    """Pixels are resized here. The others are left for the GPU."""
+    if not isinstance(image, np.ndarray):
         placement = place_image(image.width, image.height, io.width, io.height, io.stretches)
-        return ModelInput(image.parts, sum(map(len, image.parts)), placement, image.orientation)
+        return ModelInput.for_gpu(image, placement)
     from fusedet.vision.letterbox import resize_to_fit
 
     placement = place_image(image.shape[1], image.shape[0], io.width, io.height, io.stretches)
@@ -185,8 +186,8 @@ class DetectTask(ImageTask[Detections]):
     def prepare(self, pixels: np.ndarray) -> ModelInput:
         return prepare_image(self.io, pixels)
 
-    def prepare_jpeg(self, jpeg: PlainJpeg) -> ModelInput:
-        return prepare_image(self.io, jpeg)
+    def prepare_for_gpu(self, image: PlainJpeg | GpuFrame) -> ModelInput:
+        return prepare_image(self.io, image)
 
     def finish(
         self, inputs: Sequence[ModelInput], outputs: Sequence[memoryview], params: ResolvedParams

@@ -21,6 +21,7 @@ except ImportError as error:
 _IMPORTING_PID = os.getpid()
 # The bindings' version, not the driver's, so that a new driver can run the same code as an old one.
 _CUDA_MAJOR = driver.CUDA_VERSION // 1000
+IPC_HANDLE_BYTES = 64
 OUT_OF_MEMORY = (
     "The GPU has too little free memory. Lower --workers or --max-batch, or stop what else uses it."
 )
@@ -120,6 +121,13 @@ def current_gpu() -> Gpu:
     return gpu
 
 
+def sleep_while_waiting() -> None:
+    """Makes this process's threads sleep, and not spin, while they wait for the GPU."""
+    count_gpus()
+    flags = driver.CUctx_flags.CU_CTX_SCHED_BLOCKING_SYNC
+    call(driver.cuDevicePrimaryCtxSetFlags, call(driver.cuDeviceGet, 0), int(flags))
+
+
 def _release_with(owner: object, release: Callable[[Any], Any], handle: Any) -> None:
     weakref.finalize(owner, release, handle).atexit = False
 
@@ -129,6 +137,22 @@ class DeviceMemory:
         self.size = size
         self.address = int(call(driver.cuMemAlloc, max(size, 1)))
         _release_with(self, driver.cuMemFree, self.address)
+
+    def export(self) -> bytes:
+        """A handle for `ImportedMemory`. Raises GpuError where CUDA cannot share memory."""
+        handle = call(driver.cuIpcGetMemHandle, self.address)
+        return ctypes.string_at(handle.getPtr(), IPC_HANDLE_BYTES)
+
+
+class ImportedMemory:
+    """Another process's `DeviceMemory`."""
+
+    def __init__(self, exported: bytes) -> None:
+        handle = driver.CUipcMemHandle()
+        ctypes.memmove(handle.getPtr(), exported, IPC_HANDLE_BYTES)
+        flags = driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
+        self.address = int(call(driver.cuIpcOpenMemHandle, handle, int(flags)))
+        _release_with(self, driver.cuIpcCloseMemHandle, self.address)
 
 
 class PinnedMemory:
@@ -202,6 +226,9 @@ class Stream:
 
     def download(self, host: int, device: int, size: int) -> None:
         call(driver.cuMemcpyDtoHAsync, host, device, size, self.handle)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        call(driver.cuMemcpyDtoDAsync, target, source, size, self.handle)
 
     def clear(self, device: int, size: int) -> None:
         call(driver.cuMemsetD8Async, device, 0, size, self.handle)

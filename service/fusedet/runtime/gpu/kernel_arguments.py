@@ -2,7 +2,7 @@
 
 import numpy as np
 
-PICTURE = np.dtype([("pixels", "u8"), ("geometry", "i4", (7,)), ("slot", "i4")], align=True)
+PICTURE = np.dtype([("pixels", "u8"), ("geometry", "i4", (7,)), ("slot", "i2"), ("colours", "i2")])
 LETTERBOX = np.dtype(
     [("pictures", "u8"), ("out", "u8"), ("width", "i4"), ("height", "i4"), ("packed", "i4")],
     align=True,

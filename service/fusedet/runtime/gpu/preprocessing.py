@@ -1,10 +1,11 @@
-"""Uploads, decodes and resizes a batch of JPEGs and raw pixels into an engine's input."""
+"""Uploads, decodes and resizes a batch of JPEGs, pixels and frames into an engine's input."""
 
 import numpy as np
 
 from fusedet.runtime.backend import MAX_JPEG_BYTES
 from fusedet.runtime.gpu.cuda import DeviceMemory, Event, PinnedMemory, Stream
 from fusedet.runtime.gpu.cuda_jpeg import CudaJpegDecoder
+from fusedet.runtime.gpu.frame_memory import FrameFinder
 from fusedet.runtime.gpu.kernel_arguments import CHECK_SCAN, LETTERBOX, PICTURE, SCAN
 from fusedet.runtime.gpu.kernels import THREADS, Kernel
 from fusedet.runtime.gpu.nvjpeg import JpegDecoder
@@ -39,6 +40,7 @@ class Preprocessor:
         )
         self._check_scan = Kernel("check_scan", CHECK_SCAN)
         self._refused: list[int] = []
+        self._frames = FrameFinder()
 
     def enqueue(self, jobs: np.ndarray, layout: DetectorIO, images: int) -> None:
         """Starts filling the engine's input at the address `images`. The stream must be idle."""
@@ -48,6 +50,8 @@ class Preprocessor:
         # A JPEG's place in the pool holds its pixels, then the file, and then any workspace.
         geometry, file_bytes = jobs["geometry"], jobs["size"] * jobs["is_jpeg"]
         pixel_bytes = geometry[:, 0].astype(np.int64) * geometry[:, 1] * 3
+        if has_frames := np.count_nonzero(jobs["colours"]):
+            pixel_bytes[jobs["colours"] > 0] = 0  # They are read where they lie.
         sizes = (pixel_bytes + file_bytes + (_ALIGNMENT - 1)) & -_ALIGNMENT
         workspaces = sizes
         if self._cuda_decoder:
@@ -55,12 +59,14 @@ class Preprocessor:
         ends = sizes.cumsum()
         starts, files = ends - sizes, pixel_bytes * jobs["is_jpeg"]
         self._scans["size"][: len(jobs)], self._refused, first = file_bytes, [], 0
+        frames = self._find_frames(jobs) if has_frames else None
         while first < len(jobs):
             if first:
                 self._stream.synchronize()
                 self._checking.synchronize()
             part = slice(first, int(ends.searchsorted(starts[first] + POOL_BYTES, "right")))
             pixels = starts[part] + (self._pool.address - int(starts[first]))
+            self._describe(jobs[part], part, pixels, frames)
             self._enqueue_part(jobs[part], part, pixels, pixels + files[part], workspaces[part])
             self._resize.launch(
                 self._stream, -(-layout.width * layout.height // THREADS), part.stop - first
@@ -74,9 +80,26 @@ class Preprocessor:
         """
         if self._cuda_decoder:
             self._stream.synchronize()
-            return self._cuda_decoder.undecoded(count)
+            return self._refused + self._cuda_decoder.undecoded(count)
         self._checking.synchronize()
         return self._refused + self._scans["unsound"][:count].nonzero()[0].tolist()
+
+    def _find_frames(self, jobs: np.ndarray) -> np.ndarray:
+        """The address of each job's frame, or 0. A frame that is out of reach is refused."""
+        addresses, own = np.zeros(len(jobs), np.int64), jobs["colours"].nonzero()[0]
+        addresses[own] = self._frames.find(jobs["address"][own].tolist())
+        self._refused += own[addresses[own] == 0].tolist()
+        return addresses
+
+    def _describe(
+        self, jobs: np.ndarray, part: slice, pixels: np.ndarray, frames: np.ndarray | None
+    ) -> None:
+        images = self._images[: len(jobs)]
+        images["pixels"], images["geometry"] = pixels, jobs["geometry"]
+        images["slot"], images["colours"] = range(part.start, part.stop), jobs["colours"]
+        if frames is not None:
+            np.copyto(images["pixels"], frames[part], "unsafe", where=jobs["colours"] > 0)
+            images["geometry"][images["pixels"] == 0, 3] = 0  # With no width, nothing is read.
 
     def _enqueue_part(
         self,
@@ -88,11 +111,12 @@ class Preprocessor:
     ) -> None:
         count, stream, jpegs = len(jobs), self._stream, jobs["is_jpeg"].nonzero()[0]
         images, copies = self._images[:count], self._copies[:, :count]
-        images["pixels"], images["geometry"] = pixels, jobs["geometry"]
-        images["slot"] = range(part.start, part.stop)
         copies[0], copies[1], copies[2] = uploads, jobs["address"], jobs["size"]
-        self._checking.upload_all(self._copies, count)
-        if len(jpegs) < count or self._cuda_decoder:  # Only nvJPEG reads from the host itself.
+        if sent := count - np.count_nonzero(jobs["colours"]):
+            if sent < count:
+                copies[:, :sent] = copies[:, jobs["colours"] == 0]
+            self._checking.upload_all(self._copies, sent)
+        if len(jpegs) < sent or self._cuda_decoder:  # Only nvJPEG reads from the host itself.
             self._uploaded.record(self._checking)
             stream.wait_for(self._uploaded)
         if self._cuda_decoder:
