@@ -25,21 +25,21 @@ __device__ Taps findTaps(int position, int fitSize, int size) {
   return {max(before, 0), min(before + 1, size - 1), __float2int_rn((centre - before) * kOne)};
 }
 
-struct Place {
+struct StoredPixel {
   int column, row, rowLength;
   __device__ long long index() const { return static_cast<long long>(row) * rowLength + column; }
 };
 
 // Where a pixel of the upright picture is stored.
-__device__ Place findPlace(const Picture& p, int x, int y) {
+__device__ StoredPixel findStored(const Picture& p, int x, int y) {
   if (0b011001100 >> p.orientation & 1) x = p.width - 1 - x;   // 2, 3, 6 and 7
   if (0b110011000 >> p.orientation & 1) y = p.height - 1 - y;  // 3, 4, 7 and 8
-  return p.orientation >= 5 ? Place{y, x, p.height} : Place{x, y, p.width};
+  return p.orientation >= 5 ? StoredPixel{y, x, p.height} : StoredPixel{x, y, p.width};
 }
 
 struct RgbPixel {
   const unsigned char* levels;
-  __device__ RgbPixel(const Picture& p, int x, int y) : levels(p.pixels + findPlace(p, x, y).index() * 3) {}
+  __device__ RgbPixel(const Picture& p, int x, int y) : levels(p.pixels + findStored(p, x, y).index() * 3) {}
   __device__ int operator[](int channel) const { return levels[channel]; }
 };
 
@@ -48,9 +48,9 @@ struct Nv12Pixel {
   unsigned levels;
 
   __device__ Nv12Pixel(const Picture& p, int x, int y) {
-    const Place place = findPlace(p, x, y);
-    const unsigned char* chroma =
-        p.pixels + p.width * p.height + Place{place.column & ~1, place.row / 2, place.rowLength}.index();
+    const StoredPixel place = findStored(p, x, y);
+    const StoredPixel pair{place.column & ~1, place.row / 2, place.rowLength};
+    const unsigned char* chroma = p.pixels + p.width * p.height + pair.index();
     const int matrix = p.colours >> 1;  // BT.601, BT.709 or BT.2020
     const bool isFull = p.colours & 1;
     const float ofRed = matrix == 1 ? 0.299f : matrix == 2 ? 0.2126f : 0.2627f;

@@ -1,10 +1,18 @@
 """Stands in for `runtime.gpu.cuda`, so that the host's code can drive the emulated kernels."""
 
 import ctypes
+import mmap
+import os
+import struct
+import threading
+import weakref
 
 import numpy as np
 
+from fusedet.core.errors import GpuError
 from tests.native import builds
+
+_launching = threading.Lock()  # The emulation has one set of threads.
 
 
 class Memory:
@@ -16,8 +24,34 @@ class Memory:
         self.size, self.address = size, self.array.ctypes.data
 
 
+class SharedMemory:
+    """Device memory that another process can import."""
+
+    def __init__(self, size):
+        self._descriptor = os.memfd_create("device")
+        weakref.finalize(self, os.close, self._descriptor)
+        os.ftruncate(self._descriptor, size)
+        self._array = np.frombuffer(mmap.mmap(self._descriptor, 0), np.uint8)
+        self.size, self.address = size, self._array.ctypes.data
+
+    def export(self):
+        return struct.pack("ii56x", os.getpid(), self._descriptor)
+
+
+class ImportedMemory:
+    def __init__(self, exported):
+        try:
+            with open("/proc/{}/fd/{}".format(*struct.unpack("ii56x", exported)), "r+b") as file:
+                self._array = np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+        except OSError as error:
+            raise GpuError("cuIpcOpenMemHandle failed.") from error
+        self.address = self._array.ctypes.data
+
+
 class Stream:
     """Does its work at once, so it and its events have nothing to wait for."""
+
+    address = 1
 
     def upload(self, device, host, size):
         ctypes.memmove(device, host, size)
@@ -29,6 +63,7 @@ class Stream:
     def synchronize(self, *_):
         pass
 
+    download = copy = upload
     record = wait_for = synchronize
 
 
@@ -40,7 +75,8 @@ class Kernel:
 
     def launch(self, _stream, grid_x, grid_y=1):
         launch = ctypes.CDLL(str(builds.emulation())).launchServiceKernel
-        launch(self._name, grid_x, grid_y, 256, ctypes.c_void_p(self.arguments.ctypes.data))
+        with _launching:
+            launch(self._name, grid_x, grid_y, 256, ctypes.c_void_p(self.arguments.ctypes.data))
 
 
 def install(monkeypatch, *modules):

@@ -1,9 +1,11 @@
+import av
 import numpy as np
 import pytest
 
 from fusedet.runtime.cpu.gather import gather
 from fusedet.runtime.gpu.kernel_arguments import GATHER, LETTERBOX, PICTURE
 from fusedet.vision.decoding import apply_orientation
+from fusedet.vision.frames import colour_code
 from fusedet.vision.geometry import place_image
 from fusedet.vision.letterbox import letterbox, resize_to_fit
 
@@ -46,6 +48,32 @@ def test_stretching_gives_pillows_pixels(device, random, size, orientation):
         "stretch", LETTERBOX, (12, 1), pictures=device.share(table)[1], out=address, **sizes
     )
     np.testing.assert_array_equal(out[..., :3], resize_to_fit(upright, fit, antialias=True))
+
+
+@pytest.mark.parametrize("kernel", ["letterbox", "stretch"])
+@pytest.mark.parametrize("is_full_range", [False, True])
+@pytest.mark.parametrize("matrix", [1, 2, 5, 6, 9])
+def test_nv12_gives_ffmpegs_colours_in_every_orientation(
+    device, random, matrix, is_full_range, kernel
+):
+    luma = random.integers(16, 236, (38, 70), np.uint8)
+    chroma = random.integers(16, 241, (2, 19, 35), np.uint8)
+    frame = av.VideoFrame.from_ndarray(np.append(luma, chroma).reshape(-1, 70), "yuv420p")
+    frame.colorspace, frame.color_range = matrix, 1 + is_full_range
+    stored = frame.to_ndarray(format="rgb24")
+    pixels = device.share(np.append(luma, chroma.transpose(1, 2, 0)))[1]
+    table, expected = np.zeros(8, PICTURE), np.zeros((8, 48, 64), "i4")
+    for index in range(8):
+        upright = apply_orientation(stored, index + 1)
+        fit = place_image(*upright.shape[1::-1], 64, 48, stretch=kernel == "stretch")
+        letterbox(resize_to_fit(upright, fit, kernel == "stretch"), fit, expected[index])
+        colours = colour_code(matrix, is_full_range)
+        table[index] = pixels, (*fit[:2], index + 1, *fit[2:]), index, colours
+    out, address = device.share(np.zeros_like(expected))
+    sizes = {"width": 64, "height": 48, "packed": True}
+    device.launch(kernel, LETTERBOX, (12, 8), pictures=device.share(table)[1], out=address, **sizes)
+    # FFmpeg's tables round down. Another matrix or range would be off by tens of levels.
+    np.testing.assert_allclose(out.view("u1").astype(int), expected.view("u1"), atol=3)
 
 
 @pytest.mark.parametrize(("dtype", "slotted"), [("i4", True), ("i4", False), ("i8", False)])

@@ -6,8 +6,9 @@ import av
 import numpy as np
 import pytest
 
+from fusedet.core.errors import BadVideo
 from fusedet.offline.sources import Source, iter_items
-from fusedet.offline.video_reader import BadVideo, VideoReader
+from fusedet.offline.video_reader import VideoReader
 from tests.support import data
 from tests.support.videos import (
     RED,

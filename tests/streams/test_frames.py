@@ -29,9 +29,9 @@ def piled_up(tmp_path):
         track, waiting = video.streams.video[0], backlog.Backlog()
         for packet, offset in zip(video.demux(), offsets, strict=False):
             waiting.add(packet, time.monotonic() + offset)
-        kind = VideoFormat(track.codec_context, float(track.time_base), 1 / 25, True)
+        kind = VideoFormat(track, float(track.time_base), 1 / 25, True)
         connection = SimpleNamespace(backlog=waiting, format=kind, has_ended=True, timeout=999)
-        return FrameReader(connection, fps)
+        return FrameReader(connection, fps, "door", on_gpu=False)
 
     return reader
 

@@ -230,7 +230,7 @@ def worker_options(option: Callable[..., Any]) -> list[Any]:
             "--decoder",
             type=click.Choice(get_args(DecoderChoice)),
             default="auto",
-            help="For JPEGs, on a GPU.",
+            help="For JPEGs, on a GPU. With cpu, video is decoded there too.",
         ),
     ]
 

@@ -42,6 +42,18 @@ class WrongResults(BuildFailed):
     """An engine disagrees with the CPU."""
 
 
+class NvdecError(Exception):
+    """The GPU cannot decode a video, though the CPU may. The message follows a "since"."""
+
+    def __init__(self, cause: str, is_lasting: bool = False) -> None:
+        super().__init__(cause)
+        self.is_lasting = is_lasting  # whether a later try would fail too
+
+
+class BadVideo(Exception):
+    """A video cannot be read, or is damaged. The message is written for users."""
+
+
 class ChildExited(FusedetError):
     """A child process ended before it answered."""
 

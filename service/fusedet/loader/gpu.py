@@ -60,6 +60,7 @@ def load_backend(options: LoadOptions) -> Backend:
         runtime_version=api.version,
         jpeg_decoder=decoder,
         max_jpeg_pixels=MAX_JPEG_PIXELS[decoder],
+        takes_frames=options.decoder != "cpu",
         models=served,
     )
     return Backend(info, [GpuWorker(engines, decoder) for _ in range(workers)], pin)

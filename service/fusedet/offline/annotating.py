@@ -17,6 +17,7 @@ from fusedet.tasks.annotation import annotate
 from fusedet.tasks.detections import Detections
 from fusedet.vision.decoding import decode_file
 from fusedet.vision.drawing import encode_image
+from fusedet.vision.frames import pixels_of
 
 _Result = tuple[Item, np.ndarray | None]
 
@@ -40,7 +41,7 @@ class AnnotatedCopies(FolderFormat[np.ndarray | None]):
 
     def finish(self, item: Item, found: Detections) -> np.ndarray | None:
         if item.pixels is not None:
-            return np.asarray(annotate(item.pixels, found))
+            return np.asarray(annotate(pixels_of(item.pixels), found))
         data = load_image(item.source.path)
         assert isinstance(data, bytes)
         image = annotate(decode_file(data), found)

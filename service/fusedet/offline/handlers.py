@@ -9,6 +9,7 @@ from fusedet.offline.sources import Item, Source
 from fusedet.sdk.base import BaseDetector, Options
 from fusedet.sdk.images import Image
 from fusedet.tasks.detections import DETECT, Detections
+from fusedet.vision.frames import GpuFrame
 
 Finished = TypeVar("Finished")
 
@@ -30,7 +31,7 @@ class ResultHandler(Generic[Finished]):
     def run(
         self, detector: BaseDetector, items: list[Item], options: Options
     ) -> list[Finished | Refusal]:
-        images: list[Image] = [
+        images: list[Image | GpuFrame] = [
             item.source.path if item.pixels is None else item.pixels for item in items
         ]
         outcomes = detector._detect_chunk(images, options, self.route)

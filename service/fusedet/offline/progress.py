@@ -39,7 +39,8 @@ def run_with_progress(
         progress.update(bar, total=(total := total + count))
         checkpoint()
 
-    with progress, closing(runner.run(iter_items(sources, failures.report, add_work))) as chunks:
+    items = iter_items(sources, failures.report, add_work, runner.takes_frames)
+    with progress, closing(runner.run(items)) as chunks:
         bar = progress.add_task("Detecting", total=total)
         for chunk in chunks:
             for item, outcome in chunk:

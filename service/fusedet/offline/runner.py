@@ -56,6 +56,7 @@ class Runner(ExitStack, Generic[Finished]):
         super().__init__()
         self._handler, self._detector, self._options = handler, detector, plain_options(options)
         self._chunk_size, self._at_once, on_gpu = detector._batching()
+        self.takes_frames = detector._takes_frames()
         if handler.draws and on_gpu:
             self._chunk_size = min(self._chunk_size, _DRAWING_CHUNK_SIZE)
             self._at_once = max(self._at_once, min(usable_cores(), _MAX_DRAWING_WORKERS))

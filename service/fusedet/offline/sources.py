@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fusedet.core.errors import BadVideo
+from fusedet.vision.frames import GpuFrame
+
 if TYPE_CHECKING:
     from fusedet.offline.video_reader import FrameTiming
 
@@ -51,7 +54,7 @@ class Item(NamedTuple):
 
     source: Source
     frame: int | None = None
-    pixels: np.ndarray | None = None
+    pixels: np.ndarray | GpuFrame | None = None
     timing: "FrameTiming | None" = None
     output: str = ""  # its output file, in formats that write one for each item
 
@@ -111,30 +114,32 @@ def _walk(
 
 
 def iter_items(
-    sources: Sequence[Source], report: Report, add_work: Callable[[int], None]
+    sources: Sequence[Source], report: Report, add_work: Callable[[int], None], on_gpu: bool = False
 ) -> Iterator[Item]:
     """Yields each image, and each frame of each video.
 
     `add_work` adjusts a progress total that starts at one per source: it is called with a video's
-    extra frames, and with -1 for each skipped frame.
+    extra frames, and with -1 for each skipped frame. `on_gpu` is as for `VideoReader`.
     """
     for source in sources:
         if source.is_video:
-            yield from _frames(source, report, add_work)
+            yield from _frames(source, report, add_work, on_gpu)
         else:
             yield Item(source)
 
 
-def _frames(source: Source, report: Report, add_work: Callable[[int], None]) -> Iterator[Item]:
-    from fusedet.offline.video_reader import BadVideo, VideoReader  # PyAV is slow to load.
+def _frames(
+    source: Source, report: Report, add_work: Callable[[int], None], on_gpu: bool
+) -> Iterator[Item]:
+    from fusedet.offline.video_reader import VideoReader  # PyAV is slow to load.
 
     try:
-        with VideoReader(source.path) as video:
+        with VideoReader(source.path, on_gpu) as video:
             add_work(max(video.estimated_frames, 1) - 1)
             for number, (frame, timing) in enumerate(video.frames()):
                 if number < source.first_frame:
                     add_work(-1)
                 else:
-                    yield Item(source, number, video.upright_pixels(frame), timing)
+                    yield Item(source, number, video.upright(frame), timing)
     except BadVideo as error:
         report(source.path, str(error))

@@ -1,6 +1,8 @@
 """Reads a video's frames and their times, through PyAV."""
 
 import errno
+import itertools
+import logging
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -9,23 +11,23 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import av
-import cv2
 import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
-from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
+from fusedet.core.errors import BadVideo, NvdecError
+from fusedet.offline.gpu_video import GpuPicture, GpuVideoDecoder, open_nvdec
+from fusedet.offline.upright import UprightConverter, orientation_of
+from fusedet.vision.frames import GpuFrame
 from fusedet.vision.limits import MAX_MEGAPIXELS
 
+_log = logging.getLogger(__name__)
+_Decoded = av.VideoFrame | GpuPicture
 _UNREADABLE = "It is not a video that can be read"
 _DEFAULT_RATE = Fraction(25)  # for a file that gives none
 _MAX_HELD_FRAMES = 64  # by a decoder's threads, and for reordering
 _RESTART_SECONDS = 0.5  # A larger jump back in the timestamps starts a concatenated recording.
-
-
-class BadVideo(Exception):
-    """A video cannot be read, or is damaged. The message is written for users."""
 
 
 class Track(NamedTuple):
@@ -72,35 +74,15 @@ def frame_rate(stream: VideoStream) -> Fraction:
     return rate if rate and rate < 1000 else _DEFAULT_RATE
 
 
-class UprightConverter:
-    """Converts a video's frames to RGB, turned as its first frame says."""
-
-    def __init__(self, first: av.VideoFrame, threads: int = 0) -> None:
-        """With 0, there is a thread for each core."""
-        self._threads = threads
-        self.orientation, self._reformatter = _orientation_of(first), VideoReformatter()
-
-    def convert(self, frame: av.VideoFrame) -> np.ndarray:
-        try:
-            rgb = self._reformatter.reformat(frame, format="rgb24", threads=self._threads)
-            pixels: np.ndarray = rgb.to_ndarray()
-        except av.FFmpegError as error:
-            raise BadVideo(f"{_UNREADABLE}: its colours cannot be converted.") from error
-        if self.orientation.transpose:
-            pixels = cv2.transpose(pixels)
-        if self.orientation.flip is not None:
-            pixels = cv2.flip(pixels, self.orientation.flip)
-        return np.ascontiguousarray(pixels)
-
-
 class VideoReader:
     """Reads a file's first video track. For damage, raises BadVideo after the last frame."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, on_gpu: bool = False) -> None:
+        """With `on_gpu`, frames are decoded and left there, where the video suits that."""
         if not os.path.isfile(path):
             raise BadVideo("There is no such file.")
-        self._path, self._stack = path, ExitStack()
-        self._converter: UprightConverter  # set at the first frame
+        self._path, self._on_gpu, self._stack = path, on_gpu, ExitStack()
+        self._converter: UprightConverter | None = None
         self._errors = 0
         self._reached = 0.0  # the latest packet's end, in seconds
 
@@ -119,15 +101,14 @@ class VideoReader:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def frames(self) -> Iterator[tuple[av.VideoFrame, FrameTiming]]:
+    def frames(self) -> Iterator[tuple[_Decoded, FrameTiming]]:
         count, track = 0, None
         time = end = shift = 0.0
         for frame in self._decoded():
             stamp = self._timestamp(frame)
             if track is None:
-                self._converter = UprightConverter(frame)
                 aspect = self._stream.sample_aspect_ratio or Fraction(1)
-                aspect = 1 / aspect if self._converter.orientation.transpose else aspect
+                aspect = 1 / aspect if self._is_transposed(frame) else aspect
                 track = Track(stamp or 0.0, self._rate, aspect)
                 shift = -track.origin
             elif stamp is not None and stamp + shift > time:
@@ -141,8 +122,20 @@ class VideoReader:
             yield frame, FrameTiming(round(time, 6), duration, track)
         self._check_complete(count)
 
-    def upright_pixels(self, frame: av.VideoFrame) -> np.ndarray:
-        return self._converter.convert(frame)
+    def upright(self, frame: _Decoded) -> np.ndarray | GpuFrame:
+        if isinstance(frame, GpuPicture):
+            return frame.frame
+        return self._converter_for(frame).convert(frame)
+
+    def _is_transposed(self, frame: _Decoded) -> bool:
+        if isinstance(frame, GpuPicture):
+            return frame.frame.orientation >= 5
+        return self._converter_for(frame).orientation.transpose
+
+    def _converter_for(self, frame: av.VideoFrame) -> UprightConverter:
+        """The first frame says how all are turned."""
+        self._converter = self._converter or UprightConverter(orientation_of(frame))
+        return self._converter
 
     def _open(self) -> None:
         try:
@@ -155,7 +148,29 @@ class VideoReader:
             raise BadVideo(f"Cannot read it: {error.strerror}.") from error
         self._stream = first_video_track(self._container)
 
-    def _decoded(self) -> Iterator[av.VideoFrame]:
+    def _reopen(self) -> None:
+        self._stack.close()
+        self._open()
+        self._errors = 0
+
+    def _decoded(self) -> Iterator[_Decoded]:
+        """If the GPU fails, the CPU starts again, so that it alone judges any damage."""
+        yielded = 0
+        if self._on_gpu and (nvdec := open_nvdec(self._stream)):
+            try:
+                if self._container.format.name == "avi":
+                    raise NvdecError("AVI has no timestamps for the order of showing")
+                decode = GpuVideoDecoder(nvdec, self._stream, is_live=False).decode
+                for picture in itertools.chain.from_iterable(map(decode, self._packets())):
+                    yielded += 1
+                    yield picture
+                return
+            except NvdecError as error:
+                _log.info("%s is decoded on the CPU, since %s.", self._path, error)
+            self._reopen()
+        yield from itertools.islice(self._decoded_on_cpu(), yielded, None)
+
+    def _decoded_on_cpu(self) -> Iterator[av.VideoFrame]:
         """Decodes with threads, and starts again on one thread at the first bad packet.
 
         With threads, a bad packet would also lose the good frames that are being decoded.
@@ -169,9 +184,7 @@ class VideoReader:
             yield frame
         else:
             return
-        self._stack.close()
-        self._open()
-        self._errors = 0
+        self._reopen()
         for frame in self._decode():
             if frame is not None and (yielded := yielded - 1) < 0:
                 yield frame
@@ -220,9 +233,10 @@ class VideoReader:
             pass
         yield None
 
-    def _timestamp(self, frame: av.VideoFrame) -> float | None:
+    def _timestamp(self, frame: _Decoded) -> float | None:
         # AVI stores only the order of decoding, and FFmpeg's guesses from it come out shuffled.
-        stamp = frame.dts if self._container.format.name == "avi" else frame.pts
+        is_avi = self._container.format.name == "avi"
+        stamp = frame.dts if is_avi and isinstance(frame, av.VideoFrame) else frame.pts
         return None if stamp is None else self._seconds(stamp)
 
     def _seconds(self, ticks: int | None) -> float:
@@ -266,20 +280,3 @@ def _ends_early(last: av.VideoFrame, stamps: Iterable[int | None]) -> bool:
     if last.pts is None:
         return not last.interlaced_frame
     return sum(each > last.pts for each in stamps if each is not None) > last.interlaced_frame
-
-
-class _Orientation(NamedTuple):
-    transpose: bool = False
-    flip: int | None = None  # as OpenCV takes it
-
-
-def _orientation_of(frame: av.VideoFrame) -> _Orientation:
-    """Reads the display matrix, which may mirror the image as well as rotate it."""
-    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
-        return _Orientation()
-    a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()
-    transpose = abs(b) > abs(a)
-    flip_x, flip_y = (c < 0, b < 0) if transpose else (a < 0, d < 0)
-    return _Orientation(
-        transpose, -1 if flip_x and flip_y else 1 if flip_x else 0 if flip_y else None
-    )

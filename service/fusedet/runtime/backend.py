@@ -61,6 +61,7 @@ class BackendInfo(BaseModel):
     runtime_version: str
     jpeg_decoder: JpegDecoderName = "cpu"
     max_jpeg_pixels: int = 0  # 0 where workers take pixels only
+    takes_frames: bool = False  # whether workers can read a `GpuFrame`
     models: list[ServedModel]
     generation: int = 0  # counts a server's sets of models; each has its own inference processes
     default_model: str | None = None  # None stands for the first detector

@@ -12,9 +12,12 @@ from fusedet.sdk.chunks import in_chunks, in_order
 from fusedet.sdk.images import Image, load_image, own_copy
 from fusedet.tasks.classification import CLASSIFY, Classification
 from fusedet.tasks.detections import DETECT, Detections
+from fusedet.vision.frames import GpuFrame
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from fusedet.pipeline.decoder import Loaded  # which is slow to load
 
 Outcome = Any  # an image's result, or its Refusal
 Options = Mapping[str, Any]  # the fields of DetectParams that a caller has set
@@ -78,17 +81,17 @@ class BaseDetector:
             yield from outcomes
 
     def _detect_chunk(
-        self, images: Sequence[Image], options: Options, route: str = DETECT
+        self, images: Sequence[Image | GpuFrame], options: Options, route: str = DETECT
     ) -> list[Outcome]:
         """`options` come from `plain_options`. A bad image gives a Refusal, and the rest go on."""
-        loaded = [or_refusal(load_image, image) for image in images]
+        loaded = [
+            each if isinstance(each, GpuFrame) else or_refusal(load_image, each) for each in images
+        ]
         readable = [each for each in loaded if not isinstance(each, Refusal)]
         found = iter(self._detect_loaded(readable, options, route))
         return [each if isinstance(each, Refusal) else next(found) for each in loaded]
 
-    def _detect_loaded(
-        self, images: list[bytes | np.ndarray], options: Options, route: str
-    ) -> list[Outcome]:
+    def _detect_loaded(self, images: list["Loaded"], options: Options, route: str) -> list[Outcome]:
         raise NotImplementedError
 
     def _task_name(self) -> str:
@@ -101,6 +104,10 @@ class BaseDetector:
 
     def _batching(self) -> Batching:
         raise NotImplementedError
+
+    def _takes_frames(self) -> bool:
+        """Whether `_detect_chunk` may be given a `GpuFrame`."""
+        return False
 
     def _replicas(self, count: int) -> AbstractContextManager[list[Replica]]:
         """Replicas for other processes, which work until the block ends."""

@@ -7,20 +7,26 @@ from typing import TypeVar
 
 import numpy as np
 
+from fusedet.vision.frames import GpuFrame
+
 _Given = TypeVar("_Given")
 _Made = TypeVar("_Made")
 _MAX_CHUNK_BYTES = 48 << 20
+# NVDEC runs only one frame ahead, so it idles while a long chunk is being tracked and written.
+_GPU_FRAME_WEIGHT = 6
 
 
 def in_chunks(
     stream: Iterable[_Given], size: int, image_of: Callable[[_Given], object]
 ) -> Iterator[list[_Given]]:
-    """Chunks of `size` items, or fewer where the images are large arrays."""
+    """Chunks of `size` items, or fewer where the images are large arrays or frames."""
     chunk: list[_Given] = []
     held = 0
     for each in stream:
         if isinstance(image := image_of(each), np.ndarray):
             held += image.nbytes
+        elif isinstance(image, GpuFrame):
+            held += image.nbytes * _GPU_FRAME_WEIGHT
         chunk.append(each)
         if len(chunk) == size or held > _MAX_CHUNK_BYTES:
             yield chunk

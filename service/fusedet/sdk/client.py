@@ -154,9 +154,7 @@ class Client(BaseDetector):
         settings: dict[str, Any] = {"api_key": self._api_key, "timeout": self._timeout}
         yield [Replica(partial(Client, self._address, model=self._model, **settings))] * count
 
-    def _detect_loaded(
-        self, images: list[bytes | np.ndarray], options: Options, route: str
-    ) -> list[Outcome]:
+    def _detect_loaded(self, images: list[Any], options: Options, route: str) -> list[Outcome]:
         return self._detect_files(list(map(_as_file, images)), options, route)
 
     def _detect_files(self, files: Sequence[bytes], options: Options, route: str) -> list[Outcome]:

@@ -6,13 +6,11 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, get_args
 
-import numpy as np
-
 from fusedet.core.cores import usable_cores
 from fusedet.core.errors import ModelError, Refusal
 from fusedet.loader.devices import choose_gpus
 from fusedet.loader.options import LoadOptions, load_backend
-from fusedet.pipeline.decoder import BlockingDecoder
+from fusedet.pipeline.decoder import BlockingDecoder, Loaded
 from fusedet.pipeline.pipeline import Pipeline, results_of, run_blocking
 from fusedet.pipeline.registry import LoadedModel, ModelRegistry
 from fusedet.repository.labels import read_labels
@@ -103,9 +101,7 @@ class Detector(BaseDetector):
             self._executor.close()
             self._decoder.close()
 
-    def _detect_loaded(
-        self, images: list[bytes | np.ndarray], options: Options, route: str
-    ) -> list[Outcome]:
+    def _detect_loaded(self, images: list[Loaded], options: Options, route: str) -> list[Outcome]:
         self._executor.require_open()
         if route != (task := self._model.task).route():
             problem = f"{self._model.name} is a {task.noun}, so it cannot {route}"
@@ -123,6 +119,9 @@ class Detector(BaseDetector):
         """More chunks than workers, so that the next ones are being read meanwhile."""
         info, at_once = self._executor.info, 2 * self._executor.worker_count or 1
         return Batching(info.models[0].max_batch, at_once, info.backend == "tensorrt")
+
+    def _takes_frames(self) -> bool:
+        return self._executor.info.takes_frames
 
     def _replicas(self, count: int) -> AbstractContextManager[list[Replica]]:
         return serving_replicas(self._executor, count)

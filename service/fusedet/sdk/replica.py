@@ -10,11 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from fusedet.core.errors import FusedetError
 from fusedet.ipc.arena import Arena, create_shared_memory
-from fusedet.pipeline.decoder import BlockingDecoder
+from fusedet.pipeline.decoder import BlockingDecoder, Loaded
 from fusedet.pipeline.pipeline import Pipeline, results_of
 from fusedet.pipeline.registry import LoadedModel, ModelRegistry
 from fusedet.scheduler.local import LocalExecutor
@@ -60,8 +58,6 @@ class _ReplicaDetector(BaseDetector):
         self._model: LoadedModel[Any] = ModelRegistry(info).find(info.models[0].name)
         self._pipeline = Pipeline(executor, BlockingDecoder(_DECODING_THREADS))
 
-    def _detect_loaded(
-        self, images: list[bytes | np.ndarray], options: Options, route: str
-    ) -> list[Outcome]:
+    def _detect_loaded(self, images: list[Loaded], options: Options, route: str) -> list[Outcome]:
         params = self._model.resolve(options.items())
         return results_of(self._run(self._pipeline.predict(self._model, images, params)))

@@ -17,7 +17,7 @@ import cv2
 import uvloop
 
 from fusedet.core.cores import usable_cores
-from fusedet.core.errors import Refusal, quoted
+from fusedet.core.errors import GpuError, Refusal, quoted
 from fusedet.ipc.arena import Arena
 from fusedet.ipc.channel import Channel
 from fusedet.ipc.control import HEARTBEAT_SECONDS, ControlSocket, Message, read_large
@@ -49,6 +49,7 @@ class StreamProcess:
         )
         self._streams, self._playing = dict[str, Stream](), dict[str, asyncio.Task[None]]()
         self._tasks, self._status = set[asyncio.Task[None]](), dict[str, int]()
+        self._on_gpu = False
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -64,6 +65,7 @@ class StreamProcess:
 
     def channel_opened(self, channel: Channel) -> None:
         """The streams start with the first channel, and stay connected when it is replaced."""
+        self._on_gpu = channel.handshake.info.takes_frames
         self._start_streams()
         self._report_channels()
 
@@ -100,7 +102,14 @@ class StreamProcess:
                 stream.report.model = analysis.model.name
             except Refusal as error:
                 self._control.send("invalid", reason=f"Stream {quoted(name)}: {error}")
-            self._playing[name] = self._spawn(stream.run(analysis))
+            self._playing[name] = self._spawn(self._play(stream, analysis))
+
+    async def _play(self, stream: Stream, analysis: Analysis) -> None:
+        try:
+            await stream.run(analysis, self._on_gpu)
+        except GpuError as error:  # A CUDA context does not recover.
+            self._control.send("failed", reason=f"A stream process lost its GPU. {error}")
+            os._exit(1)
 
     def _report(self, stream: Stream) -> None:
         self._control.send("stream", report=stream.report.model_dump())

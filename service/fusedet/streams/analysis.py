@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from fusedet.streams.connection import MAX_PIXELS
 from fusedet.streams.frames import Frame
 from fusedet.tasks.detect import DetectTask
 from fusedet.tasks.tracking import Tracking
+from fusedet.vision.frames import GpuFrame, pixels_of
 
 # A stream sends its next frames once the last are answered, so it cannot fill the queue. On a
 # GPU it sends several, so that it keeps its rate while requests make that queue long.
@@ -38,7 +39,8 @@ class FramePreparer:
     async def decode(
         self, model: ModelKey, images: Sequence[Loaded], finish: Callable[[np.ndarray], _Made]
     ) -> list[_Made | Refusal]:
-        return await self.run(lambda: [or_refusal(finish, each) for each in images])
+        frames = cast(Sequence[np.ndarray | GpuFrame], images)
+        return await self.run(lambda: [or_refusal(finish, pixels_of(each)) for each in frames])
 
     async def run(self, work: Callable[[], _Made]) -> _Made:
         return await asyncio.get_running_loop().run_in_executor(None, work)

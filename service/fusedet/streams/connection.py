@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import av
 from av.container import InputContainer
-from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
-from fusedet.offline.video_reader import BadVideo, first_video_track, frame_rate, open_media
+from fusedet.core.errors import BadVideo
+from fusedet.offline.video_reader import first_video_track, frame_rate, open_media
 from fusedet.streams.addresses import PROTOCOLS, scheme_of
 from fusedet.streams.backlog import Backlog
 from fusedet.streams.timeline import Timeline
@@ -34,7 +34,7 @@ _FIXES = (
 
 
 class VideoFormat(NamedTuple):
-    codec: VideoCodecContext
+    track: VideoStream
     tick: float  # the unit of timestamps, in seconds
     period: float  # the usual time between frames
     has_timestamps: bool
@@ -114,4 +114,4 @@ class Connection:
 
 def _format_of(track: VideoStream, has_timestamps: bool) -> VideoFormat:
     tick, period = float(track.time_base or 0), float(1 / frame_rate(track))
-    return VideoFormat(track.codec_context, tick, period, has_timestamps)
+    return VideoFormat(track, tick, period, has_timestamps)

@@ -7,18 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusedet.offline.video_reader import BadVideo
+from fusedet.core.errors import BadVideo
 from fusedet.streams.backlog import Arrival
 from fusedet.streams.connection import Connection
-from fusedet.streams.decoding import CpuDecoder, Picture
+from fusedet.streams.decoding import Picture, StreamDecoder
 from fusedet.streams.timeline import Timeline
+from fusedet.vision.frames import GpuFrame
 
 MAX_WAIT_SECONDS = 0.25  # After this, a frame gives way to a newer one.
 _STAMP_ERROR = 0.002  # Timestamps are often rounded to milliseconds.
 
 
 class Frame(NamedTuple):
-    image: np.ndarray
+    image: np.ndarray | GpuFrame
     number: int  # among all of the connection's frames
     time: float  # in seconds, from its first frame
     arrived: float  # by time.monotonic, of the last packet that it needed
@@ -34,9 +35,9 @@ class _Decoded(NamedTuple):
 
 
 class FrameReader:
-    def __init__(self, connection: Connection, fps: float | None) -> None:
-        self._connection, self._fps = connection, fps
-        self._decoder: CpuDecoder | None = None
+    def __init__(self, connection: Connection, fps: float | None, name: str, on_gpu: bool) -> None:
+        self._connection, self._fps, self._name, self._on_gpu = connection, fps, name, on_gpu
+        self._decoder: StreamDecoder | None = None
         self._next_packet, self._last_number, self._last_slot = 0, -1, -1
         self._undecoded_since: float | None = None
         self.count, self.time, self.is_finished = 0, 0.0, False
@@ -71,7 +72,7 @@ class FrameReader:
     def _decode(self, arrival: Arrival) -> list[_Decoded]:
         packet, number, arrived = arrival
         if self._decoder is None:
-            self._decoder = CpuDecoder(self._connection.format.codec)
+            self._decoder = StreamDecoder(self._connection.format.track, self._name, self._on_gpu)
             self._timeline = Timeline(self._connection.format.period, missed=number)
         elif number > self._next_packet:
             self.count += len(self._decoder.decode(None))

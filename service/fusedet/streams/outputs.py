@@ -12,6 +12,7 @@ from PIL import Image
 
 from fusedet.tasks.base import ImageTask
 from fusedet.vision.drawing import encode_image
+from fusedet.vision.frames import GpuFrame, pixels_of
 
 _MAX_UNSENT_BYTES = 1 << 20
 _drawing = ThreadPoolExecutor(1, "snapshot")  # One, so that viewers cannot starve the decoders.
@@ -21,11 +22,11 @@ class Shown(NamedTuple):
     """A frame with its result."""
 
     task: ImageTask[Any]
-    image: np.ndarray
+    image: np.ndarray | GpuFrame
     result: Any
 
     def jpeg(self, width: int | None) -> bytes:
-        task, pixels, result = self
+        task, pixels, result = self.task, pixels_of(self.image), self.result
         image = task.draw(pixels, result) if task.can_draw else Image.fromarray(pixels)
         if width:
             image.thumbnail((min(width, image.width), image.height), Image.Resampling.BOX)

@@ -21,6 +21,9 @@ class StreamStatus(BaseModel):
     shape: tuple[int, int] | None = Field(
         default=None, description="The last frame's height and width."
     )
+    decoder: Literal["nvdec", "cpu"] | None = Field(
+        default=None, description="What decoded the last frame."
+    )
     fps: float = Field(default=0, description="Events a second, over the last 5 seconds.")
     delay: float | None = Field(
         default=None, description="Seconds from the last frame to its event."

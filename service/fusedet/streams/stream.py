@@ -8,14 +8,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from fusedet.core.errors import Refusal
-from fusedet.offline.video_reader import BadVideo
+from fusedet.core.errors import BadVideo, GpuError, Refusal
 from fusedet.streams.analysis import Analysis, NoModel
 from fusedet.streams.config import StreamConfig
 from fusedet.streams.connection import Connection
 from fusedet.streams.frames import Frame, FrameReader
 from fusedet.streams.outputs import Outputs, Shown
 from fusedet.streams.status import State, StreamReport
+from fusedet.vision.frames import GpuFrame
 
 _log = logging.getLogger(__name__)
 _MIN_BACKOFF, _MAX_BACKOFF = 0.5, 10
@@ -38,12 +38,15 @@ class Stream:
         self.report.fps = round((self.report.frames - frames) / (now - then), 1)
         self._counts.append((now, self.report.frames))
 
-    async def run(self, analysis: Analysis) -> None:
-        """Returns only at the end of a recording that does not loop."""
+    async def run(self, analysis: Analysis, on_gpu: bool) -> None:
+        """Returns only at the end of a recording that does not loop.
+
+        With `on_gpu` it decodes there, and raises GpuError if the GPU is lost to this process.
+        """
         backoff = _MIN_BACKOFF
         self._set_state("connecting")
         while True:
-            error, seconds = await self._play(analysis)
+            error, seconds = await self._play(analysis, on_gpu)
             if error is None and not self.config.loop:
                 self._set_state("ended")
                 self.outputs.end()
@@ -58,13 +61,13 @@ class Stream:
                 self.report.reconnections += 1
                 backoff = min(2 * backoff, _MAX_BACKOFF)
 
-    async def _play(self, analysis: Analysis) -> tuple[str | None, float]:
+    async def _play(self, analysis: Analysis, on_gpu: bool) -> tuple[str | None, float]:
         """Plays one connection to its end. Returns any error, and the seconds that it played."""
         loop, news, config = asyncio.get_running_loop(), asyncio.Event(), self.config
         connection = Connection(
             config.source, config.timeout, lambda: loop.call_soon_threadsafe(news.set)
         )
-        reader, is_first = FrameReader(connection, config.fps), True
+        reader, is_first = FrameReader(connection, config.fps, config.name, on_gpu), True
         analysis.cut()
         try:
             with closing(connection):
@@ -81,6 +84,8 @@ class Stream:
             error = connection.error or (None if reader.count else "The source has no frames.")
         except (BadVideo, Refusal) as problem:
             error = str(problem)
+        except GpuError:
+            raise
         except Exception:
             _log.exception("A stream failed", extra={"stream": config.name})
             error = "fusedet failed. Its log has the cause."
@@ -116,6 +121,7 @@ class Stream:
             )
             report.count_frame(time.monotonic() - frame.arrived)
         report.model, report.shape = analysis.model.name, results[-1].shape
+        report.decoder = "nvdec" if isinstance(frames[-1].image, GpuFrame) else "cpu"
         self._set_state("live")
 
     def _set_state(self, state: State, error: str | None = None) -> None:

@@ -25,12 +25,9 @@ _REFERENCE = struct.Struct(f"<Q{IPC_HANDLE_BYTES}sQQ")
 
 
 class _Slab:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, is_shared: bool) -> None:
         self.memory, self.used = DeviceMemory(size), bytearray(size // _BLOCK)
-        try:
-            self.handle = self.memory.export()
-        except GpuError:  # It still serves the workers of this process.
-            self.handle = b""
+        self.handle = self.memory.export() if is_shared else b""
 
 
 class FrameMemory:
@@ -57,8 +54,10 @@ class FrameMemory:
 class FramePool:
     """It grows by slabs and never frees one, so a cancelled job still points to valid memory."""
 
-    def __init__(self) -> None:
-        self._slabs, self._lock = list[_Slab](), threading.Lock()
+    def __init__(self, is_shared: bool) -> None:
+        """Raises GpuError if it `is_shared` with other processes, and CUDA cannot do that."""
+        self._is_shared, self._lock = is_shared, threading.Lock()
+        self._slabs = [_Slab(_SLAB_BYTES, is_shared)]
 
     def allocate(self, size: int) -> FrameMemory:
         count = -(-size // _BLOCK)
@@ -67,7 +66,7 @@ class FramePool:
                 if (first := slab.used.find(bytes(count))) >= 0:
                     break
             else:
-                slab, first = _Slab(max(_SLAB_BYTES, count * _BLOCK)), 0
+                slab, first = _Slab(max(_SLAB_BYTES, count * _BLOCK), self._is_shared), 0
                 self._slabs.append(slab)
             slab.used[first : first + count] = b"\1" * count
         return FrameMemory(slab, slice(first, first + count), size)

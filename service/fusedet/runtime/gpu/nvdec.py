@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from fusedet.core.errors import INSTALL_GPU_PACKAGES, GpuError, NvdecError
-from fusedet.runtime.gpu.cuda import Stream, current_gpu
+from fusedet.runtime.gpu.cuda import Stream, current_gpu, sleep_while_waiting
 from fusedet.runtime.gpu.frame_memory import FrameMemory, FramePool
 
 
 class Nvdec:
     """What a process's decoders share. Raises GpuError where there is no NVDEC."""
 
-    def __init__(self) -> None:
-        self.gpu, self.pool = current_gpu(), FramePool()
+    def __init__(self, is_shared: bool) -> None:
+        """`is_shared` says that another process reads the frames, and this one only decodes."""
         try:
             self.library = importlib.import_module("PyNvVideoCodec")
         except ModuleNotFoundError as error:
@@ -27,6 +27,9 @@ class Nvdec:
                 f"PyNvVideoCodec cannot be loaded ({cause}). A container needs "
                 "NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
             ) from error
+        if is_shared:
+            sleep_while_waiting()
+        self.gpu, self.pool = current_gpu(), FramePool(is_shared)
         self._output = _divert_printf()
 
     def open(self, codec: str, width: int, height: int, is_live: bool) -> "NvdecSession":
@@ -48,10 +51,11 @@ class NvdecSession:
 
     def __init__(self, nvdec: Nvdec, codec: str, width: int, height: int, is_live: bool) -> None:
         nvdec.gpu.use_in_this_thread()
-        library, stream = nvdec.library, Stream()
+        library = nvdec.library
         # NATIVE holds a frame back, so that the hardware decodes the next one meanwhile.
         latencies = library.DisplayDecodeLatencyType
         try:
+            stream = Stream()
             self._decoder = library.CreateDecoder(
                 codec=getattr(library.cudaVideoCodec, codec.upper()),
                 cudacontext=int(nvdec.gpu.context),
@@ -60,7 +64,7 @@ class NvdecSession:
                 latency=latencies.LOW if is_live else latencies.NATIVE,
             )
         except Exception as error:  # The library's errors have no other base in common.
-            raise _failure(error) from None
+            raise _failure(error, library) from None
         self._nvdec, self._stream, self._size = nvdec, stream, (width, height)
         # Or the parser would wait for the next packet, to be sure that the frame has ended.
         self._flags = int(library.VideoPacketFlag.ENDOFPICTURE)
@@ -79,7 +83,7 @@ class NvdecSession:
         try:
             return [(each.getPTS(), self._keep(each)) for each in self._decoder.Decode(packet)]
         except Exception as error:
-            raise _failure(error) from None
+            raise _failure(error, self._nvdec.library) from None
         finally:
             self._stream.synchronize()
 
@@ -94,8 +98,9 @@ class NvdecSession:
         return memory
 
 
-def _failure(error: Exception) -> NvdecError:
-    return NvdecError(" ".join(str(error).split()))
+def _failure(error: Exception, library: Any) -> NvdecError:
+    is_lasting = isinstance(error, library.PyNvVCExceptionUnsupported)
+    return NvdecError(f"NVDEC failed ({' '.join(str(error).split())})", is_lasting)
 
 
 @functools.cache

@@ -112,7 +112,7 @@ class Preprocessor:
         count, stream, jpegs = len(jobs), self._stream, jobs["is_jpeg"].nonzero()[0]
         images, copies = self._images[:count], self._copies[:, :count]
         copies[0], copies[1], copies[2] = uploads, jobs["address"], jobs["size"]
-        if sent := count - np.count_nonzero(jobs["colours"]):
+        if sent := count - int(np.count_nonzero(jobs["colours"])):
             if sent < count:
                 copies[:, :sent] = copies[:, jobs["colours"] == 0]
             self._checking.upload_all(self._copies, sent)

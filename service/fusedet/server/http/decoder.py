@@ -14,6 +14,7 @@ from fusedet.pipeline.decoder import Loaded
 from fusedet.server.settings import ServerSettings
 from fusedet.spec.model import ModelKey
 from fusedet.vision.decoding import decode, open_image
+from fusedet.vision.frames import pixels_of
 
 _MAX_PIXELS_WITHOUT_RESERVATION = 2_500_000
 _Made = TypeVar("_Made")
@@ -47,7 +48,7 @@ class BudgetedDecoder:
     ) -> _Made | Refusal:
         def work(allowed: int) -> _Made | _NeedsPixels:
             if not isinstance(image, bytes):
-                return finish(image)
+                return finish(pixels_of(image))
             opened = open_image(image, self.max_pixels)
             if opened.budget_pixels > allowed:
                 return _NeedsPixels(opened.budget_pixels)

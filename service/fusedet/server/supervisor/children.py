@@ -57,6 +57,7 @@ class FeedingChild(Child):
     """A process that sends jobs through an arena, to the inference process of each of `gpus`."""
 
     _main: str
+    _variables: Mapping[str, str] = {}
 
     def __init__(
         self, gpus: Sequence[int], table: int, slot: int, settings: ServerSettings, *others: object
@@ -74,7 +75,9 @@ class FeedingChild(Child):
         # A new arena, since batches may still be reading the last one.
         self.arena = create_shared_memory(self._arena_bytes, _USE_LESS)
         shared = [self.arena, self._table]
-        self._start(self._main, *shared, *self._arguments, descriptors=shared, variables={})
+        self._start(
+            self._main, *shared, *self._arguments, descriptors=shared, variables=self._variables
+        )
 
     def stop(self) -> int:
         os.close(self.arena)
@@ -88,8 +91,11 @@ class HttpChild(FeedingChild):
 class StreamChild(FeedingChild):
     role, _main = "stream", "fusedet.server.stream_process:main"
 
-    def __init__(self, gpu: int, table: int, slot: int, settings: ServerSettings) -> None:
+    def __init__(
+        self, gpu: int, gpu_name: str | None, table: int, slot: int, settings: ServerSettings
+    ) -> None:
         super().__init__([gpu], table, slot, settings)
+        self._variables = _only_gpu(gpu_name)  # It must decode where its frames are read.
         self.streams: list[StreamConfig] = []
 
 
@@ -117,5 +123,9 @@ class InferenceChild(Child):
             "fusedet.server.inference_process:main",
             *(self._options, self._gpu is not None, kept, *self._others),
             descriptors=list(kept.values()),
-            variables={} if self._gpu is None else {"CUDA_VISIBLE_DEVICES": self._gpu},
+            variables=_only_gpu(self._gpu),
         )
+
+
+def _only_gpu(name: str | None) -> Mapping[str, str]:
+    return {} if name is None else {"CUDA_VISIBLE_DEVICES": name}

@@ -53,7 +53,9 @@ def serve(
         http = [HttpChild(range(len(names)), table, slot, settings, gpus) for slot in slots]
         directory = StreamDirectory(
             [
-                StreamChild(at % len(names), table, len(http) + at, settings)
+                StreamChild(
+                    at % len(names), names[at % len(names)], table, len(http) + at, settings
+                )
                 for at in range(readers)
             ],
             shard,
