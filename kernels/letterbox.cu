@@ -1,5 +1,5 @@
-// Turns, resizes and pads RGB and NV12 pictures into a network's input. NVRTC compiles this at start-up,
-// so it includes nothing. The arithmetic is the fixed-point bilinear filter that OpenCV applies to
+// Turns, resizes and pads or crops RGB and NV12 pictures into a network's input. NVRTC compiles this at
+// start-up, so it includes nothing. The arithmetic is the fixed-point filter that OpenCV applies to
 // 8-bit pictures, or Pillow's, so a picture gives the same input whichever processor resized it.
 
 // Mirrors PICTURE in runtime/gpu/kernel_arguments.py.
@@ -66,30 +66,41 @@ struct Nv12Pixel {
   __device__ static unsigned level(float value) { return min(max(__float2int_rn(value), 0), 255); }
 };
 
-// Pillow's bilinear filter: a triangle, which widens when the picture shrinks.
-struct Triangle {
+// Pillow's bilinear or bicubic filter, which widens when the picture shrinks. With doubles it gives
+// Pillow's very levels. Floats may miss them by one, but many GPUs are far slower with doubles.
+template <class Real, bool kCubic>
+struct Filter {
   static constexpr int kBits = 22;
+  static constexpr Real kHalf = 0.5;
   int first, end;
-  double centre, slope, scale;
+  Real centre, slope, scale;
 
-  __device__ Triangle(int position, int fitSize, int size) {
-    const double step = static_cast<double>(size) / fitSize, radius = step > 1 ? step : 1;
-    centre = (position + 0.5) * step, slope = 1 / radius;
-    first = max(static_cast<int>(centre - radius + 0.5), 0);
-    end = min(static_cast<int>(centre + radius + 0.5), size);
-    double total = 0;
+  __device__ Filter(int position, int fitSize, int size) {
+    const Real step = static_cast<Real>(size) / fitSize, widening = step > 1 ? step : 1;
+    const Real radius = kCubic ? 2 * widening : widening;
+    centre = (position + kHalf) * step, slope = 1 / widening;
+    first = max(static_cast<int>(centre - radius + kHalf), 0);
+    end = min(static_cast<int>(centre + radius + kHalf), size);
+    Real total = 0;
     for (int at = first; at < end; ++at) total += height(at);
     scale = (1 << kBits) / total;
   }
-  __device__ double height(int at) const { return max(1 - fabs(at + 0.5 - centre) * slope, 0.0); }
-  __device__ int weight(int at) const { return static_cast<int>(height(at) * scale + 0.5); }
-  __device__ static int level(int sum) { return min((sum + (1 << (kBits - 1))) >> kBits, 255); }
+  __device__ Real height(int at) const {
+    const Real offset = at + kHalf - centre, x = (offset < 0 ? -offset : offset) * slope;
+    if (!kCubic) return x < 1 ? 1 - x : 0;
+    return x < 1 ? (3 * x - 5) * x * x / 2 + 1 : x < 2 ? 2 - ((x - 5) * x + 8) * x / 2 : 0;
+  }
+  __device__ int weight(int at) const {
+    const Real exact = height(at) * scale;
+    return static_cast<int>(kCubic && exact < 0 ? exact - kHalf : exact + kHalf);
+  }
+  __device__ static int level(int sum) { return min(max((sum + (1 << (kBits - 1))) >> kBits, 0), 255); }
 };
 
 // Across and then down, rounding to 8 bits after each, as Pillow does.
-template <class Pixel>
+template <class Pixel, class Filter>
 __device__ unsigned sampleAntialiased(const Picture& p, int x, int y) {
-  const Triangle across(x, p.fitWidth, p.width), down(y, p.fitHeight, p.height);
+  const Filter across(x, p.fitWidth, p.width), down(y, p.fitHeight, p.height);
   int sums[3] = {};
   for (int row = down.first; row < down.end; ++row) {
     int rowSums[3] = {};
@@ -99,9 +110,9 @@ __device__ unsigned sampleAntialiased(const Picture& p, int x, int y) {
       for (int i = 0; i < 3; ++i) rowSums[i] += pixel[i] * weight;
     }
     const int weight = down.weight(row);
-    for (int i = 0; i < 3; ++i) sums[i] += Triangle::level(rowSums[i]) * weight;
+    for (int i = 0; i < 3; ++i) sums[i] += Filter::level(rowSums[i]) * weight;
   }
-  return Triangle::level(sums[0]) | Triangle::level(sums[1]) << 8 | Triangle::level(sums[2]) << 16;
+  return Filter::level(sums[0]) | Filter::level(sums[1]) << 8 | Filter::level(sums[2]) << 16;
 }
 
 // Red in the lowest byte.
@@ -113,7 +124,7 @@ __device__ unsigned samplePicture(const Picture& p, int x, int y) {
     const Pixel pixel(p, x, y);
     return pixel[0] | pixel[1] << 8 | pixel[2] << 16;
   }
-  if (kAntialias) return sampleAntialiased<Pixel>(p, x, y);
+  if (kAntialias) return sampleAntialiased<Pixel, Filter<double, false>>(p, x, y);
   const Taps across = findTaps(x, p.fitWidth, p.width), down = findTaps(y, p.fitHeight, p.height);
   const Pixel a(p, across.first, down.first), b(p, across.second, down.first);
   const Pixel c(p, across.first, down.second), d(p, across.second, down.second);
@@ -156,3 +167,31 @@ __device__ void writePixel(const Letterbox& p) {
 // nearly twice the registers.
 extern "C" __global__ void letterbox(const Letterbox p) { writePixel<false>(p); }
 extern "C" __global__ void stretch(const Letterbox p) { writePixel<true>(p); }
+
+// Mirrors CENTRE_CROP in runtime/gpu/kernel_arguments.py.
+struct CentreCrop {
+  const Picture* pictures;  // each at least as large as the input, so left and top are not positive
+  float* out;               // planes
+  int width, height, cubic;
+  float mean[3], deviation[3];
+};
+
+template <class Pixel>
+__device__ unsigned sampleCrop(const Picture& p, int x, int y, bool cubic) {
+  return cubic ? sampleAntialiased<Pixel, Filter<float, true>>(p, x, y)
+               : sampleAntialiased<Pixel, Filter<float, false>>(p, x, y);
+}
+
+// A classifier's input, as vision/cropping.py makes it. Grid: as above.
+extern "C" __global__ void centre_crop(const CentreCrop p) {
+  const int area = p.width * p.height, index = blockIdx.x * blockDim.x + threadIdx.x;
+  if (index >= area) return;
+  const Picture picture = p.pictures[blockIdx.y];
+  const int x = index % p.width - picture.left, y = index / p.width - picture.top;
+  const unsigned pixel = !picture.fitWidth ? 0
+                         : picture.colours ? sampleCrop<Nv12Pixel>(picture, x, y, p.cubic)
+                                           : sampleCrop<RgbPixel>(picture, x, y, p.cubic);
+  for (int i = 0; i < 3; ++i) {
+    p.out[(picture.slot * 3LL + i) * area + index] = ((pixel >> 8 * i & 255) / 255.0f - p.mean[i]) / p.deviation[i];
+  }
+}

@@ -3,10 +3,12 @@ import numpy as np
 import pytest
 
 from fusedet.runtime.cpu.gather import gather
-from fusedet.runtime.gpu.kernel_arguments import GATHER, LETTERBOX, PICTURE
+from fusedet.runtime.gpu.kernel_arguments import CENTRE_CROP, GATHER, LETTERBOX, PICTURE
+from fusedet.spec.tensor_io import Preprocessing
+from fusedet.vision.cropping import centre_crop
 from fusedet.vision.decoding import apply_orientation
 from fusedet.vision.frames import colour_code
-from fusedet.vision.geometry import place_image
+from fusedet.vision.geometry import place_crop, place_image
 from fusedet.vision.letterbox import letterbox, resize_to_fit
 
 
@@ -48,6 +50,26 @@ def test_stretching_gives_pillows_pixels(device, random, size, orientation):
         "stretch", LETTERBOX, (12, 1), pictures=device.share(table)[1], out=address, **sizes
     )
     np.testing.assert_array_equal(out[..., :3], resize_to_fit(upright, fit, antialias=True))
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(("size", "orientation"), [((54, 73), 1), ((9, 5), 3), ((230, 177), 6)])
+def test_cropping_gives_pillows_pixels(device, random, size, orientation, interpolation):
+    stored = random.integers(0, 256, (*size, 3), np.uint8)
+    upright, how = (
+        apply_orientation(stored, orientation),
+        Preprocessing(interpolation=interpolation),
+    )
+    fit = place_crop(*upright.shape[1::-1], (48, 64), how.crop)
+    table = np.array([(device.share(stored)[1], (*fit[:2], orientation, *fit[2:]), 0, 0)], PICTURE)
+    out, address = device.share(np.zeros((1, 3, 48, 64), "f4"))
+    values = {"width": 64, "height": 48, "mean": how.mean, "deviation": how.std, "out": address}
+    values |= {"pictures": device.share(table)[1], "cubic": interpolation == "bicubic"}
+    device.launch("centre_crop", CENTRE_CROP, (12, 1), **values)
+    errors = (
+        np.abs(out - centre_crop(upright, (48, 64), how)) * np.reshape(how.std, (3, 1, 1)) * 255
+    )
+    assert errors.max() < 1.01 and (errors < 0.01).mean() > 0.99
 
 
 @pytest.mark.parametrize("kernel", ["letterbox", "stretch"])

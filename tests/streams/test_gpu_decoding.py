@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import av
@@ -101,7 +102,9 @@ def test_the_cpu_stands_in_until_the_next_try(stand_in, recorded, monkeypatch, c
         broken.setattr(fake_nvdec.CreateDecoder, "Decode", fail)
         assert seen(decoder, packets[5:8]) == []
     assert seen(decoder, packets[8:25]) == on(False, 10, 25)
-    monkeypatch.setattr(decoding.time, "monotonic", lambda now=time.monotonic(): now + 3600)
+    monkeypatch.setattr(
+        decoding, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 3600)
+    )
     assert seen(decoder, packets[25:]) == on(False, 25, 30) + on(True, 30, 40)
     assert caplog.messages == [
         "The stream is decoded on the CPU, since NVDEC failed (out of memory)."

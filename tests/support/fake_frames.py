@@ -1,4 +1,4 @@
-"""Makes the CPU backend take frames as a GPU does.
+"""Makes the CPU backend's detectors take frames as a GPU does.
 
 The product's own code decodes, shares and letterboxes them, on stand-ins for NVDEC and CUDA.
 """
@@ -13,7 +13,6 @@ import numpy as np
 
 from fusedet.loader import cpu
 from fusedet.offline import gpu_video
-from fusedet.runtime.backend import UNDECODED, BatchOutput
 from fusedet.runtime.gpu import frame_memory, nvdec, preprocessing
 from tests.native import emulated_cuda
 from tests.support import fake_nvdec
@@ -37,11 +36,7 @@ class FrameWorker:
         jobs, images = jobs.copy(), np.ascontiguousarray(packed[..., :3])
         jobs["address"], jobs["size"] = [each.ctypes.data for each in images], images[0].size
         jobs["geometry"] = layout.width, layout.height, 1, layout.width, layout.height, 0, 0
-        counts, rows, seconds = self._worker.run(jobs)
-        if undecoded := self._preprocessor.undecoded(len(jobs)):
-            rows = rows[~np.isin(np.arange(len(jobs)).repeat(counts), undecoded)]
-            counts[undecoded] = UNDECODED
-        return BatchOutput(counts, rows, seconds)
+        return self._worker.run(jobs).discarding(self._preprocessor.undecoded(len(jobs)))
 
 
 def load_backend(options, load_cpu_backend=cpu.load_backend):

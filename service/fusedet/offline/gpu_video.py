@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 _CODECS = ("h264", "hevc", "av1")
 _FULL_RANGE = 2  # AVCOL_RANGE_JPEG
 _MAX_HELD_FRAMES = 40  # Reordering takes at most 16.
-_GROUP, _MAX_GROUPS = 1 << 40, 1 << 22  # Each key frame starts a range of stamps, within 63 bits.
+_FIRST_STAMP = 1 << 30  # A frame may be shown before the first, and no stamp may be negative.
 _opening = threading.Lock()
 
 
@@ -89,8 +89,8 @@ class GpuVideoDecoder:
         self._headers: bytes | None = None  # from which the format was read
         self._held: dict[int, _Sent] = {}  # by stamp
         self._is_started = False
-        self._key_pts: int | None = None
-        self._group = self._since_key = self._first_shown = 0
+        self._shift: int | None = None  # from a timestamp to a stamp
+        self._highest, self._first_shown = _FIRST_STAMP, 0
         nvdec.has_seen_damage()  # in an earlier video
 
     def decode(self, packet: av.Packet | None) -> list[GpuPicture]:
@@ -119,17 +119,15 @@ class GpuVideoDecoder:
 
     def _stamp(self, packet: av.Packet) -> int:
         """NVDEC may sort stamps, so they rise in the order of showing even if timestamps jump."""
-        self._since_key += 1
-        if packet.is_keyframe:
-            self._group = self._group % _MAX_GROUPS + 1
-            self._key_pts, self._since_key = packet.pts, 0
-        if (packet.pts is None) != (self._key_pts is None):
+        pts, stamp = packet.pts, self._highest + 1
+        if self._is_started and (pts is None) != (self._shift is None):
             self._doubt("only some of its frames have timestamps")
-        if packet.pts is None or self._key_pts is None:
-            return self._group * _GROUP + self._since_key
-        return (
-            self._group * _GROUP + (packet.pts - self._key_pts + _GROUP // 2) % _GROUP - _GROUP // 2
-        )
+        if pts is not None:
+            if self._shift is None or (packet.is_keyframe and pts + self._shift < stamp):
+                self._shift = stamp - pts
+            stamp = max(pts + self._shift, 0)
+        self._highest = max(self._highest, stamp)
+        return stamp
 
     def _follow_format(self, key: av.Packet) -> list[GpuPicture]:
         """Starts a new session if the format has changed, and returns the last one's frames."""

@@ -32,6 +32,12 @@ class BatchOutput(NamedTuple):
     def row_bytes(self) -> int:
         return self.rows.itemsize * math.prod(self.rows.shape[1:])
 
+    def discarding(self, undecoded: Sequence[int]) -> "BatchOutput":
+        """Without the rows of the jobs at those positions."""
+        is_kept = ~np.isin(np.arange(len(self.counts)), undecoded)
+        counts = np.where(is_kept, self.counts, UNDECODED).astype(np.int32)
+        return BatchOutput(counts, self.rows[is_kept.repeat(self.counts)], self.inference_seconds)
+
 
 class Worker(Protocol):
     def run(self, jobs: np.ndarray) -> BatchOutput:

@@ -21,18 +21,21 @@ def check_output_size(size: int) -> None:
         )
 
 
-def run_tensor_jobs(jobs: np.ndarray, infer: Callable[[list[Tensors]], Tensors]) -> BatchOutput:
+def tensors_of(job: np.void) -> Tensors:
+    return unpack_tensors(memory_of(job).data)
+
+
+def run_requests(requests: list[Tensors], infer: Callable[[list[Tensors]], Tensors]) -> BatchOutput:
     """`infer` joins the requests along their first axis. Jobs that share a batch have one row."""
-    requests: list[Tensors] = [unpack_tensors(memory_of(job).data) for job in jobs]
     start = time.perf_counter()
     try:
         outputs = infer(requests)
         check_output_size(sum(each.nbytes for each in outputs.values()))
     except Refusal as error:
-        replies = [pack_refusal(error)] * len(jobs)
+        replies = [pack_refusal(error)] * len(requests)
     else:
-        rows = ({n: v[at : at + 1] for n, v in outputs.items()} for at in range(len(jobs)))
-        replies = [pack_tensors(each) for each in (rows if len(jobs) > 1 else [outputs])]
+        rows = ({n: v[at : at + 1] for n, v in outputs.items()} for at in range(len(requests)))
+        replies = [pack_tensors(each) for each in (rows if len(requests) > 1 else [outputs])]
     seconds = time.perf_counter() - start
     sizes = np.array([sum(map(len, reply)) for reply in replies], np.int32)
     data = b"".join(part for reply in replies for part in reply)

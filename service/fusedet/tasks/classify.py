@@ -1,7 +1,7 @@
 """Classification: an image in, its likeliest classes out."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,9 @@ from fusedet.tasks.base import NO_IMAGE, ImageTask, Label, ModelInput
 from fusedet.tasks.classification import CLASSIFY, Classification, to_json
 from fusedet.tasks.params import ResolvedParams
 from fusedet.tasks.tensors import NamedTensorsTask
-from fusedet.vision.geometry import Placement
+from fusedet.vision.frames import GpuFrame
+from fusedet.vision.geometry import Placement, place_crop
+from fusedet.vision.jpeg import PlainJpeg, read_plain_jpeg
 
 MAX_LABELS = 1000
 
@@ -65,6 +67,18 @@ class ClassifyTask(NamedTensorsTask, ImageTask[_WithOutputs]):
         planes = centre_crop(pixels, self._size, self._preprocessing)
         placement = NO_IMAGE._replace(width=pixels.shape[1], height=pixels.shape[0])
         return ModelInput.from_tensors({self.io.inputs[0].name: planes}, placement)
+
+    def prepare_for_gpu(self, image: PlainJpeg | GpuFrame) -> ModelInput:
+        placement = place_crop(image.width, image.height, self._size, self._preprocessing.crop)
+        return ModelInput.for_gpu(image, placement)
+
+    def warm_up_batches(self, max_batch: int, takes_jpegs: bool) -> Iterator[list[ModelInput]]:
+        import cv2
+
+        yield from super().warm_up_batches(max_batch, takes_jpegs)
+        file = cv2.imencode(".jpg", np.zeros((64, 64, 3), np.uint8))[1].tobytes()
+        if takes_jpegs and (jpeg := read_plain_jpeg(file)):
+            yield [self.prepare_for_gpu(jpeg)] * max_batch
 
     def finish(
         self, inputs: Sequence[ModelInput], outputs: Sequence[memoryview], params: ResolvedParams

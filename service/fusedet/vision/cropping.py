@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image
 
 from fusedet.spec.tensor_io import Preprocessing
+from fusedet.vision.geometry import place_crop
 
 _FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _MAX_RESIZED_PER_CROP = 16
@@ -12,13 +13,8 @@ _MAX_RESIZED_PER_CROP = 16
 def centre_crop(pixels: np.ndarray, size: tuple[int, int], settings: Preprocessing) -> np.ndarray:
     """Resizes and crops upright RGB pixels, and returns normalised FP32 [1, 3, H, W]."""
     image, (height, width) = Image.fromarray(pixels), size
-    new_width, new_height = int(width / settings.crop), int(height / settings.crop)
-    if image.width * new_height <= image.height * new_width:
-        new_height = new_width * image.height // image.width
-    else:
-        new_width = new_height * image.width // image.height
-    left, top = round((new_width - width) / 2), round((new_height - height) / 2)
-    box, resample = (left, top, left + width, top + height), _FILTERS[settings.interpolation]
+    _, _, new_width, new_height, left, top = place_crop(*image.size, size, settings.crop)
+    box, resample = (-left, -top, width - left, height - top), _FILTERS[settings.interpolation]
     if new_width * new_height <= _MAX_RESIZED_PER_CROP * width * height:
         cropped = image.resize((new_width, new_height), resample).crop(box)
     else:  # A thin strip would be huge if it were resized whole.

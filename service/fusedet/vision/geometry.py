@@ -1,4 +1,4 @@
-"""Places an image in a network's input, rounding as Ultralytics does."""
+"""Places an image in a network's input, rounding as the model's own library does."""
 
 import functools
 from typing import NamedTuple
@@ -36,6 +36,17 @@ def place_image(
     resized_width, resized_height = max(round(width * gain), 1), max(round(height * gain), 1)
     left, top = (input_width - resized_width) // 2, (input_height - resized_height) // 2
     return Placement(width, height, resized_width, resized_height, left, top)
+
+
+def place_crop(width: int, height: int, size: tuple[int, int], crop: float) -> Placement:
+    """A classifier's central crop of `size` (height, width), rounded as torchvision and timm do."""
+    new_height, new_width = (int(side / crop) for side in size)
+    if width * new_height <= height * new_width:
+        new_height = new_width * height // width
+    else:
+        new_width = new_height * width // height
+    left, top = round((new_width - size[1]) / 2), round((new_height - size[0]) / 2)
+    return Placement(width, height, new_width, new_height, -left, -top)
 
 
 @functools.lru_cache(1024)

@@ -14,6 +14,7 @@ extern "C" void launchServiceKernel(const char* name, int x, int y, int threads,
     else if (!std::strcmp(name, "write_rgb")) write_rgb(*static_cast<const DecodeJpeg*>(arguments));
     else if (!std::strcmp(name, "gather")) gather(*static_cast<const Gather*>(arguments));
     else if (!std::strcmp(name, "stretch")) stretch(*static_cast<const Letterbox*>(arguments));
+    else if (!std::strcmp(name, "centre_crop")) centre_crop(*static_cast<const CentreCrop*>(arguments));
     else letterbox(*static_cast<const Letterbox*>(arguments));
   });
 }

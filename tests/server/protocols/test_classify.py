@@ -37,6 +37,8 @@ def server(request, wts):
         )
         assert done.returncode == 0, done.stderr
         arguments = [folder, "--backend", "tensorrt", "--no-build"]
+        if request.param == "fp32":  # Exact logits need libjpeg's and Pillow's very levels.
+            arguments += ["--decoder", "cpu"]
     with Server("--model", *arguments, "--http-processes", 1, "--max-queue", 128) as running:
         running.precision = request.param
         yield running

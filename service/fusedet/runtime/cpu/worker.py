@@ -15,7 +15,7 @@ from fusedet.runtime.cpu.rotated_nms import select_rotated
 from fusedet.runtime.cpu.session import CpuModel
 from fusedet.runtime.jobs import memory_of, parameter_feeds
 from fusedet.runtime.masks import add_masks
-from fusedet.runtime.tensors import run_tensor_jobs
+from fusedet.runtime.tensors import run_requests, tensors_of
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.tensor_io import TensorIO
 from fusedet.spec.tensors import Tensors, join_rows
@@ -64,7 +64,7 @@ def _run_tensors(model: CpuModel, io: TensorIO, jobs: np.ndarray) -> BatchOutput
                 "invalid_tensor", f"The model cannot run on these inputs: {str(error)[:500]}"
             ) from error
 
-    return run_tensor_jobs(jobs, infer)
+    return run_requests(list(map(tensors_of, jobs)), infer)
 
 
 _RUNNERS: dict[type, Callable[[CpuModel, Any, np.ndarray], BatchOutput]] = {

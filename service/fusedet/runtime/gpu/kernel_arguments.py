@@ -3,6 +3,11 @@
 import numpy as np
 
 PICTURE = np.dtype([("pixels", "u8"), ("geometry", "i4", (7,)), ("slot", "i2"), ("colours", "i2")])
+CENTRE_CROP = np.dtype(
+    [("pictures", "u8"), ("out", "u8"), ("width", "i4"), ("height", "i4"), ("cubic", "i4")]
+    + [(name, "f4", (3,)) for name in ("mean", "deviation")],
+    align=True,
+)
 LETTERBOX = np.dtype(
     [("pictures", "u8"), ("out", "u8"), ("width", "i4"), ("height", "i4"), ("packed", "i4")],
     align=True,

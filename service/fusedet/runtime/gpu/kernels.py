@@ -13,6 +13,7 @@ from fusedet.runtime.gpu.cuda import Stream, call, current_gpu
 THREADS = 256
 # Every other kernel has the same name as its file.
 _FILES = {
+    "centre_crop": "letterbox",
     "stretch": "letterbox",
     **dict.fromkeys(("read_coefficients", "inverse_dct", "write_rgb"), "decode_jpeg"),
 }

@@ -100,7 +100,8 @@ class NvdecSession:
 
 def _failure(error: Exception, library: Any) -> NvdecError:
     is_lasting = isinstance(error, library.PyNvVCExceptionUnsupported)
-    return NvdecError(f"NVDEC failed ({' '.join(str(error).split())})", is_lasting)
+    text = " ".join(str(error).split()).partition(" at /")[0]  # without a path in its source
+    return NvdecError(f"NVDEC failed ({text})", is_lasting)
 
 
 @functools.cache

@@ -6,11 +6,12 @@ from fusedet.runtime.backend import MAX_JPEG_BYTES
 from fusedet.runtime.gpu.cuda import DeviceMemory, Event, PinnedMemory, Stream
 from fusedet.runtime.gpu.cuda_jpeg import CudaJpegDecoder
 from fusedet.runtime.gpu.frame_memory import FrameFinder
-from fusedet.runtime.gpu.kernel_arguments import CHECK_SCAN, LETTERBOX, PICTURE, SCAN
+from fusedet.runtime.gpu.kernel_arguments import CENTRE_CROP, CHECK_SCAN, LETTERBOX, PICTURE, SCAN
 from fusedet.runtime.gpu.kernels import THREADS, Kernel
 from fusedet.runtime.gpu.nvjpeg import JpegDecoder
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.options import JpegDecoderName
+from fusedet.spec.tensor_io import TensorIO
 
 # Full-size images wait here for the letterbox. A batch that needs more goes through in parts.
 POOL_BYTES = 168 << 20
@@ -38,6 +39,7 @@ class Preprocessor:
         self._letterbox, self._stretch = (
             Kernel(name, LETTERBOX) for name in ("letterbox", "stretch")
         )
+        self._crop = Kernel("centre_crop", CENTRE_CROP)
         self._check_scan = Kernel("check_scan", CHECK_SCAN)
         self._refused: list[int] = []
         self._frames = FrameFinder()
@@ -45,8 +47,19 @@ class Preprocessor:
     def enqueue(self, jobs: np.ndarray, layout: DetectorIO, images: int) -> None:
         """Starts filling the engine's input at the address `images`. The stream must be idle."""
         table, packed = self._device_table.address, layout.pixels == "packed"
-        self._resize = self._stretch if layout.stretches else self._letterbox
-        self._resize.arguments[()] = table, images, layout.width, layout.height, packed
+        resize = self._stretch if layout.stretches else self._letterbox
+        resize.arguments[()] = table, images, layout.width, layout.height, packed
+        self._enqueue(jobs, np.arange(len(jobs)), resize, layout.width * layout.height)
+
+    def enqueue_crops(self, jobs: np.ndarray, rows: np.ndarray, io: TensorIO, images: int) -> None:
+        """Like `enqueue`, for the JPEGs and frames that fill these rows of a classifier's input."""
+        assert io.preprocessing and io.image_size
+        (height, width), how, table = io.image_size, io.preprocessing, self._device_table.address
+        is_cubic = how.interpolation == "bicubic"
+        self._crop.arguments[()] = table, images, width, height, is_cubic, how.mean, how.std
+        self._enqueue(jobs, rows, self._crop, width * height)
+
+    def _enqueue(self, jobs: np.ndarray, slots: np.ndarray, resize: Kernel, area: int) -> None:
         # A JPEG's place in the pool holds its pixels, then the file, and then any workspace.
         geometry, file_bytes = jobs["geometry"], jobs["size"] * jobs["is_jpeg"]
         pixel_bytes = geometry[:, 0].astype(np.int64) * geometry[:, 1] * 3
@@ -66,11 +79,11 @@ class Preprocessor:
                 self._checking.synchronize()
             part = slice(first, int(ends.searchsorted(starts[first] + POOL_BYTES, "right")))
             pixels = starts[part] + (self._pool.address - int(starts[first]))
-            self._describe(jobs[part], part, pixels, frames)
-            self._enqueue_part(jobs[part], part, pixels, pixels + files[part], workspaces[part])
-            self._resize.launch(
-                self._stream, -(-layout.width * layout.height // THREADS), part.stop - first
+            self._describe(
+                jobs[part], slots[part], pixels, None if frames is None else frames[part]
             )
+            self._enqueue_part(jobs[part], part, pixels, pixels + files[part], workspaces[part])
+            resize.launch(self._stream, -(-area // THREADS), part.stop - first)
             first = part.stop
 
     def undecoded(self, count: int) -> list[int]:
@@ -92,13 +105,13 @@ class Preprocessor:
         return addresses
 
     def _describe(
-        self, jobs: np.ndarray, part: slice, pixels: np.ndarray, frames: np.ndarray | None
+        self, jobs: np.ndarray, slots: np.ndarray, pixels: np.ndarray, frames: np.ndarray | None
     ) -> None:
         images = self._images[: len(jobs)]
         images["pixels"], images["geometry"] = pixels, jobs["geometry"]
-        images["slot"], images["colours"] = range(part.start, part.stop), jobs["colours"]
+        images["slot"], images["colours"] = slots, jobs["colours"]
         if frames is not None:
-            np.copyto(images["pixels"], frames[part], "unsafe", where=jobs["colours"] > 0)
+            np.copyto(images["pixels"], frames, "unsafe", where=jobs["colours"] > 0)
             images["geometry"][images["pixels"] == 0, 3] = 0  # With no width, nothing is read.
 
     def _enqueue_part(

@@ -9,7 +9,8 @@ from fusedet.core.errors import Refusal
 from fusedet.runtime.backend import BatchOutput
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream
 from fusedet.runtime.gpu.engine import Engine
-from fusedet.runtime.tensors import check_output_size, run_tensor_jobs
+from fusedet.runtime.gpu.preprocessing import Preprocessor
+from fusedet.runtime.tensors import check_output_size, run_requests, tensors_of
 from fusedet.spec.tensor_io import Shape, TensorIO
 from fusedet.spec.tensors import Tensors
 
@@ -43,9 +44,24 @@ class TensorRunner:
         # Allocate for the largest shapes now, so that a lack of memory shows at start-up.
         largest = {name: shapes[2] for name, shapes in io.profile(engine.max_batch).items()}
         self._bind(largest)
+        # Stands for a row of a classifier's input that the preprocessor fills.
+        self._in_place = np.broadcast_to(np.float32(0), (1, 3, *(io.image_size or ())))
 
-    def run(self, jobs: np.ndarray, _preprocessor: object) -> BatchOutput:
-        return run_tensor_jobs(jobs, self._infer)
+    def run(self, jobs: np.ndarray, preprocessor: Preprocessor | None) -> BatchOutput:
+        is_image = jobs["is_jpeg"] | jobs["colours"]
+        if not len(rows := is_image.nonzero()[0]):
+            return run_requests(list(map(tensors_of, jobs)), self._infer)
+        name = self._io.inputs[0].name
+        assert preprocessor and self._buffers[name].dtype == np.float32
+        preprocessor.enqueue_crops(jobs[rows], rows, self._io, self._buffers[name].memory.address)
+        requests = [
+            {name: self._in_place} if is_image[at] else tensors_of(job)
+            for at, job in enumerate(jobs)
+        ]
+        output = run_requests(requests, self._infer)
+        self._stream.synchronize()  # A refusal may have left it busy.
+        undecoded = preprocessor.undecoded(len(rows))
+        return output.discarding(rows[undecoded].tolist()) if undecoded else output
 
     def _infer(self, requests: list[Tensors]) -> Tensors:
         parts = {
@@ -59,7 +75,8 @@ class TensorRunner:
         for name, arrays in parts.items():
             address = self._buffers[name].memory.address
             for array in arrays:
-                self._stream.upload(address, array.ctypes.data, array.nbytes)
+                if array is not self._in_place:
+                    self._stream.upload(address, array.ctypes.data, array.nbytes)
                 address += array.nbytes
         with self._lane.turn(self._stream):
             enqueued = self._context.execute_async_v3(self._stream.address)

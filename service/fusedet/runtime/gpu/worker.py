@@ -20,7 +20,7 @@ class GpuWorker:
     def __init__(self, engines: Mapping[int, Engine], decoder: JpegDecoderName = "cpu") -> None:
         """The keys of `engines` are the model ids that job records use."""
         self._gpu, self._stream = current_gpu(), Stream()
-        batches = [each.max_batch for each in engines.values() if each.layout.input_pixels]
+        batches = [each.max_batch for each in engines.values() if each.layout.image_size]
         # A preprocessor uses much memory, so all the engines that take images share one.
         self._preprocessor = Preprocessor(self._stream, max(batches), decoder) if batches else None
         self._runners = {
