@@ -96,7 +96,7 @@ def test_jpegs_give_pillows_crop(inputs_for, interpolation, crop):
     files = [encode(noise(*size), "JPEG", quality=95) for size in sizes]
     for planes, file in zip(inputs_for(files, how), files, strict=True):
         errors = levels_off(planes, decode_file(file), how)
-        assert errors.max() <= 3 and errors.mean() < 0.4  # The two JPEG decoders round differently.
+        assert errors.max() <= 1  # Pillow may resize downwards first, and so round differently.
 
 
 def test_each_row_of_a_mixed_batch_is_its_own_images(inputs_for, tmp_path):
@@ -107,5 +107,5 @@ def test_each_row_of_a_mixed_batch_is_its_own_images(inputs_for, tmp_path):
     found = inputs_for([pixels, jpeg, pixels[::-1], cut, item.pixels, pixels], how)
     assert found.pop(3) is None
     images = pixels, decode_file(jpeg), pixels[::-1], item.pixels.download(), pixels
-    for planes, image, most in zip(found, images, (0, 3, 0, 3, 0), strict=True):
+    for planes, image, most in zip(found, images, (0, 1, 0, 3, 0), strict=True):
         assert levels_off(planes, image, how).max() <= most

@@ -33,7 +33,7 @@ class PacketData:
 class CreateDecoder:
     """It sees no container, so it needs start codes, and headers among the packets."""
 
-    def __init__(self, *, codec, cudacontext, cudastream, usedevicememory, latency):
+    def __init__(self, *, codec, usedevicememory, cudacontext=0, cudastream=0, latency=1):
         self._codec, self._delay = av.CodecContext.create(codec, "r"), latency
         self._codec.thread_count = 1
         self._size, self._waiting, self._buffers = None, [], []
