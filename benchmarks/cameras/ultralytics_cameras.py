@@ -11,6 +11,7 @@ from fusedet.core.cores import usable_cores
 
 _SETTLING_SECONDS = 3
 _VARIABLES = {"OMP_NUM_THREADS": "1", "YOLO_VERBOSE": "false", "YOLO_AUTOINSTALL": "false"}
+_VARIABLES["YOLO_OFFLINE"] = "true"
 
 
 def measure_ultralytics(

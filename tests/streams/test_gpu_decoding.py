@@ -9,7 +9,7 @@ import av
 import numpy as np
 import pytest
 
-from fusedet.core.errors import GpuError
+import fusedet
 from fusedet.offline.gpu_video import GpuPicture
 from fusedet.streams import decoding
 from fusedet.streams.connection import Connection
@@ -17,8 +17,9 @@ from fusedet.streams.decoding import StreamDecoder
 from fusedet.streams.frames import FrameReader
 from fusedet.vision.frames import GpuFrame, pixels_of
 from tests.support.cameras import PASSWORD, Camera, mediamtx
-from tests.support.server import eventually
-from tests.support.squares import red_left, squares, write_squares
+from tests.support.networks import saved
+from tests.support.server import Server, eventually
+from tests.support.squares import red_left, square_finder, squares, write_squares
 
 pytest.importorskip("cuda.bindings")
 from fusedet.runtime.gpu import nvdec
@@ -118,14 +119,20 @@ def test_a_size_that_nvdec_refuses_is_tried_once(stand_in, recorded, monkeypatch
     assert seen(*recorded(size=64)) == on(False, 40) and len(opened) == 1
 
 
-def test_a_lost_gpu_is_not_hidden(stand_in, recorded, monkeypatch):
-    def fail(_):
-        raise GpuError("cuStreamSynchronize failed")
-
-    decoder, packets = recorded()
-    monkeypatch.setattr(nvdec.Stream, "synchronize", fail)
-    with pytest.raises(GpuError):
-        decoder.decode(packets[0])
+def test_a_process_that_loses_its_gpu_is_replaced(tmp_path):
+    write_squares(tmp_path / "a.mp4", [squares(index, size=256) for index in range(40)], rate=5)
+    (streams := tmp_path / "s.toml").write_text('[streams.door]\nsource = "a.mp4"\nloop = true')
+    options = "--model", saved(square_finder(), tmp_path), "--backend", "cpu", "--streams", streams
+    with (
+        Server(*options, PYTHONPATH=fake_frames.PYTHONPATH, LOST_GPU=tmp_path / "lost") as server,
+        fusedet.Client(server.url) as client,
+    ):
+        next(events := client.events("door"))
+        (tmp_path / "lost").touch()
+        eventually(lambda: server.logged("lost its GPU. cuStreamSynchronize failed. Starting"))
+        lost = time.time()
+        assert len(next(each for each in events if each.timestamp > lost).detections) == 2
+        assert server.is_ready() and server.metric("restarts_total", process="stream") == 1
 
 
 def test_an_rtsp_camera_that_changes_size_and_sends_garbage(any_nvdec, tmp_path, monkeypatch):

@@ -1,5 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
+from fusedet.server.supervisor import children
 from fusedet.server.supervisor.streams import default_stream_processes
 from tests.support.server import run_fusedet
 from tests.support.squares import squares, write_squares
@@ -19,3 +22,10 @@ def test_a_parameter_that_the_model_refuses_stops_the_server_before_it_is_ready(
 )
 def test_each_gpu_gets_as_many_stream_processes(streams, gpus, cores, processes):
     assert default_stream_processes(streams, gpus, cores) == processes
+
+
+def test_a_stream_process_sees_only_the_gpu_that_reads_its_frames(monkeypatch):
+    monkeypatch.setattr(children, "start_child", lambda *_, variables, **__: variables)
+    child = children.StreamChild(1, "7", 0, 0, SimpleNamespace(shared_memory_mb=1))
+    child.start()
+    assert child.process["CUDA_VISIBLE_DEVICES"] == "7"

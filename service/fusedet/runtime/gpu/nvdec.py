@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusedet.core.errors import INSTALL_GPU_PACKAGES, GpuError, NvdecError
+from fusedet.core.errors import GpuError, NvdecError
 from fusedet.runtime.gpu.cuda import Stream, current_gpu, sleep_while_waiting
 from fusedet.runtime.gpu.frame_memory import FrameMemory, FramePool
 
@@ -20,12 +20,14 @@ class Nvdec:
         try:
             self.library = importlib.import_module("PyNvVideoCodec")
         except ModuleNotFoundError as error:
-            raise GpuError(f"PyNvVideoCodec is missing. {INSTALL_GPU_PACKAGES}") from error
+            raise GpuError(
+                'PyNvVideoCodec is missing. Run pip install "fusedet[nvdec]".'
+            ) from error
         except (ImportError, RuntimeError) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise GpuError(
-                f"PyNvVideoCodec cannot be loaded ({cause}). A container needs "
-                "NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
+                f"PyNvVideoCodec cannot be loaded ({cause}). It needs driver 530 or later, and in "
+                "a container, NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
             ) from error
         if is_shared:
             sleep_while_waiting()
