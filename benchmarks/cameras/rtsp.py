@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import av
@@ -18,7 +18,7 @@ from benchmarks.servers import free_port
 from fusedet.core.processes import start_child
 
 _MAX_FEEDS = 25  # Further cameras share these, since publishing takes cores from the server.
-_UP_SECONDS, _AWAY_SECONDS = (6, 12), 2
+_UP_SECONDS, _AWAY_SECONDS, _STARTING_SECONDS = (6, 12), 2, 30
 
 
 @contextmanager
@@ -35,8 +35,10 @@ def cameras(
     feeds = [f"rtsp://127.0.0.1:{port}/{at}" for at in range(min(count, _MAX_FEEDS))]
     processes = [subprocess.Popen([mediamtx, settings], cwd=settings.parent)]
     try:
-        _wait_for_port(port, processes[0])
+        _wait_for(None, port)
         processes.append(start_child(f"{__name__}:_publish_all", clip, feeds, come_and_go))
+        for feed in feeds:
+            _wait_for(feed, port)
         yield list(itertools.islice(itertools.cycle(feeds), count))
     finally:
         for process in reversed(processes):
@@ -44,13 +46,18 @@ def cameras(
             process.wait()
 
 
-def _wait_for_port(port: int, server: subprocess.Popen) -> None:
-    while server.poll() is None:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
+def _wait_for(feed: str | None, port: int) -> None:
+    """Until the feed is published, or with None, until MediaMTX listens."""
+    deadline = time.monotonic() + _STARTING_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1) as probe:
+            if feed is None:
+                return
+            probe.sendall(f"DESCRIBE {feed} RTSP/1.0\r\nCSeq: 1\r\n\r\n".encode())
+            if probe.recv(4096).startswith(b"RTSP/1.0 200"):
                 return
         time.sleep(0.05)
-    raise RuntimeError(f"MediaMTX ended with status {server.returncode}")
+    raise RuntimeError(f"{feed or 'MediaMTX'} did not start")
 
 
 def _publish_all(clip: Path, feeds: list[str], come_and_go: bool) -> None:

@@ -10,6 +10,7 @@ import weakref
 import numpy as np
 
 from fusedet.core.errors import GpuError
+from fusedet.ipc.arena import create_shared_memory
 from tests.native import builds
 
 _launching = threading.Lock()  # The emulation has one set of threads.
@@ -28,9 +29,8 @@ class SharedMemory:
     """Device memory that another process can import."""
 
     def __init__(self, size):
-        self._descriptor = os.memfd_create("device")
+        self._descriptor = create_shared_memory(size)
         weakref.finalize(self, os.close, self._descriptor)
-        os.ftruncate(self._descriptor, size)
         self._array = np.frombuffer(mmap.mmap(self._descriptor, 0), np.uint8)
         self.size, self.address = size, self._array.ctypes.data
 

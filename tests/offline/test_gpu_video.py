@@ -136,12 +136,13 @@ def test_the_cpu_takes_over_at_a_bad_packet(compare, tmp_path, bad):
     assert bad - 4 <= compare(path) <= bad
 
 
-def test_damage_inside_a_frame_is_still_reported(compare, tmp_path):
-    path = write_video(tmp_path / "a.mp4", gop_size=1, size=SIZE)
+def test_damage_inside_a_frame_is_still_reported(compare, tmp_path, caplog):
+    path = write_video(tmp_path / "a.mp4", gop_size=1, size=SIZE, thread_count=1)  # in one slice
     (position, size), content = packets_of(path)[12], bytearray(path.read_bytes())
     content[position + size // 2 : position + size] = bytes(size - size // 2)
     path.write_bytes(content)
     assert 0 < compare(path) <= 12 and "damaged" in read(path, True)[1][0]
+    assert "since a frame is damaged" in caplog.text
 
 
 def test_recordings_that_are_cut_at_either_end(compare, tmp_path):

@@ -74,13 +74,17 @@ def assert_as_png(site, number, names, boxes, confidences):
 
 
 def assert_live(site, count=2):
-    start = time.time()
+    def is_going():
+        now = status(site, "street")
+        counts.append(now["frames"])
+        return counts[-1] > min(counts) and (now["state"], now["decoder"]) == ("live", "nvdec")
+
+    counts = []
+    eventually(is_going)  # Listening would wait without end.
     with fusedet.Client(site.server.url) as client:
-        fresh = (event for event in client.events("street") if event.timestamp > start)
-        for event in itertools.islice(fresh, count):
+        for event in itertools.islice(client.events("street"), count):
             found = event.detections
             assert_as_png(site, event.frame, found.names, found.boxes, found.confidences)
-    eventually(lambda: status(site, "street")["decoder"] == "nvdec")
 
 
 def status(site, name):

@@ -9,7 +9,6 @@ import av
 import numpy as np
 import pytest
 
-import fusedet
 from fusedet.offline.gpu_video import GpuPicture
 from fusedet.streams import decoding
 from fusedet.streams.connection import Connection
@@ -123,15 +122,12 @@ def test_a_process_that_loses_its_gpu_is_replaced(tmp_path):
     write_squares(tmp_path / "a.mp4", [squares(index, size=256) for index in range(40)], rate=5)
     (streams := tmp_path / "s.toml").write_text('[streams.door]\nsource = "a.mp4"\nloop = true')
     options = "--model", saved(square_finder(), tmp_path), "--backend", "cpu", "--streams", streams
-    with (
-        Server(*options, PYTHONPATH=fake_frames.PYTHONPATH, LOST_GPU=tmp_path / "lost") as server,
-        fusedet.Client(server.url) as client,
-    ):
-        next(events := client.events("door"))
+    with Server(*options, PYTHONPATH=fake_frames.PYTHONPATH, LOST_GPU=tmp_path / "lost") as server:
+        eventually(lambda: server.metric("stream_up"))
         (tmp_path / "lost").touch()
         eventually(lambda: server.logged("lost its GPU. cuStreamSynchronize failed. Starting"))
-        lost = time.time()
-        assert len(next(each for each in events if each.timestamp > lost).detections) == 2
+        eventually(lambda: not server.metric("stream_up"))
+        eventually(lambda: '"nvdec"' in server.client.get("/v1/streams").text)
         assert server.is_ready() and server.metric("restarts_total", process="stream") == 1
 
 

@@ -200,8 +200,9 @@ def _frame(memory: "FrameMemory", found: _Format) -> GpuFrame:
 
 
 def _download(memory: "FrameMemory", found: _Format) -> np.ndarray:
-    frame = av.VideoFrame.from_numpy_buffer(memory.download().reshape(-1, found.width), "nv12")
-    # FFmpeg converts this layout as it does a frame that the CPU has decoded.
-    frame = frame.reformat(format="yuv420p", threads=1)
+    """As planes, which FFmpeg converts just as it does a frame that the CPU has decoded."""
+    levels, area = memory.download(), found.width * found.height
+    levels[area:] = levels[area:].reshape(-1, 2).T.ravel()
+    frame = av.VideoFrame.from_ndarray(levels.reshape(-1, found.width), "yuv420p")
     frame.colorspace, frame.color_range = found.matrix, found.levels
     return UprightConverter(found.orientation, threads=1).convert(frame)
