@@ -1,5 +1,6 @@
 """python -m benchmarks.cameras --help"""
 
+import importlib.util
 import json
 import shutil
 import sys
@@ -38,6 +39,10 @@ def main(coco, output, parts, counts, seconds, height, mediamtx, loading, **othe
     """
     if set(parts) != {"file"} and not (mediamtx := shutil.which(mediamtx)):
         raise click.UsageError("MediaMTX is missing. Run `make tools`, or give --mediamtx.")
+    if "file" in parts and not (
+        "PyNvVideoCodec" in sys.modules or importlib.util.find_spec("PyNvVideoCodec")
+    ):
+        raise click.UsageError('--part file needs NVDEC. Run pip install "fusedet[nvdec]".')
     if "ultralytics" in parts and not others["ultralytics_weights"]:
         raise click.UsageError("--part ultralytics needs --ultralytics-weights.")
     output.mkdir(parents=True, exist_ok=True)

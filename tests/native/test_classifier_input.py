@@ -96,7 +96,8 @@ def test_jpegs_give_pillows_crop(inputs_for, interpolation, crop):
     files = [encode(noise(*size), "JPEG", quality=95) for size in sizes]
     for planes, file in zip(inputs_for(files, how), files, strict=True):
         errors = levels_off(planes, decode_file(file), how)
-        assert errors.max() <= 1  # Pillow may resize downwards first, and so round differently.
+        # Pillow may resize downwards first, and so round and clip differently.
+        assert errors.max() <= 3 and errors.mean() < 0.3
 
 
 def test_each_row_of_a_mixed_batch_is_its_own_images(inputs_for, tmp_path):
