@@ -37,29 +37,12 @@ def test_letterbox_gives_opencvs_pixels_in_every_orientation(device, random, siz
     assert np.isclose(*levels, atol=0.01).mean() > 0.99
 
 
-@pytest.mark.parametrize("orientation", [1, 7])
-@pytest.mark.parametrize("size", [(48, 64), (31, 64), (230, 177), (40, 50), (9, 5), (1, 500)])
-def test_stretching_gives_pillows_pixels(device, random, size, orientation):
-    stored = random.integers(0, 256, (*size, 3), np.uint8)
-    upright = apply_orientation(stored, orientation)
-    fit = place_image(upright.shape[1], upright.shape[0], 64, 48, stretch=True)
-    table = np.array([(device.share(stored)[1], (*fit[:2], orientation, *fit[2:]), 0, 0)], PICTURE)
-    out, address = device.share(np.zeros((48, 64, 4), "u1"))
-    sizes = {"width": 64, "height": 48, "packed": True}
-    device.launch(
-        "stretch", LETTERBOX, (12, 1), pictures=device.share(table)[1], out=address, **sizes
-    )
-    np.testing.assert_array_equal(out[..., :3], resize_to_fit(upright, fit, antialias=True))
-
-
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 @pytest.mark.parametrize(("size", "orientation"), [((54, 73), 1), ((9, 5), 3), ((230, 177), 6)])
 def test_cropping_gives_pillows_pixels(device, random, size, orientation, interpolation):
     stored = random.integers(0, 256, (*size, 3), np.uint8)
-    upright, how = (
-        apply_orientation(stored, orientation),
-        Preprocessing(interpolation=interpolation),
-    )
+    upright = apply_orientation(stored, orientation)
+    how = Preprocessing(interpolation=interpolation)
     fit = place_crop(*upright.shape[1::-1], (48, 64), how.crop)
     table = np.array([(device.share(stored)[1], (*fit[:2], orientation, *fit[2:]), 0, 0)], PICTURE)
     out, address = device.share(np.zeros((1, 3, 48, 64), "f4"))
@@ -96,6 +79,21 @@ def test_nv12_gives_ffmpegs_colours_in_every_orientation(
     device.launch(kernel, LETTERBOX, (12, 8), pictures=device.share(table)[1], out=address, **sizes)
     # FFmpeg's tables round down. Another matrix or range would be off by tens of levels.
     np.testing.assert_allclose(out.view("u1").astype(int), expected.view("u1"), atol=3)
+
+
+@pytest.mark.parametrize("orientation", [1, 7])
+@pytest.mark.parametrize("size", [(48, 64), (31, 64), (230, 177), (40, 50), (9, 5), (1, 500)])
+def test_stretching_gives_pillows_pixels(device, random, size, orientation):
+    stored = random.integers(0, 256, (*size, 3), np.uint8)
+    upright = apply_orientation(stored, orientation)
+    fit = place_image(upright.shape[1], upright.shape[0], 64, 48, stretch=True)
+    table = np.array([(device.share(stored)[1], (*fit[:2], orientation, *fit[2:]), 0, 0)], PICTURE)
+    out, address = device.share(np.zeros((48, 64, 4), "u1"))
+    sizes = {"width": 64, "height": 48, "packed": True}
+    device.launch(
+        "stretch", LETTERBOX, (12, 1), pictures=device.share(table)[1], out=address, **sizes
+    )
+    np.testing.assert_array_equal(out[..., :3], resize_to_fit(upright, fit, antialias=True))
 
 
 @pytest.mark.parametrize(("dtype", "slotted"), [("i4", True), ("i4", False), ("i8", False)])
