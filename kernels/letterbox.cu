@@ -1,14 +1,15 @@
-// Turns, resizes and pads RGB pictures into a network's input. NVRTC compiles this at start-up,
-// so it includes nothing. The arithmetic is the fixed-point bilinear filter that OpenCV applies to
+// Turns, resizes and pads or crops RGB and NV12 pictures into a network's input. NVRTC compiles this at
+// start-up, so it includes nothing. The arithmetic is the fixed-point filter that OpenCV applies to
 // 8-bit pictures, or Pillow's, so a picture gives the same input whichever processor resized it.
 
 // Mirrors PICTURE in runtime/gpu/kernel_arguments.py.
 struct Picture {
-  const unsigned char* pixels;  // RGB as stored, rows tightly packed
+  const unsigned char* pixels;  // as stored, rows tightly packed
   int width, height;            // upright
   int orientation;              // EXIF, 1 to 8
   int fitWidth, fitHeight, left, top;
-  int slot;  // its place in the batch
+  short slot;     // its place in the batch
+  short colours;  // 0 for RGB, or for NV12 as colour_code in vision/frames.py gives it
 };
 
 constexpr int kGrey = 114;
@@ -24,64 +25,109 @@ __device__ Taps findTaps(int position, int fitSize, int size) {
   return {max(before, 0), min(before + 1, size - 1), __float2int_rn((centre - before) * kOne)};
 }
 
-__device__ const unsigned char* findPixel(const Picture& p, int x, int y) {
-  const bool swapped = p.orientation >= 5;
+struct StoredPixel {
+  int column, row, rowLength;
+  __device__ long long index() const { return static_cast<long long>(row) * rowLength + column; }
+};
+
+// Where a pixel of the upright picture is stored.
+__device__ StoredPixel findStored(const Picture& p, int x, int y) {
   if (0b011001100 >> p.orientation & 1) x = p.width - 1 - x;   // 2, 3, 6 and 7
   if (0b110011000 >> p.orientation & 1) y = p.height - 1 - y;  // 3, 4, 7 and 8
-  const long long index = swapped ? static_cast<long long>(x) * p.height + y : static_cast<long long>(y) * p.width + x;
-  return p.pixels + index * 3;
+  return p.orientation >= 5 ? StoredPixel{y, x, p.height} : StoredPixel{x, y, p.width};
 }
 
-// Pillow's bilinear filter: a triangle, which widens when the picture shrinks.
-struct Triangle {
-  static constexpr int kBits = 22;
-  int first, end;
-  double centre, slope, scale;
+struct RgbPixel {
+  const unsigned char* levels;
+  __device__ RgbPixel(const Picture& p, int x, int y) : levels(p.pixels + findStored(p, x, y).index() * 3) {}
+  __device__ int operator[](int channel) const { return levels[channel]; }
+};
 
-  __device__ Triangle(int position, int fitSize, int size) {
-    const double step = static_cast<double>(size) / fitSize, radius = step > 1 ? step : 1;
-    centre = (position + 0.5) * step, slope = 1 / radius;
-    first = max(static_cast<int>(centre - radius + 0.5), 0);
-    end = min(static_cast<int>(centre + radius + 0.5), size);
-    double total = 0;
+// Four pixels share one pair of chroma samples, with no interpolation, as in FFmpeg's conversion.
+struct Nv12Pixel {
+  unsigned levels;
+
+  __device__ Nv12Pixel(const Picture& p, int x, int y) {
+    const StoredPixel place = findStored(p, x, y);
+    const StoredPixel pair{place.column & ~1, place.row / 2, place.rowLength};
+    const unsigned char* chroma = p.pixels + p.width * p.height + pair.index();
+    const int matrix = p.colours >> 1;  // BT.601, BT.709 or BT.2020
+    const bool isFull = p.colours & 1;
+    const float ofRed = matrix == 1 ? 0.299f : matrix == 2 ? 0.2126f : 0.2627f;
+    const float ofBlue = matrix == 1 ? 0.114f : matrix == 2 ? 0.0722f : 0.0593f;
+    const float luma = isFull ? p.pixels[place.index()] : (p.pixels[place.index()] - 16) * (255.0f / 219);
+    const float gain = isFull ? 2 : 255.0f / 112;
+    const float blue = (chroma[0] - 128) * gain * (1 - ofBlue), red = (chroma[1] - 128) * gain * (1 - ofRed);
+    const float toGreen = matrix == 1 ? 1 / 0.587f : matrix == 2 ? 1 / 0.7152f : 1 / 0.678f;
+    const float green = -(ofRed * red + ofBlue * blue) * toGreen;
+    levels = level(luma + red) | level(luma + green) << 8 | level(luma + blue) << 16;
+  }
+  __device__ int operator[](int channel) const { return levels >> 8 * channel & 255; }
+  __device__ static unsigned level(float value) { return min(max(__float2int_rn(value), 0), 255); }
+};
+
+// Pillow's bilinear or bicubic filter, which widens when the picture shrinks. With doubles it gives
+// Pillow's very levels. Floats may miss them by one, but many GPUs are far slower with doubles.
+template <class Real, bool kCubic>
+struct Filter {
+  static constexpr int kBits = 22;
+  static constexpr Real kHalf = 0.5;
+  int first, end;
+  Real centre, slope, scale;
+
+  __device__ Filter(int position, int fitSize, int size) {
+    const Real step = static_cast<Real>(size) / fitSize, widening = step > 1 ? step : 1;
+    const Real radius = kCubic ? 2 * widening : widening;
+    centre = (position + kHalf) * step, slope = 1 / widening;
+    first = max(static_cast<int>(centre - radius + kHalf), 0);
+    end = min(static_cast<int>(centre + radius + kHalf), size);
+    Real total = 0;
     for (int at = first; at < end; ++at) total += height(at);
     scale = (1 << kBits) / total;
   }
-  __device__ double height(int at) const { return max(1 - fabs(at + 0.5 - centre) * slope, 0.0); }
-  __device__ int weight(int at) const { return static_cast<int>(height(at) * scale + 0.5); }
-  __device__ static int level(int sum) { return min((sum + (1 << (kBits - 1))) >> kBits, 255); }
+  __device__ Real height(int at) const {
+    const Real offset = at + kHalf - centre, x = (offset < 0 ? -offset : offset) * slope;
+    if (!kCubic) return x < 1 ? 1 - x : 0;
+    return x < 1 ? (3 * x - 5) * x * x / 2 + 1 : x < 2 ? 2 - ((x - 5) * x + 8) * x / 2 : 0;
+  }
+  __device__ int weight(int at) const {
+    const Real exact = height(at) * scale;
+    return static_cast<int>(kCubic && exact < 0 ? exact - kHalf : exact + kHalf);
+  }
+  __device__ static int level(int sum) { return min(max((sum + (1 << (kBits - 1))) >> kBits, 0), 255); }
 };
 
 // Across and then down, rounding to 8 bits after each, as Pillow does.
+template <class Pixel, class Filter>
 __device__ unsigned sampleAntialiased(const Picture& p, int x, int y) {
-  const Triangle across(x, p.fitWidth, p.width), down(y, p.fitHeight, p.height);
+  const Filter across(x, p.fitWidth, p.width), down(y, p.fitHeight, p.height);
   int sums[3] = {};
   for (int row = down.first; row < down.end; ++row) {
     int rowSums[3] = {};
     for (int column = across.first; column < across.end; ++column) {
-      const unsigned char* pixel = findPixel(p, column, row);
+      const Pixel pixel(p, column, row);
       const int weight = across.weight(column);
       for (int i = 0; i < 3; ++i) rowSums[i] += pixel[i] * weight;
     }
     const int weight = down.weight(row);
-    for (int i = 0; i < 3; ++i) sums[i] += Triangle::level(rowSums[i]) * weight;
+    for (int i = 0; i < 3; ++i) sums[i] += Filter::level(rowSums[i]) * weight;
   }
-  return Triangle::level(sums[0]) | Triangle::level(sums[1]) << 8 | Triangle::level(sums[2]) << 16;
+  return Filter::level(sums[0]) | Filter::level(sums[1]) << 8 | Filter::level(sums[2]) << 16;
 }
 
 // Red in the lowest byte.
-template <bool kAntialias>
+template <class Pixel, bool kAntialias>
 __device__ unsigned samplePicture(const Picture& p, int x, int y) {
   x -= p.left, y -= p.top;
   if (x < 0 || y < 0 || x >= p.fitWidth || y >= p.fitHeight) return kGrey * 0x010101;
   if (p.fitWidth == p.width && p.fitHeight == p.height) {
-    const unsigned char* pixel = findPixel(p, x, y);
+    const Pixel pixel(p, x, y);
     return pixel[0] | pixel[1] << 8 | pixel[2] << 16;
   }
-  if (kAntialias) return sampleAntialiased(p, x, y);
+  if (kAntialias) return sampleAntialiased<Pixel, Filter<double, false>>(p, x, y);
   const Taps across = findTaps(x, p.fitWidth, p.width), down = findTaps(y, p.fitHeight, p.height);
-  const unsigned char *a = findPixel(p, across.first, down.first), *b = findPixel(p, across.second, down.first);
-  const unsigned char *c = findPixel(p, across.first, down.second), *d = findPixel(p, across.second, down.second);
+  const Pixel a(p, across.first, down.first), b(p, across.second, down.first);
+  const Pixel c(p, across.first, down.second), d(p, across.second, down.second);
   unsigned packed = 0;
   for (int i = 0; i < 3; ++i) {
     const int upper = (a[i] * (kOne - across.weight) + b[i] * across.weight) >> 4;
@@ -104,7 +150,9 @@ __device__ void writePixel(const Letterbox& p) {
   const int area = p.width * p.height, index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index >= area) return;
   const Picture picture = p.pictures[blockIdx.y];
-  const unsigned pixel = samplePicture<kAntialias>(picture, index % p.width, index / p.width);
+  const int x = index % p.width, y = index / p.width;
+  const unsigned pixel = picture.colours ? samplePicture<Nv12Pixel, kAntialias>(picture, x, y)
+                                         : samplePicture<RgbPixel, kAntialias>(picture, x, y);
   const long long slot = picture.slot;
   if (p.packed) {
     static_cast<unsigned*>(p.out)[slot * area + index] = pixel;
@@ -119,3 +167,31 @@ __device__ void writePixel(const Letterbox& p) {
 // nearly twice the registers.
 extern "C" __global__ void letterbox(const Letterbox p) { writePixel<false>(p); }
 extern "C" __global__ void stretch(const Letterbox p) { writePixel<true>(p); }
+
+// Mirrors CENTRE_CROP in runtime/gpu/kernel_arguments.py.
+struct CentreCrop {
+  const Picture* pictures;  // each at least as large as the input, so left and top are not positive
+  float* out;               // planes
+  int width, height, cubic;
+  float mean[3], deviation[3];
+};
+
+template <class Pixel>
+__device__ unsigned sampleCrop(const Picture& p, int x, int y, bool cubic) {
+  return cubic ? sampleAntialiased<Pixel, Filter<float, true>>(p, x, y)
+               : sampleAntialiased<Pixel, Filter<float, false>>(p, x, y);
+}
+
+// A classifier's input, as vision/cropping.py makes it. Grid: as above.
+extern "C" __global__ void centre_crop(const CentreCrop p) {
+  const int area = p.width * p.height, index = blockIdx.x * blockDim.x + threadIdx.x;
+  if (index >= area) return;
+  const Picture picture = p.pictures[blockIdx.y];
+  const int x = index % p.width - picture.left, y = index / p.width - picture.top;
+  const unsigned pixel = !picture.fitWidth ? 0
+                         : picture.colours ? sampleCrop<Nv12Pixel>(picture, x, y, p.cubic)
+                                           : sampleCrop<RgbPixel>(picture, x, y, p.cubic);
+  for (int i = 0; i < 3; ++i) {
+    p.out[(picture.slot * 3LL + i) * area + index] = ((pixel >> 8 * i & 255) / 255.0f - p.mean[i]) / p.deviation[i];
+  }
+}

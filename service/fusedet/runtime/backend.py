@@ -32,6 +32,12 @@ class BatchOutput(NamedTuple):
     def row_bytes(self) -> int:
         return self.rows.itemsize * math.prod(self.rows.shape[1:])
 
+    def discarding(self, undecoded: Sequence[int]) -> "BatchOutput":
+        """Without the rows of the jobs at those positions."""
+        is_kept = ~np.isin(np.arange(len(self.counts)), undecoded)
+        counts = np.where(is_kept, self.counts, UNDECODED).astype(np.int32)
+        return BatchOutput(counts, self.rows[is_kept.repeat(self.counts)], self.inference_seconds)
+
 
 class Worker(Protocol):
     def run(self, jobs: np.ndarray) -> BatchOutput:
@@ -61,6 +67,7 @@ class BackendInfo(BaseModel):
     runtime_version: str
     jpeg_decoder: JpegDecoderName = "cpu"
     max_jpeg_pixels: int = 0  # 0 where workers take pixels only
+    takes_frames: bool = False  # whether workers can read a `GpuFrame`
     models: list[ServedModel]
     generation: int = 0  # counts a server's sets of models; each has its own inference processes
     default_model: str | None = None  # None stands for the first detector
