@@ -36,6 +36,7 @@ target_include_directories(fusedet_headers SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT
 # The service compiles the first four through NVRTC, and the last two are operators.
 file(GLOB kernels CONFIGURE_DEPENDS ${kernels_dir}/*.cu)
 list(FILTER kernels EXCLUDE REGEX "/(letterbox|gather|check_scan|decode_jpeg|sigmoid_mul|reciprocal)\\.cu$")
+list(FILTER kernels EXCLUDE REGEX "/(render_masks|rotated_nms)\\.cu$")  # also for NVRTC
 add_library(fusedet_kernels STATIC ${kernels})
 target_link_libraries(fusedet_kernels PUBLIC fusedet_headers)
 

@@ -15,6 +15,7 @@ THREADS = 256
 _FILES = {
     "stretch": "letterbox",
     **dict.fromkeys(("read_coefficients", "inverse_dct", "write_rgb"), "decode_jpeg"),
+    **dict.fromkeys(("list_rotated", "suppress_rotated", "rank_rotated"), "rotated_nms"),
 }
 _HEADER = "huffman.cuh"
 
