@@ -2,7 +2,7 @@
 // other sorts and suppresses them, a block for each image. No candidate is dropped to save room.
 #include "detect_head.h"
 
-#include "common.cuh"
+#include "head_anchors.cuh"
 
 namespace fusedet {
 namespace {
@@ -19,68 +19,21 @@ struct Arguments {
   Key* keys;           // [batch, 2 * anchors]: room to pad to a power of two
 };
 
-__host__ __device__ int padded(int channels) { return divideUp(channels, 8) * 8; }
-
-struct Anchor {
-  const __half *distances, *logits;
-  float x, y, stride;
-};
-
-__device__ Anchor findAnchor(const DetectHead& head, int image, int index) {
-  HeadLevel level = head.levels[0];
-#pragma unroll
-  for (int i = 1; i < kMaxLevels; ++i) {
-    if (index < level.height * level.width) break;
-    index -= level.height * level.width;
-    level = head.levels[i];
-  }
-  const int64_t pixel = static_cast<int64_t>(image) * level.height * level.width + index;
-  return {level.distances + pixel * padded(4 * head.bins), level.logits + pixel * padded(head.classes),
-          index % level.width + 0.5f, index / level.width + 0.5f, level.stride};
-}
-
-// The mean of the softmax over the bins.
-__device__ float distance(const __half* values, int bins) {
-  if (bins == 1) return __half2float(values[0]);
-  float peak = -INFINITY, total = 0, moment = 0;
-#pragma unroll 8
-  for (int i = 0; i < bins; ++i) peak = fmaxf(peak, __half2float(values[i]));
-#pragma unroll 8
-  for (int i = 0; i < bins; ++i) {
-    const float weight = __expf(__half2float(values[i]) - peak);
-    total += weight;
-    moment += weight * i;
-  }
-  return moment / total;
-}
-
 __global__ void __launch_bounds__(kThreads) scoreAnchorsKernel(const Arguments p) {
   const DetectHead& head = p.head;
   const int image = blockIdx.y, index = blockIdx.x * kThreads + threadIdx.x;
   if (index >= head.anchors) return;
   const Anchor anchor = findAnchor(head, image, index);
-  float best = -INFINITY;
-  int bestClass = 0;
-#pragma unroll 5
-  for (int first = 0; first < head.classes; first += 8) {
-    const auto logits = load<Vector<__half, 8>>(anchor.logits + first);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const float logit = __half2float(logits.at[i]);
-      if (logit > best && first + i < head.classes) best = logit, bestClass = first + i;
-    }
-  }
-  const float confidence = sigmoid(best);
-  const bool passes = confidence > head.conf[image] && head.classMask[image * head.classes + bestClass];
+  const BestClass best = findBestClass(head, image, anchor);
   const int slot = image * head.anchors + index;
-  p.confidences[slot] = passes ? confidence : -1.0f;
-  if (!passes) return;
+  p.confidences[slot] = best.passes ? best.confidence : -1.0f;
+  if (!best.passes) return;
   float sides[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) sides[i] = distance(anchor.distances + i * head.bins, head.bins);
   p.boxes[slot] = make_float4((anchor.x - sides[0]) * anchor.stride, (anchor.y - sides[1]) * anchor.stride,
                               (anchor.x + sides[2]) * anchor.stride, (anchor.y + sides[3]) * anchor.stride);
-  p.rows[slot] = head.agnostic[image] ? 0 : bestClass;
+  p.rows[slot] = head.agnostic[image] ? 0 : best.id;
 }
 
 __device__ bool overlaps(float4 a, float4 b, float threshold) {
@@ -167,6 +120,15 @@ __device__ void suppress(const Arguments& p, const Key* keys, int count, Kept& k
   }
 }
 
+// A mask's coefficient as it is, or one of a keypoint's x, y and confidence.
+__device__ float decodeExtra(const DetectHead& head, const Anchor& anchor, int index) {
+  const float value = __half2float(anchor.extras[index]);
+  if (!head.keypointSize) return value;
+  const int axis = index % head.keypointSize;
+  if (axis == 2) return sigmoid(value);
+  return ((head.isDirect ? value : 2 * value - 0.5f) + (axis ? anchor.y : anchor.x)) * anchor.stride;
+}
+
 __device__ void writeDetections(const DetectHead& head, const Kept& kept) {
   const int image = blockIdx.x;
   const int64_t first = static_cast<int64_t>(image) * head.slots;
@@ -177,9 +139,12 @@ __device__ void writeDetections(const DetectHead& head, const Kept& kept) {
     if (used) store(head.boxes + (first + slot) * 4, kept.boxes[slot]);
   }
   for (int slot = threadIdx.x / 32; slot < kept.count; slot += kThreads / 32) {
-    const __half* logits = findAnchor(head, image, kept.anchors[slot]).logits;
+    const Anchor anchor = findAnchor(head, image, kept.anchors[slot]);
     for (int i = threadIdx.x % 32; i < head.classes; i += 32) {
-      head.scores[(first + slot) * head.classes + i] = sigmoid(__half2float(logits[i]));
+      head.scores[(first + slot) * head.classes + i] = sigmoid(__half2float(anchor.logits[i]));
+    }
+    for (int i = threadIdx.x % 32; i < head.extraWidth; i += 32) {
+      head.extras[(first + slot) * head.extraWidth + i] = decodeExtra(head, anchor, i);
     }
   }
 }

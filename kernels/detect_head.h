@@ -10,12 +10,14 @@ namespace fusedet {
 constexpr int kMaxLevels = 5;
 constexpr int kMaxDetections = 1000;
 
-// Both tensors are channel-last, padded to a multiple of 8 channels.
+// The tensors are channel-last, padded to a multiple of 8 channels. Distances and extras are read
+// only at anchors that pass their image's `conf` and class mask.
 struct HeadLevel {
   const __half* distances;  // left, top, right, bottom: `bins` values each
   const __half* logits;
   int height, width;
   float stride;
+  const __half* extras;  // mask coefficients, keypoints or an angle, if the head has any
 };
 
 struct DetectHead {
@@ -30,9 +32,18 @@ struct DetectHead {
   float* boxes;              // [batch, slots, 4]; unused slots are not written
   float* scores;             // [batch, slots, classes]; likewise
   void* workspace;
+  int extraWidth;    // values for each anchor, or 0
+  int keypointSize;  // 2 or 3 if the extras are keypoints, or else 0
+  bool isDirect;     // as in YOLO26: an angle, or a keypoint's offset from the anchor, is given as it is
+  float* extras;     // [batch, slots, extraWidth]; unused slots are not written
 };
 
 size_t detectHeadWorkspaceBytes(int batch, int anchors);
 cudaError_t detect(const DetectHead&, cudaStream_t);
+
+// Decodes oriented boxes as centre and size, with their angles in `extras`, and suppresses none.
+// The outputs have a row for each anchor. For one that fails the filters, only the first score is
+// written, as -1.
+cudaError_t decodeOriented(const DetectHead&, cudaStream_t);
 
 }  // namespace fusedet

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from fusedet.builder.verify import check_against_cpu
@@ -6,6 +7,7 @@ from fusedet.graph.optimize import optimize
 from fusedet.runtime.cpu.session import CpuModel
 from fusedet.runtime.cpu.worker import CpuWorker
 from tests.support.networks import detector, saved
+from tests.support.task_networks import with_extras
 
 
 class Distorted(CpuWorker):
@@ -42,3 +44,33 @@ def test_one_wrong_image_at_one_batch_size_is_caught(batch, tmp_path):
     models = {0: CpuModel(optimized.model.SerializeToString(), layout, 1)}
     with pytest.raises(GpuError, match=f"at batch {batch}\\."):
         check_against_cpu(WrongAtTheEnd(models), CpuWorker(models), layout, 16)
+
+
+@pytest.mark.parametrize(
+    ("task", "column", "change"), [("pose", -2, 9), ("pose", -1, 0.2), ("obb", -1, np.pi / 2)]
+)
+def test_wrong_keypoints_or_angles_are_caught(task, column, change, tmp_path):
+    optimized = optimize(saved(with_extras(task), tmp_path), "native")
+    layout = optimized.spec.layout
+    models = {0: CpuModel(optimized.model.SerializeToString(), layout, 1)}
+    worker = Distorted(models)
+    assert check_against_cpu(worker, CpuWorker(models), layout, 2) == 1
+    worker.change = np.eye(6 + layout.extra_width, dtype=np.float32)[column] * change
+    with pytest.raises(GpuError, match=r"scores and (keypoints|angles) agree"):
+        check_against_cpu(worker, CpuWorker(models), layout, 2)
+
+
+def test_wrong_masks_are_caught(tmp_path):
+    class WithMirroredPrototypes(CpuModel):
+        def run(self, *arguments):
+            *others, prototypes = super().run(*arguments)
+            return [*others, prototypes[..., ::-1]]
+
+    optimized = optimize(saved(with_extras("segment"), tmp_path), "native")
+    layout, content = optimized.spec.layout, optimized.model.SerializeToString()
+    right, wrong = (
+        CpuWorker({0: kind(content, layout, 1)}) for kind in (CpuModel, WithMirroredPrototypes)
+    )
+    assert check_against_cpu(right, right, layout, 2) == 1
+    with pytest.raises(GpuError, match="scores and masks agree"):
+        check_against_cpu(wrong, right, layout, 2)

@@ -22,6 +22,9 @@ class Stream:
     def upload(self, device, host, size):
         ctypes.memmove(device, host, size)
 
+    def clear(self, device, size):
+        ctypes.memset(device, 0, size)
+
     def upload_all(self, table, count):
         for copy in table[:, :count].T.tolist():
             self.upload(*copy)

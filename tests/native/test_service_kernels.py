@@ -48,9 +48,11 @@ def test_stretching_gives_pillows_pixels(device, random, size, orientation):
     np.testing.assert_array_equal(out[..., :3], resize_to_fit(upright, fit, antialias=True))
 
 
-@pytest.mark.parametrize(("dtype", "slotted"), [("i4", True), ("i4", False), ("i8", False)])
+@pytest.mark.parametrize(
+    ("dtype", "slotted", "width"), [("i4", True, 0), ("i4", False, 51), ("i8", False, 32)]
+)
 @pytest.mark.parametrize("found", [[0, 0, 0], [5, 0, 300, 1], [0, 40]])
-def test_gather(device, random, dtype, slotted, found):
+def test_gather(device, random, dtype, slotted, width, found):
     batch, candidates, classes = len(found), 300, 7
     boxes = random.random((batch, candidates, 4), "f4")
     scores = random.random((batch, candidates, classes), "f4")
@@ -64,8 +66,9 @@ def test_gather(device, random, dtype, slotted, found):
         rows += [(-1, -1, -1)] * (candidates - count) * slotted
     selected = np.array(rows, dtype).reshape(-1, 3)
     counts, counts_address = device.share(np.full(batch, -5, "i4"))
-    detections, detections_address = device.share(np.zeros((batch * candidates, 6), "f4"))
+    detections, detections_address = device.share(np.zeros((batch * candidates, 6 + width), "f4"))
     inputs = {"selected": selected, "boxes": boxes, "scores": scores, "max_det": max_det}
+    inputs["extras"] = random.random((batch, candidates, width), "f4")
     device.launch(
         "gather",
         GATHER,
@@ -78,6 +81,7 @@ def test_gather(device, random, dtype, slotted, found):
         slotted=slotted,
         candidates=candidates,
         classes=classes,
+        extra_width=width,
     )
     assert counts.tolist() == np.minimum(found, max_det).tolist()
     np.testing.assert_array_equal(detections[: counts.sum()], gather(**inputs)[1])

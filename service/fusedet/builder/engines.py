@@ -71,8 +71,6 @@ def build_engine(
     optimized = optimize(
         model.source, options.recipe, model.image_size, labels, model.graph_options
     )
-    if optimized.spec.layout.extras:
-        raise GpuError("Masks, keypoints and oriented boxes need --backend cpu.")
     layout = optimized.spec.layout.bounded(options.max_batch)
     spec = optimized.spec.model_copy(update={"layout": layout})
     precision = options.precision or task_of(spec).default_precision

@@ -7,6 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from fusedet.builder.verify_extras import extras_agree
 from fusedet.core.errors import GpuError, Refusal, WrongResults
 from fusedet.runtime.backend import Worker
 from fusedet.runtime.local import run_images, run_tensors
@@ -24,6 +25,7 @@ _TRIALS = ((1.0, 200, 0.9), (0.7, 50, 0.6))
 _LOGIT_TOLERANCE = 0.2
 _CORNER_PIXELS, _CORNER_FRACTION = 1.0, 0.02
 _IMAGES = 3
+_EXTRAS = {"masks": "masks", "keypoints": "keypoints", "angle": "angles"}
 # For other models: the tolerance, relative to a value's magnitude plus its tensor's mean magnitude.
 _TOLERANCES = {"fp32": 2e-3, "fp16": 4e-2}
 _MIN_VALUES_AGREEING = 0.99
@@ -63,6 +65,9 @@ def _check_detections(
 ) -> float:
     images = [draw_image(seed, layout.height, layout.width) for seed in range(_IMAGES)]
     agreements = []
+    what = (
+        f"boxes, scores and {_EXTRAS[layout.extras.kind]}" if layout.extras else "boxes and scores"
+    )
     for iou, compared, min_agreement in _TRIALS:
         parameters = NmsParams(conf=0, iou=iou, max_det=MAX_DETECTIONS)
         expected = [run_images(reference, layout, [each], parameters)[0] for each in images]
@@ -75,7 +80,7 @@ def _check_detections(
             ]
             if (agreement := float(np.mean(fractions))) < min_agreement:
                 raise WrongResults(
-                    f"Only {agreement:.0%} of the engine's boxes and scores agree with ONNX "
+                    f"Only {agreement:.0%} of the engine's {what} agree with ONNX "
                     f"Runtime's, at batch {batch}. Try --precision fp32, --recipe native, or "
                     "another TensorRT version."
                 )
@@ -162,7 +167,10 @@ def _fraction_found(boxes: Boxes, among: Boxes) -> float:
     alike = (
         np.abs(_logit(boxes.confidences[:, None]) - _logit(among.confidences)) <= _LOGIT_TOLERANCE
     )
-    return float((near & alike & (boxes.class_ids[:, None] == among.class_ids)).any(axis=1).mean())
+    own, other = np.nonzero(near & alike & (boxes.class_ids[:, None] == among.class_ids))
+    if boxes.extras is not None and among.extras is not None:
+        own = own[extras_agree(boxes.extras[own], among.extras[other], boxes.corners[own])]
+    return len(np.unique(own)) / len(boxes)
 
 
 def _logit(scores: np.ndarray) -> np.ndarray:

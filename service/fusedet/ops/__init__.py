@@ -5,6 +5,7 @@ from fusedet.ops.elementwise import RECIPROCAL, SIGMOID_MUL
 from fusedet.ops.fused_conv import CONVOLUTIONS
 from fusedet.ops.pixel_attention import PIXEL_ATTENTION
 from fusedet.ops.pixel_stem import PIXEL_STEM
+from fusedet.ops.task_heads import EXTRAS_HEAD, ORIENTED_HEAD
 
 OPERATORS = {
     operator.name: operator
@@ -15,6 +16,8 @@ OPERATORS = {
         PIXEL_STEM,
         PIXEL_ATTENTION,
         DETECT_HEAD,
+        EXTRAS_HEAD,
+        ORIENTED_HEAD,
     )
 }
 BUILT_IN_VERSIONS = {name: operator.version for name, operator in OPERATORS.items()}

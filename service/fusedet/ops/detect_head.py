@@ -4,7 +4,7 @@ Inputs: distances and class logits for each level; then conf, iou, max_det, agno
 Attributes: strides (one per level), classes, bins (1 without DFL), slots (output rows per image).
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fusedet.ops.operator import Definition, Operator, floats, ints, reshaped, slice_of
@@ -13,7 +13,8 @@ from fusedet.ops.selection import candidates
 MAX_LEVELS = 5
 
 
-def _decode_level(level: int, stride: float, classes: int, bins: int) -> str:
+def _read_level(level: int, stride: float, classes: int, bins: int) -> str:
+    """Gives a level's logits, and its sides and anchors' centres as [B,4,H,W], in cells."""
     at = f"level{level}"
     body = floats(f"{at}_stride", stride) + reshaped(
         f"{at}_logits", f"logits{level}", 0, classes, -1
@@ -31,22 +32,33 @@ def _decode_level(level: int, stride: float, classes: int, bins: int) -> str:
         {at}_sides = Reshape ({at}_means, {at}_sides_shape)
         """
     body += slice_of(f"{at}_plane", f"{at}_sides", 1, 0, 1)
-    body += f"""
+    return f"""{body}
     {at}_plane_shape = Shape ({at}_plane)
     {at}_ones = Expand (unit, {at}_plane_shape)
     {at}_x = CumSum ({at}_ones, x_axis)
     {at}_y = CumSum ({at}_ones, y_axis)
     {at}_counts = Concat <axis = 1> ({at}_x, {at}_y, {at}_x, {at}_y)
     {at}_centres = Sub ({at}_counts, one_half)
+    """
+
+
+def upright_boxes(level: int) -> str:
+    at = f"level{level}"
+    return f"""
     {at}_offsets = Mul ({at}_sides, directions)
     {at}_cells = Add ({at}_centres, {at}_offsets)
     {at}_corners = Mul ({at}_cells, {at}_stride)
+    {reshaped(f"{at}_boxes", f"{at}_corners", 0, 4, -1)}
     """
-    return body + reshaped(f"{at}_boxes", f"{at}_corners", 0, 4, -1)
 
 
-def decoding(strides: list[float], classes: int, bins: int) -> Definition:
-    """The first half of the operator: corners [B,A,4] and scores [B,A,C] of every anchor."""
+def decoding(
+    strides: list[float], classes: int, bins: int, finish: Callable[[int], str] = upright_boxes
+) -> Definition:
+    """The first half of the operator: boxes [B,A,4] and scores [B,A,C] of every anchor.
+
+    `finish` gives the lines that make a level's boxes.
+    """
     levels = range(len(strides))
     body = (
         floats("unit", 1)
@@ -56,7 +68,7 @@ def decoding(strides: list[float], classes: int, bins: int) -> Definition:
         + reshaped("directions", "signs", 4, 1, 1)
         + ints("four_sides", 0, 4)
         + "x_axis = Constant <value = int64 {3}> ()\ny_axis = Constant <value = int64 {2}> ()\n"
-        + "".join(_decode_level(level, strides[level], classes, bins) for level in levels)
+        + "".join(_read_level(at, strides[at], classes, bins) + finish(at) for at in levels)
         + f"""
         box_columns = Concat <axis = 2> ({", ".join(f"level{level}_boxes" for level in levels)})
         logit_columns = Concat <axis = 2> ({", ".join(f"level{level}_logits" for level in levels)})
@@ -101,9 +113,16 @@ _ONE_IMAGE = """
 """
 
 
-def _define(attributes: Mapping[str, Any]) -> Definition:
-    classes, slots = attributes["classes"], attributes["slots"]
-    decode = decoding(attributes["strides"], classes, attributes["bins"])
+_ITS_EXTRAS = """
+    image_extras = Gather (all_extras, image)
+    slot_extras = Gather (image_extras, anchors)
+"""
+
+
+def with_nms(decode: Definition, classes: int, slots: int, extra_width: int = 0) -> Definition:
+    """Appends the second half. With an `extra_width`, `decode` must give `all_extras` too."""
+    widths = {"boxes": 4, "scores": classes} | ({"extras": extra_width} if extra_width else {})
+    scanned = ", ".join(f"float[{slots}, {width}] slot_{name}" for name, width in widths.items())
     body = (
         decode.body
         + candidates(classes).body
@@ -121,15 +140,21 @@ def _define(attributes: Mapping[str, Any]) -> Definition:
         no_picks = Expand (axis0, picks_shape)
         limits = Cast <to = 7> (max_det)
         batch = Size (conf)
-        per_image, boxes, scores = Loop (batch, "") <body = one_image (int64 image, bool going)
-            => (bool go_on, int64[{slots}, 3] own_selected, float[{slots}, 4] slot_boxes,
-                float[{slots}, {classes}] slot_scores) {{ {_ONE_IMAGE} }}>
+        per_image, {", ".join(widths)} = Loop (batch, "") <body = one_image
+            (int64 image, bool going) => (bool go_on, int64[{slots}, 3] own_selected, {scanned})
+            {{ {_ONE_IMAGE} {_ITS_EXTRAS if extra_width else ""} }}>
         """
         + reshaped("wide_indices", "per_image", -1, 3)
         + "selected_indices = Cast <to = 6> (wide_indices)"
     )
     inputs = [*decode.inputs, "conf", "iou", "max_det", "agnostic", "class_mask"]
-    return Definition(inputs, ["selected_indices", "boxes", "scores"], body)
+    return Definition(inputs, ["selected_indices", *widths], body)
+
+
+def _define(attributes: Mapping[str, Any]) -> Definition:
+    classes = attributes["classes"]
+    decode = decoding(attributes["strides"], classes, attributes["bins"])
+    return with_nms(decode, classes, attributes["slots"])
 
 
 DETECT_HEAD = Operator(

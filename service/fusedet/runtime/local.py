@@ -15,6 +15,9 @@ from fusedet.spec.tensors import Tensors, unpack_tensors
 from fusedet.tasks.base import ModelInput
 from fusedet.tasks.detect import prepare_image
 from fusedet.vision.boxes import Boxes
+from fusedet.vision.geometry import place_image
+from fusedet.vision.masks import read_masks
+from fusedet.vision.rotated import corners_of
 
 
 def pack_batch(
@@ -55,9 +58,27 @@ def run_batch(
 def run_images(
     worker: Worker, io: DetectorIO, images: Sequence[np.ndarray], params: NmsParams
 ) -> list[Boxes]:
-    """Each image's boxes, in the network's pixels."""
+    """Each image's boxes with their masks, keypoints or corners, in the network's pixels."""
     outputs = run_batch(worker, io, [prepare_image(io, each) for each in images], params)
-    return [Boxes.from_bytes(cast(memoryview, each)) for each in outputs]
+    return [_read_boxes(io, cast(memoryview, each)) for each in outputs]
+
+
+def _read_boxes(io: DetectorIO, output: memoryview) -> Boxes:
+    if not io.extras:
+        return Boxes.from_bytes(output)
+    if io.extras.mask_stride:
+        rows, extras = read_masks(output, place_image(*(io.width, io.height) * 2), (0, 0))
+    else:
+        rows = np.frombuffer(output, np.float32).reshape(-1, 6 + io.extra_width)
+        extras = rows[:, 6:]
+    boxes = Boxes.from_bytes(rows[:, :6].tobytes())
+    if size := io.extras.keypoint_size:
+        extras = extras.reshape(-1, io.extra_width // size, size)
+    elif io.extras.kind == "angle":
+        extras = corners_of(np.hstack([boxes.corners, extras]))
+        boxes.corners = np.hstack([extras.min(axis=1), extras.max(axis=1)])
+    boxes.extras = extras
+    return boxes
 
 
 def run_tensors(worker: Worker, io: TensorIO, inputs: Tensors) -> Tensors:

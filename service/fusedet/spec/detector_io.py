@@ -10,6 +10,7 @@ from fusedet.spec.detr import DetrExport
 from fusedet.spec.tensor_io import Profile
 
 OUTPUTS = ("selected_indices", "boxes", "scores")
+MAX_PROTOTYPES = 1024  # as in kernels/render_masks.cu
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,10 @@ class DetectorIO(BaseModel):
         return self.classes
 
     @property
+    def extra_width(self) -> int:
+        return self.extras.width if self.extras else 0
+
+    @property
     def nms_scores(self) -> int:
         """How many scores of an image go through TensorRT's own NMS."""
         return self.candidates * self.classes if self.shares_iou else 0
@@ -117,9 +122,14 @@ class DetectorIO(BaseModel):
             if self.pixels == "packed"
             else TensorSpec(np.float32, (3, self.height, self.width))
         )
+        return {"images": images, **self.parameter_inputs()}
+
+    def box_outputs(self) -> dict[str, TensorSpec]:
+        """Every output but `selected_indices`, whose shape may depend on the data."""
         return {
-            "images": images,
-            **({} if self.selection == "rotated" else self.parameter_inputs()),
+            "boxes": TensorSpec(np.float32, (self.candidates, 4)),
+            "scores": TensorSpec(np.float32, (self.candidates, self.classes)),
+            **self.extra_outputs(),
         }
 
     def extra_outputs(self) -> dict[str, TensorSpec]:

@@ -5,10 +5,16 @@
 #include "decode_jpeg.cu"
 #include "gather.cu"
 #include "letterbox.cu"
+#include "render_masks.cu"
+#include "rotated_nms.cu"
 
 extern "C" void launchServiceKernel(const char* name, int x, int y, int threads, const void* arguments) {
   emulation::runGrid(dim3(x, y), threads, [&] {
     if (!std::strcmp(name, "check_scan")) check_scan(*static_cast<const CheckScan*>(arguments));
+    else if (!std::strcmp(name, "render_masks")) render_masks(*static_cast<const RenderMasks*>(arguments));
+    else if (!std::strcmp(name, "list_rotated")) list_rotated(*static_cast<const RotatedNms*>(arguments));
+    else if (!std::strcmp(name, "suppress_rotated")) suppress_rotated(*static_cast<const RotatedNms*>(arguments));
+    else if (!std::strcmp(name, "rank_rotated")) rank_rotated(*static_cast<const RotatedNms*>(arguments));
     else if (!std::strcmp(name, "read_coefficients")) read_coefficients(*static_cast<const DecodeJpeg*>(arguments));
     else if (!std::strcmp(name, "inverse_dct")) inverse_dct(*static_cast<const DecodeJpeg*>(arguments));
     else if (!std::strcmp(name, "write_rgb")) write_rgb(*static_cast<const DecodeJpeg*>(arguments));

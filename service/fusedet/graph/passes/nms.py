@@ -14,6 +14,7 @@ def append_nms(network: Network) -> None:
     graph, extras = network.graph, network.layout.extras
     if extras and extras.kind == "angle":
         network.change_layout(selection="rotated")
+        network.add_parameter_inputs()
         return
     boxes, scores = graph.outputs[:2]
     parameters = network.add_parameter_inputs()
@@ -33,7 +34,7 @@ def append_ranking(network: Network) -> None:
     assert network.rows
     rows = min(network.rows, MAX_DETECTIONS)
     network.change_layout(selection="slots", candidates=rows, suppresses=False)
-    width = network.layout.extras.width if network.layout.extras else 0
+    width = network.layout.extra_width
     names = "all_boxes", "all_scores", "all_extras"
     inputs, prototypes = dict(zip(names, graph.outputs, strict=False)), graph.outputs[3:]
     for replaced in inputs.values():

@@ -7,7 +7,7 @@ import onnx_graphsurgeon as gs
 
 from fusedet.graph.editing import add_node, ancestors, axis_of, producer
 from fusedet.graph.passes.yolo_head import NoDetector, is_feature_convolution, selects_rows
-from fusedet.spec.detector_io import Extras
+from fusedet.spec.detector_io import MAX_PROTOTYPES, Extras
 
 _UNKNOWN = "a model that gives more than boxes, but not masks, poses or angles as YOLO does"
 
@@ -57,7 +57,8 @@ def find_extras(graph: gs.Graph, head: gs.Node) -> ExtraTensors | None:
 def _masks(graph: gs.Graph, columns: gs.Tensor, prototypes: gs.Tensor) -> Extras | None:
     size, (_, count, *grid) = graph.inputs[0].shape[2:], prototypes.shape
     stride = size[0] // grid[0]
-    if count != columns.shape[1] or not np.array_equal(np.multiply(grid, stride), size):
+    fills_input = np.array_equal(np.multiply(grid, stride), size)
+    if count != columns.shape[1] or count > MAX_PROTOTYPES or not fills_input:
         return None
     return Extras(kind="masks", width=count, mask_stride=stride)
 

@@ -13,8 +13,11 @@ from fusedet.runtime.gpu.cuda import OUT_OF_MEMORY, DeviceMemory, Event, Graph, 
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.kernel_arguments import GATHER
 from fusedet.runtime.gpu.kernels import Kernel
+from fusedet.runtime.gpu.masks import MaskRenderer
 from fusedet.runtime.gpu.preprocessing import Preprocessor
+from fusedet.runtime.gpu.rotated_nms import RotatedNms
 from fusedet.runtime.jobs import parameter_feeds
+from fusedet.runtime.masks import add_masks
 from fusedet.spec.detector_io import DetectorIO, TensorSpec
 from fusedet.spec.params import MAX_DETECTIONS
 from fusedet.vision.boxes import BYTES_PER_BOX
@@ -57,37 +60,31 @@ class DetectorRunner:
         self._engine, self._api, self._stream = engine, engine.api, stream
         self.layout = layout
         self._started, self._spinning, self._sleeping = Event(), Event(), Event(blocking=True)
-        batch, slotted = engine.max_batch, layout.selection == "slots"
-        candidates = batch * layout.candidates
+        batch, slotted = engine.max_batch, layout.selection != "anchors"
         self.images = DeviceMemory(_bytes(layout.inputs()["images"], batch))
         stream.clear(self.images.address, self.images.size)
         self._parameters = _Parameters(layout, batch)
         self._lane = next(engine.lanes)
-        self._boxes, self._scores = (
-            DeviceMemory(candidates * 16),
-            DeviceMemory(candidates * layout.classes * 4),
-        )
-        self._selected = DeviceMemory(candidates * 12)
+        self._outputs = {
+            name: DeviceMemory(_bytes(spec, batch)) for name, spec in layout.box_outputs().items()
+        }
+        self._selected = DeviceMemory(batch * layout.candidates * 12)
+        self._addresses = addresses = {
+            "images": self.images.address,
+            "selected_indices": self._selected.address,
+            **self._parameters.addresses,
+            **{name: memory.address for name, memory in self._outputs.items()},
+        }
         # The gather kernel writes kept rows straight to the host.
-        self._results = (
-            PinnedMemory(batch * 4),
-            PinnedMemory(batch * MAX_DETECTIONS * BYTES_PER_BOX),
-        )
+        row_bytes = BYTES_PER_BOX + 4 * layout.extra_width
+        self._results = PinnedMemory(batch * 4), PinnedMemory(batch * MAX_DETECTIONS * row_bytes)
         self.counts = self._results[0].array.view(np.int32)
-        self.rows = self._results[1].array.view(np.float32).reshape(-1, BYTES_PER_BOX // 4)
-        self._gather = Kernel(
-            "gather",
-            GATHER,
-            boxes=self._boxes.address,
-            scores=self._scores.address,
-            max_det=self._parameters.addresses["max_det"],
-            counts=self._results[0].address,
-            detections=self._results[1].address,
-            words_per_index=engine.handle.get_tensor_dtype("selected_indices").itemsize // 4,
-            slotted=slotted,
-            candidates=layout.candidates,
-            classes=layout.classes,
-        )
+        self.rows = self._results[1].array.view(np.float32).reshape(-1, row_bytes // 4)
+        self._nms = RotatedNms(layout, batch, addresses) if layout.selection == "rotated" else None
+        self._gather = self._make_gather(slotted)
+        self._masks = None
+        if prototypes := addresses.get("prototypes"):
+            self._masks = MaskRenderer(layout, batch, stream, prototypes, self._results[1].address)
         self._allocator = None if slotted else self._api.output_allocator(self._reserve_selected)
         self._contexts: list[Any] = []
         self._graphs: dict[int, Graph] = {}
@@ -104,14 +101,18 @@ class DetectorRunner:
         self._started.record(self._stream)
         self.enqueue(jobs)
         finished = self._spinning if len(jobs) <= _MAX_BATCH_TO_SPIN_FOR else self._sleeping
-        finished.record(self._stream)
-        finished.wait()
+        self._wait(finished)
         counts = self.counts[: len(jobs)]
         rows = self.rows[: counts.sum()]
         if undecoded := preprocessor.undecoded(len(jobs)):
-            rows = rows[~np.isin(np.arange(len(jobs)).repeat(counts), undecoded)]
-            counts[undecoded] = UNDECODED
-        return BatchOutput(counts, rows, finished.seconds_since(self._started))
+            kept = rows[~np.isin(np.arange(len(jobs)).repeat(counts), undecoded)]
+            rows = rows[: len(kept)]
+            rows[:], counts[undecoded] = kept, UNDECODED  # in place, where the masks' kernel reads
+        found = BatchOutput(counts, rows, finished.seconds_since(self._started))
+        if not self._masks:
+            return found
+        render = functools.partial(self._masks.render, lambda: self._wait(finished))
+        return add_masks(found, jobs, self.layout, render)
 
     def enqueue(self, jobs: np.ndarray) -> None:
         """Starts the engine on what is in `images`."""
@@ -122,6 +123,26 @@ class DetectorRunner:
                 self._stream.launch(self._graphs[len(jobs)])
             else:
                 self._enqueue(self._contexts[0], len(jobs))
+
+    def _wait(self, event: Event) -> None:
+        event.record(self._stream)
+        event.wait()
+
+    def _make_gather(self, slotted: bool) -> Kernel:
+        layout, addresses, engine = self.layout, self._addresses, self._engine.handle
+        index_bytes = 4 if self._nms else engine.get_tensor_dtype("selected_indices").itemsize
+        return Kernel(
+            "gather",
+            GATHER,
+            **{name: addresses.get(name, 0) for name in ("boxes", "scores", "extras", "max_det")},
+            counts=self._results[0].address,
+            detections=self._results[1].address,
+            words_per_index=index_bytes // 4,
+            slotted=slotted,
+            candidates=layout.candidates,
+            classes=layout.classes,
+            extra_width=layout.extra_width,
+        )
 
     def _capture_every_size(self) -> dict[int, Graph]:
         """Captures a CUDA graph for each batch size, or none if TensorRT refuses.
@@ -146,15 +167,11 @@ class DetectorRunner:
 
     def _add_context(self) -> Any:
         context = self._api.create_context(self._engine.handle, self._lane.activations.address)
-        addresses = {"images": self.images.address, **self._parameters.addresses}
-        for name in self.layout.inputs():
-            context.set_tensor_address(name, addresses[name])
-        context.set_tensor_address("boxes", self._boxes.address)
-        context.set_tensor_address("scores", self._scores.address)
-        if self._allocator:
-            context.set_output_allocator("selected_indices", self._allocator)
-        else:
-            context.set_tensor_address("selected_indices", self._selected.address)
+        for name in *self.layout.inputs(), *self.layout.output_names():
+            if name == "selected_indices" and self._allocator:
+                context.set_output_allocator(name, self._allocator)
+            else:
+                context.set_tensor_address(name, self._addresses[name])
         self._contexts.append(context)
         return context
 
@@ -170,6 +187,8 @@ class DetectorRunner:
         self._parameters.upload(self._stream)
         if not context.execute_async_v3(self._stream.address):
             raise self._api.failure("cannot run the engine", "Check the GPU with nvidia-smi.")
+        if self._nms:
+            self._nms.enqueue(self._stream, batch)
         self._gather.arguments["selected"] = self._selected.address
         self._gather.arguments["rows"] = self._allocator.shape[0] if self._allocator else 0
         self._gather.launch(self._stream, batch)

@@ -8,8 +8,21 @@ LETTERBOX = np.dtype(
     align=True,
 )
 GATHER = np.dtype(
-    [(name, "u8") for name in ("selected", "boxes", "scores", "max_det", "counts", "detections")]
-    + [(name, "i4") for name in ("rows", "words_per_index", "slotted", "candidates", "classes")],
+    [(name, "u8") for name in ("selected", "boxes", "scores", "extras", "max_det")]
+    + [(name, "u8") for name in ("counts", "detections")]
+    + [(name, "i4") for name in ("rows", "words_per_index", "slotted", "candidates", "classes")]
+    + [("extra_width", "i4")],
+    align=True,
+)
+ROTATED_NMS = np.dtype(
+    [(name, "u8") for name in ("boxes", "scores", "extras", "conf", "iou", "agnostic")]
+    + [(name, "u8") for name in ("class_mask", "counts", "contenders", "selected")]
+    + [(name, "i4") for name in ("anchors", "classes")],
+    align=True,
+)
+RENDER_MASKS = np.dtype(
+    [(name, "u8") for name in ("jobs", "prototypes", "detections", "bits")]
+    + [(name, "i4") for name in ("channels", "height", "width", "stride")],
     align=True,
 )
 SCAN = np.dtype([("file", "u8"), ("size", "i4"), ("unsound", "i4")])
