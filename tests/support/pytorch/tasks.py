@@ -5,6 +5,7 @@ other weight is seeded.
 """
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -102,6 +103,7 @@ for task in TASKS:
         name = f"{family}-{task}"
         predict(export(name, size, **({"nms": False} if family == "yolo26" else {})), conf)
         if family == "yolo11":
+            shutil.copy("model.pt", f"{name}.pt")  # for the benchmark's baseline
             export(f"{name}-nms", size, nms=True)
             export(f"{name}-dynamic", size, dynamic=True, simplify=False)
         elif family == "yolo26":
