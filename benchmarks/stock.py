@@ -3,8 +3,6 @@
 import math
 from pathlib import Path
 
-import numpy as np
-
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 from fusedet.spec.options import BuildOptions
@@ -40,12 +38,14 @@ class StockRunner:
         self._context = context = engine.create_execution_context()
         shape = (batch, *tuple(engine.get_tensor_shape("images"))[1:])
         context.set_input_shape("images", shape)
-        self.output_shape = tuple(context.get_tensor_shape("output0"))
-        self.output_type = np.dtype(f"f{engine.get_tensor_dtype('output0').itemsize}")
-        self.input = DeviceMemory(math.prod(shape) * 4)
-        self.output = DeviceMemory(math.prod(self.output_shape) * self.output_type.itemsize)
+        self.input, self._outputs = DeviceMemory(math.prod(shape) * 4), []
         context.set_tensor_address("images", self.input.address)
-        context.set_tensor_address("output0", self.output.address)
+        for name in map(engine.get_tensor_name, range(1, engine.num_io_tensors)):
+            values = math.prod(tuple(context.get_tensor_shape(name)))
+            self._outputs.append(DeviceMemory(values * api.dtype_of(engine, name).itemsize))
+            context.set_tensor_address(name, self._outputs[-1].address)
+        self.output, self.output_type = self._outputs[0], api.dtype_of(engine, "output0")
+        self.output_shape = tuple(context.get_tensor_shape("output0"))
 
     def enqueue(self) -> None:
         if not self._context.execute_async_v3(self.stream.address):

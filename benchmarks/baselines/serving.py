@@ -1,4 +1,4 @@
-"""FastAPI around a baseline's `detect`: serving.py plain|ultralytics MODEL PORT PROCESSES"""
+"""FastAPI around the baseline in NAME_detector.py: serving.py NAME MODEL PORT PROCESSES"""
 
 import importlib
 import os
@@ -14,17 +14,21 @@ from fastapi.responses import JSONResponse
 
 def create_app(name: str, model: str) -> FastAPI:
     detector = importlib.import_module(f"benchmarks.baselines.{name}_detector").Detector(model)
-    detector.detect(np.zeros((480, 640, 3), np.uint8))
+
+    def boxes(pixels: np.ndarray) -> list[dict]:
+        return [
+            {"class": int(kind), "confidence": confidence, "box": box}
+            for *box, confidence, kind in detector.detect(pixels)
+        ]
+
+    results = getattr(detector, "results", boxes)
+    results(np.zeros((480, 640, 3), np.uint8))
     app = FastAPI()
 
     @app.post("/v1/detect")
     async def detect(request: Request) -> JSONResponse:
         pixels = cv2.imdecode(np.frombuffer(await request.body(), np.uint8), cv2.IMREAD_COLOR)
-        results = [
-            {"class": int(kind), "confidence": confidence, "box": box}
-            for *box, confidence, kind in detector.detect(pixels)
-        ]
-        reply = {"images": [{"shape": pixels.shape[:2], "results": results}]}
+        reply = {"images": [{"shape": pixels.shape[:2], "results": results(pixels)}]}
         return JSONResponse(
             reply, headers={"x-request-id": request.headers.get("x-request-id", "")}
         )
