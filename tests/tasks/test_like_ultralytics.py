@@ -9,6 +9,8 @@ import pytest
 import fusedet
 from fusedet.tasks.detections import from_json, select
 from tests.support import data
+from tests.support.backends import plugin_library
+from tests.support.server import Server, run_fusedet
 from tests.support.task_networks import TASKS, overlap
 
 # Each export, the one whose results it must match, and a recipe.
@@ -39,14 +41,31 @@ def in_photo(mask):
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize(("export", "reference", "recipe"), CASES)
 def test_an_export(made, task, export, reference, recipe):
-    reference = made / reference.format(task)
+    path = made / f"{export.format(task)}.onnx"
+    with fusedet.Detector(path, backend="cpu", recipe=recipe) as ours:
+        assert_like(made / reference.format(task), ours, task, pixels=1, confidence=2e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("task", TASKS)
+def test_a_tuned_engine(made, task):
+    path, library = made / f"yolo11-{task}.onnx", plugin_library()
+    options = ["--task", task, "--recipe", "tuned", "--plugin-library", library]
+    done = run_fusedet("build", path, "--optimization-level", 0, *options)
+    assert done.returncode == 0, done.stderr
+    # nvJPEG's pixels differ a little from those that Ultralytics saw.
+    with (
+        Server("--model", path, "--no-build", "--decoder", "cpu", *options) as server,
+        fusedet.Client(server.url) as ours,
+    ):
+        assert_like(path, ours, task, pixels=2, confidence=0.02)
+
+
+def assert_like(reference, ours, task, pixels, confidence):
     stored = json.loads(reference.with_suffix(".json").read_text())
     expected = from_json({"shape": (1080, 810), **stored})
-    with fusedet.Detector(
-        made / f"{export.format(task)}.onnx", backend="cpu", recipe=recipe
-    ) as ours:
-        found = ours.detect(data.bus(), conf=stored["conf"])
-        as_runs = ours.detect(data.bus(), conf=stored["conf"], masks="rle")
+    found = ours.detect(data.bus(), conf=stored["conf"])
+    as_runs = ours.detect(data.bus(), conf=stored["conf"], masks="rle")
     assert len(found) == len(expected) > 2
     # Seeded scores lie so close together that their order is not certain.
     apart = np.abs(expected.boxes[:, None] - found.boxes).max(axis=2)
@@ -54,20 +73,20 @@ def test_an_export(made, task, export, reference, recipe):
     order = (apart + 100 * (expected.class_ids[:, None] != found.class_ids)).argmin(axis=1)
     found, as_runs = select(found, order), select(as_runs, order)
     np.testing.assert_array_equal(found.class_ids, expected.class_ids)
-    np.testing.assert_allclose(found.confidences, expected.confidences, atol=2e-3)
-    np.testing.assert_allclose(found.boxes, expected.boxes, atol=1)
+    np.testing.assert_allclose(found.confidences, expected.confidences, atol=confidence)
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=pixels)
     if task == "pose":
-        np.testing.assert_allclose(found.keypoints[..., :2], expected.keypoints[..., :2], atol=1)
-        np.testing.assert_allclose(found.keypoints[..., 2], expected.keypoints[..., 2], atol=0.01)
+        gaps = np.abs(found.keypoints - expected.keypoints)
+        assert gaps[..., :2].max() <= pixels and gaps[..., 2].max() <= 0.01
     elif task == "obb":
-        np.testing.assert_allclose(found.corners, expected.corners, atol=1)
+        np.testing.assert_allclose(found.corners, expected.corners, atol=pixels)
     else:
         masks = np.load(reference.with_suffix(".npz"))["masks"][:10]
         for at, mask in enumerate(masks):
             assert overlap(select(as_runs, [at]).to_masks()[0], in_photo(mask)) > 0.95
             # The lines that join a mask's parts may differ, so the points are compared.
             gaps = np.abs(found.segments[at][:, None] - expected.segments[at]).max(axis=2)
-            assert min((gaps.min(axis=axis) < 1).mean() for axis in (0, 1)) > 0.95
+            assert min((gaps.min(axis=axis) < pixels).mean() for axis in (0, 1)) > 0.95
 
 
 def test_a_mask_at_a_rectangular_shape_is_in_the_same_place(made):
