@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import fusedet
+from fusedet.graph.optimize import optimize
+from fusedet.graph.passes.tuned.convolutions import MAX_TERMS
 from fusedet.tasks.detections import from_json, select
 from tests.support import data
 from tests.support.backends import plugin_library
@@ -44,6 +46,27 @@ def test_an_export(made, task, export, reference, recipe):
     path = made / f"{export.format(task)}.onnx"
     with fusedet.Detector(path, backend="cpu", recipe=recipe) as ours:
         assert_like(made / reference.format(task), ours, task, pixels=1, confidence=2e-3)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("export", ["yolo11-{}", "yolov8-{}", "yolo26-{}", "yolo26-{}-one2many"])
+def test_the_tuned_recipe_leaves_tensorrt_only_the_largest_convolutions(made, task, export):
+    tuned = optimize(made / f"{export.format(task)}.onnx", "tuned")
+    graph = tuned.model.graph
+    terms = {each.name: np.prod(each.dims[1:]) for each in graph.initializer}
+    assert min(terms[node.input[1]] for node in graph.node if node.op_type == "Conv") > MAX_TERMS
+    is_nms_free = export == "yolo26-{}"
+    assert any("Head" in name for name in tuned.spec.plugins) != is_nms_free
+    assert tuned.spec.layout.selection != "anchors"  # which would rule out CUDA graphs
+
+
+def test_the_seeded_masks_are_like_real_ones(made):
+    with fusedet.Detector(made / "yolo11-segment.onnx", backend="cpu") as detector:
+        found, outlined = (detector.detect(data.bus(), masks=form) for form in ("rle", "outline"))
+    areas = (found.boxes[:, 2:] - found.boxes[:, :2]).prod(axis=1)
+    filled = found.to_masks().sum(axis=(1, 2)) / areas
+    assert ((filled > 0.2) & (filled < 0.8)).all(), filled
+    assert 50 < np.mean(list(map(len, outlined.segments))) < 1000
 
 
 @pytest.mark.gpu

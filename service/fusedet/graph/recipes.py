@@ -13,6 +13,7 @@ from fusedet.graph.passes.tuned.attention import fuse_attention
 from fusedet.graph.passes.tuned.convolutions import fuse_convolutions
 from fusedet.graph.passes.tuned.head import fuse_head
 from fusedet.graph.passes.tuned.stem import fuse_stem
+from fusedet.graph.passes.tuned.widening import widen_extra_branch
 from fusedet.spec.options import Recipe
 
 
@@ -28,12 +29,13 @@ def _on_graph(title: str, rewrite: Callable[[gs.Graph], None]) -> Pass:
 NMS, _RANKING = Pass("Append NMS", append_nms), Pass("Keep the best rows", append_ranking)
 SIGMOID_MUL = _on_graph("Fuse Sigmoid and Mul", fuse_sigmoid_mul)
 HEAD, STEM = Pass("Fuse the head with NMS", fuse_head), Pass("Fuse the stem", fuse_stem)
+WIDENING = Pass("Widen the extra branch", widen_extra_branch)
 ATTENTION = _on_graph("Fuse attention", fuse_attention)
 CONVOLUTIONS = _on_graph("Fuse convolutions", fuse_convolutions)
 RECIPES: dict[Recipe, list[Pass]] = {
     "native": [NMS],
     "standard": [SIGMOID_MUL, NMS],
-    "tuned": [SIGMOID_MUL, HEAD, STEM, ATTENTION, CONVOLUTIONS],
+    "tuned": [SIGMOID_MUL, WIDENING, HEAD, STEM, ATTENTION, CONVOLUTIONS],
 }
 
 

@@ -11,7 +11,6 @@ from fusedet.graph.editing import BATCH, add_custom_node, add_definition, ancest
 from fusedet.graph.exporting import evaluate, export_model
 from fusedet.graph.network import Network
 from fusedet.graph.passes.nms import append_nms
-from fusedet.graph.passes.tuned.widening import widen_branch
 from fusedet.graph.passes.yolo_head import is_feature_convolution
 from fusedet.ops.detect_head import DETECT_HEAD, MAX_LEVELS, decoding
 from fusedet.ops.operator import Definition, Operator
@@ -54,8 +53,6 @@ def fuse_head(network: Network) -> None:
     add_custom_node(graph, head.operator, inputs, outputs, **sizes, **head.attributes)
     graph.outputs = [*outputs, *prototypes]
     tidy(graph)
-    for extras in head.maps[2::3] if network.layout.extras else ():
-        widen_branch(graph, extras)
 
 
 def _candidates(network: Network) -> Iterator[_Head]:

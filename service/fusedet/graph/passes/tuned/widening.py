@@ -1,21 +1,28 @@
 """Adds channels of zeros within a branch, so that FusedConv can run all of its layers.
 
-A pose head's branch has 51 channels throughout, and FusedConv reads multiples of 8.
+A pose head's branch has 51 or 85 channels, and FusedConv reads multiples of 8.
 """
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from fusedet.graph.editing import constant, producer, sole_consumer
+from fusedet.graph.editing import ancestors, constant, producer, sole_consumer
+from fusedet.graph.network import Network
 from fusedet.graph.passes.tuned.layers import read_conv_layer
+from fusedet.graph.passes.yolo_head import is_feature_convolution
 from fusedet.ops.elementwise import SIGMOID_MUL
 from fusedet.ops.fused_conv import CHANNEL_MULTIPLE
 
 
-def widen_branch(graph: gs.Graph, end: gs.Tensor) -> None:
-    """Widens what lies between the convolutions that lead only to `end`, which keeps its shape."""
-    later = producer(end, "Conv")
-    while later and (earlier := _previous_convolution(graph, later)):
+def widen_extra_branch(network: Network) -> None:
+    extras = [each for each in network.graph.outputs if each.name == "extras"]
+    for last in filter(is_feature_convolution, ancestors(extras, stop=is_feature_convolution)):
+        _widen(network.graph, last)
+
+
+def _widen(graph: gs.Graph, later: gs.Node) -> None:
+    """Widens what lies between the convolutions that lead only to `later`."""
+    while later.op == "Conv" and (earlier := _previous_convolution(graph, later)):
         first, second = (read_conv_layer(graph, each) for each in (earlier, later))
         if not (first and second and first.groups == second.groups == 1):
             return
