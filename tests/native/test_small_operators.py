@@ -38,6 +38,44 @@ def test_sigmoid_mul_refuses_to_broadcast(device):
         device.run("SigmoidMul_TRT", [np.ones(4, "f4"), np.ones(1, "f4")], [np.ones(4, "f4")])
 
 
+def sampled(cells, x, y):
+    """Bilinear, with zeros outside. `cells` is [height, width, channels]."""
+    height, width = cells.shape[:2]
+    across = (1 - np.abs((x + 1) * width / 2 - 0.5 - np.arange(width))).clip(0)
+    down = (1 - np.abs((y + 1) * height / 2 - 0.5 - np.arange(height))).clip(0)
+    return np.einsum("y,x,yxc->c", down, across, cells)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(
+    ("heads", "channels", "levels"),
+    [(8, 32, [(5, 7, 3), (3, 4, 6), (1, 2, 3)]), (3, 8, [(4, 4, 2)])],
+)
+def test_deformable_attention(device, random, dtype, heads, channels, levels):
+    batch, queries, cells = 2, 7, [height * width for height, width, _ in levels]
+    level_of = np.repeat(range(len(levels)), [level[2] for level in levels])
+    values = random.normal(0, 1, (batch, sum(cells), heads, channels)).astype(dtype)
+    weights = random.random((batch * heads, 1, queries, len(level_of))).astype(dtype)
+    grid = random.uniform(-1.4, 1.4, (batch * heads, queries, len(level_of), 2)).astype("f4")
+    grid[0, :4, 0] = (-1, -1), (1, 1), (1e30, 0), (0, -np.inf)
+    maps, expected = (
+        np.split(values, np.cumsum(cells), 1),
+        np.zeros((batch, queries, heads, channels)),
+    )
+    for row, query, point in np.ndindex(grid.shape[:3]):
+        (image, head), level = divmod(row, heads), level_of[point]
+        own = maps[level][image, :, head].reshape(*levels[level][:2], channels)
+        sample = sampled(own, *grid[row, query, point])
+        expected[image, query, head] += weights[row, 0, query, point] * sample
+    out = np.full((batch, queries, heads * channels), np.nan, dtype)
+    sizes = {"levels": np.ravel(levels).tolist(), "heads": heads, "channels": channels}
+    device.run("DeformableAttention_TRT", [values, weights, grid], [out], **sizes)
+    tolerance = 2e-3 if dtype == np.float16 else 1e-5
+    np.testing.assert_allclose(out, expected.reshape(out.shape), tolerance, tolerance)
+    with pytest.raises(GpuError, match="must fit levels"):
+        device.run("DeformableAttention_TRT", [values[:, 1:].copy(), weights, grid], [out], **sizes)
+
+
 @pytest.mark.parametrize("size", [(1, 1), (3, 7), (8, 10)])
 def test_attention(device, random, size):
     features = FeatureMap.of(random.normal(0, 1.5, (2, 256, *size)))

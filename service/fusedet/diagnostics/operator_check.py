@@ -16,8 +16,11 @@ from fusedet.graph.exporting import attributes_of, evaluate, export_model, opera
 from fusedet.graph.optimize import optimize
 from fusedet.graph.sample import save_sample
 from fusedet.ops import OPERATORS
+from fusedet.ops.deformable_attention import DEFORMABLE_ATTENTION
+from fusedet.ops.detect_head import DETECT_HEAD
 from fusedet.ops.library import FeatureMap, Library, Operand
 from fusedet.ops.operator import DOMAIN, Operator
+from fusedet.ops.task_heads import EXTRAS_HEAD, ORIENTED_HEAD
 from fusedet.repository.models import Model
 from fusedet.spec.model import ModelSpec
 from fusedet.spec.tensor_io import Shape
@@ -35,12 +38,37 @@ class Case:
 def examples_from(model: Model | None) -> dict[str, list[Case]]:
     """Collects each operator's inputs from one run of `model`, or else of the sample model."""
     with tempfile.TemporaryDirectory() as folder:
-        optimized = [optimize(save_sample(Path(folder)), "tuned")]
+        sample = optimize(save_sample(Path(folder)), "tuned")
+    examples = _cases_in(sample.model, sample.spec)
+    examples |= _beyond_the_sample(examples[DETECT_HEAD.name][0])
     if model:
-        optimized.append(
-            optimize(model.source, "tuned", model.image_size, None, model.graph_options)
-        )
-    return {n: cases for each in optimized for n, cases in _cases_in(each.model, each.spec).items()}
+        own = optimize(model.source, "tuned", model.image_size, None, model.graph_options)
+        examples |= _cases_in(own.model, own.spec)
+    return examples
+
+
+def _beyond_the_sample(head: Case) -> dict[str, list[Case]]:
+    """Examples for the built-in operators that a plain YOLO does not use."""
+    random, count = np.random.default_rng(0), 2 * len(head.attributes["strides"])
+    maps, (conf, *_, class_mask) = head.inputs[:count], head.inputs[count:]
+
+    def noise(*shape: int) -> np.ndarray:
+        return random.uniform(-1.2, 1.2, shape).astype(np.float32)
+
+    def with_branch(width: int) -> list[np.ndarray]:
+        pairs = zip(maps[::2], maps[1::2], strict=True)
+        return [e for a, b in pairs for e in (a, b, noise(len(a), width, *a.shape[2:]))]
+
+    keypoints = {**head.attributes, "width": 51, "keypoint_size": 3, "direct": 0}
+    angles = {name: head.attributes[name] for name in ("strides", "classes", "bins")}
+    angles |= {"anchors": sum(each[0, 0].size for each in maps[::2]), "direct": 0}
+    sampling = {"levels": [6, 8, 4, 3, 4, 2], "heads": 2, "channels": 16}
+    sampled = [noise(3, 60, 2, 16), noise(6, 1, 50, 6), noise(6, 50, 6, 2)]
+    return {
+        EXTRAS_HEAD.name: [Case([*with_branch(51), *head.inputs[count:]], keypoints)],
+        ORIENTED_HEAD.name: [Case([*with_branch(1), conf, class_mask], angles)],
+        DEFORMABLE_ATTENTION.name: [Case(sampled, sampling)],
+    }
 
 
 def _cases_in(model: onnx.ModelProto, spec: ModelSpec) -> dict[str, list[Case]]:

@@ -1,5 +1,6 @@
 """The custom operators, by name. Loading a library adds its own."""
 
+from fusedet.ops.deformable_attention import DEFORMABLE_ATTENTION
 from fusedet.ops.detect_head import DETECT_HEAD
 from fusedet.ops.elementwise import RECIPROCAL, SIGMOID_MUL
 from fusedet.ops.fused_conv import CONVOLUTIONS
@@ -18,6 +19,7 @@ OPERATORS = {
         DETECT_HEAD,
         EXTRAS_HEAD,
         ORIENTED_HEAD,
+        DEFORMABLE_ATTENTION,
     )
 }
 BUILT_IN_VERSIONS = {name: operator.version for name, operator in OPERATORS.items()}

@@ -57,6 +57,8 @@ class Operator:
     # Whether it is one of a detector's layers, so that the nodes before it run in FP16 too.
     is_layer: bool = False
     takes_half: bool = True
+    # The positions of the inputs that stay FP32 when the others are FP16.
+    fp32_inputs: tuple[int, ...] = ()
     elementwise: bool = False
 
 

@@ -16,6 +16,7 @@ from fusedet.graph.importing import image_shape, import_graph
 from fusedet.graph.loading import is_dynamically_quantised, metadata_value
 from fusedet.graph.network import Network, fix_image_size
 from fusedet.graph.passes import detr_head
+from fusedet.graph.passes.deformable_attention import fuse_deformable_attention
 from fusedet.graph.passes.precision import to_fp32
 from fusedet.graph.passes.shapes import with_dynamic_batch
 from fusedet.spec.detector_io import DetectorIO
@@ -150,6 +151,9 @@ def _convert(source: ModelSource, form: _Form) -> Converted:
         detr_head.end_in_boxes_and_scores(graph, head, height, width)
     with changes.by("Normalise the image", graph):
         _normalise(graph, export.settings)
+    if "DeformableAttention" in source.options.use_plugins:
+        with changes.by("Fuse deformable attention", graph):
+            fuse_deformable_attention(graph)
     _, queries, classes = graph.outputs[1].shape
     if not (dynamic := with_dynamic_batch(graph, ranks_rows=True)):
         raise ModelError(

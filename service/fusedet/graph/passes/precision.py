@@ -16,6 +16,7 @@ from fusedet.graph.editing import (
 )
 from fusedet.graph.passes.yolo_head import is_feature_convolution
 from fusedet.ops import OPERATORS
+from fusedet.ops.deformable_attention import DEFORMABLE_ATTENTION, GRID_INPUT
 
 FLOAT, HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
@@ -61,6 +62,8 @@ def detector_to_fp16(graph: gs.Graph) -> None:
 
 def _has_deformable_attention(graph: gs.Graph) -> bool:
     """Whether it is of RT-DETR's kind. Some YOLOs have such attention too, but need NMS."""
+    if nodes_of(graph, DEFORMABLE_ATTENTION.name):
+        return True
     samples = [node.outputs[0] for node in nodes_of(graph, "GridSample")]
     is_nms_free = not nodes_of(graph, "NonMaxSuppression", *OPERATORS)
     return is_nms_free and any(node.op in ("MatMul", "Gemm") for node in ancestors(samples))
@@ -74,8 +77,10 @@ def _transformer_body(graph: gs.Graph) -> set[int]:
     pixel in 640, and each of the decoder's layers adds to the error of the one before.
     """
     exact = [node.inputs[1] for node in nodes_of(graph, "GridSample")]
+    exact += [node.inputs[GRID_INPUT] for node in nodes_of(graph, DEFORMABLE_ATTENTION.name)]
     exact += [node.inputs[0] for node in nodes_of(graph, "TopK")] + graph.outputs
-    kept = set(map(id, ancestors(exact, stop=lambda node: node.op in _PRODUCTS)))
+    products = _PRODUCTS | {DEFORMABLE_ATTENTION.name}
+    kept = set(map(id, ancestors(exact, stop=lambda node: node.op in products)))
     body: set[int] = set()
 
     def fits(tensor: gs.Tensor) -> bool:
@@ -85,7 +90,7 @@ def _transformer_body(graph: gs.Graph) -> set[int]:
 
     for node in graph.nodes:
         follows = node.op in _BETWEEN_PRODUCTS and all(map(fits, node.inputs))
-        if id(node) not in kept and (follows or node.op in _PRODUCTS):
+        if id(node) not in kept and (follows or node.op in products):
             body.add(id(node))
     return body
 
@@ -120,14 +125,14 @@ def _nodes_to_fp16(graph: gs.Graph, body: set[int]) -> None:
     """Converts the nodes whose ids are in `body` to FP16, with Casts at the boundary."""
     casts: dict[str, gs.Tensor] = {}
     for node in list(graph.nodes):
-        inside = id(node) in body
-        if inside and node.op == "Cast" and node.attrs["to"] == FLOAT:
+        if id(node) in body and node.op == "Cast" and node.attrs["to"] == FLOAT:
             node.attrs["to"] = HALF
+        fp32_inputs = OPERATORS[node.op].fp32_inputs if node.op in OPERATORS else ()
         # Resize takes its scales in FP32 whatever the type of its data.
         for index, tensor in enumerate(node.inputs[:1] if node.op == "Resize" else node.inputs):
             if tensor.dtype is not None and tensor.dtype != np.float32:
                 continue
-            values = values_of(tensor)
+            values, inside = values_of(tensor), id(node) in body and index not in fp32_inputs
             is_half = any(id(producer) in body for producer in tensor.inputs)
             if values is not None:
                 if inside:
