@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 
+from fusedet.builder import verify
 from fusedet.builder.verify import check_against_cpu
 from fusedet.core.errors import GpuError
 from fusedet.graph.optimize import optimize
 from fusedet.runtime.cpu.session import CpuModel
 from fusedet.runtime.cpu.worker import CpuWorker
+from tests.support.deformable_network import deformable_detr
 from tests.support.networks import detector, saved
 from tests.support.task_networks import with_extras
 
@@ -58,6 +60,23 @@ def test_wrong_keypoints_or_angles_are_caught(task, column, change, tmp_path):
     worker.change = np.eye(6 + layout.extra_width, dtype=np.float32)[column] * change
     with pytest.raises(GpuError, match=r"scores and (keypoints|angles) agree"):
         check_against_cpu(worker, CpuWorker(models), layout, 2)
+
+
+@pytest.mark.parametrize("wrong_images", [1, 3])
+def test_a_model_that_any_change_unsettles_is_still_checked(wrong_images, tmp_path, monkeypatch):
+    class WrongAtTheEnd(CpuWorker):
+        def run(self, jobs):
+            outcome = super().run(jobs)
+            outcome.rows[-outcome.counts[-wrong_images:].sum() :, 0] += 99 * (len(jobs) == 3)
+            return outcome
+
+    monkeypatch.setattr(verify, "_nudge", lambda image: 255 - image)
+    optimized = optimize(saved(deformable_detr(), tmp_path), "native")
+    layout = optimized.spec.layout
+    models = {0: CpuModel(optimized.model.SerializeToString(), layout, 1)}
+    assert layout.detr and check_against_cpu(CpuWorker(models), CpuWorker(models), layout, 3) == 1
+    with pytest.raises(GpuError, match="at batch 3"):
+        check_against_cpu(WrongAtTheEnd(models), CpuWorker(models), layout, 3)
 
 
 def test_wrong_masks_are_caught(tmp_path):

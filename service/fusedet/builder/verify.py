@@ -25,6 +25,10 @@ _TRIALS = ((1.0, 200, 0.9), (0.7, 50, 0.6))
 _LOGIT_TOLERANCE = 0.2
 _CORNER_PIXELS, _CORNER_FRACTION = 1.0, 0.02
 _IMAGES = 3
+# RF-DETR pairs each proposal with the learned query of its rank, so the smallest change that swaps
+# two ranks changes both boxes. FP16 need only agree as well as the CPU agrees with itself once this
+# fraction of an image's values are a level off, but never less than the second fraction.
+_NUDGED, _LEAST_AGREEMENT = 0.1, 0.25
 _EXTRAS = {"masks": "masks", "keypoints": "keypoints", "angle": "angles"}
 # For other models: the tolerance, relative to a value's magnitude plus its tensor's mean magnitude.
 _TOLERANCES = {"fp32": 2e-3, "fp16": 4e-2}
@@ -61,7 +65,7 @@ def check_against_cpu(
 
 
 def _check_detections(
-    worker: Worker, reference: Worker, layout: DetectorIO, max_batch: int, _precision: Precision
+    worker: Worker, reference: Worker, layout: DetectorIO, max_batch: int, precision: Precision
 ) -> float:
     images = [draw_image(seed, layout.height, layout.width) for seed in range(_IMAGES)]
     agreements = []
@@ -71,6 +75,13 @@ def _check_detections(
     for iou, compared, min_agreement in _TRIALS:
         parameters = NmsParams(conf=0, iou=iou, max_det=MAX_DETECTIONS)
         expected = [run_images(reference, layout, [each], parameters)[0] for each in images]
+        lenient = [np.inf] * len(images)
+        if layout.detr and precision == "fp16":
+            nudged = [run_images(reference, layout, [_nudge(e)], parameters)[0] for e in images]
+            lenient = [
+                max(min_agreement * _agreement(one, other, compared), _LEAST_AGREEMENT)
+                for one, other in zip(nudged, expected, strict=True)
+            ]
         for batch in checked_batches(max_batch):
             actual = _in_batches(worker, layout, images, parameters, batch)
             # Each image counts with its worst result, or a large batch would hide an error.
@@ -78,7 +89,8 @@ def _check_detections(
                 min(_agreement(boxes, cpu_boxes, compared) for boxes in results)
                 for results, cpu_boxes in zip(actual, expected, strict=True)
             ]
-            if (agreement := float(np.mean(fractions))) < min_agreement:
+            agreement = float(np.mean(fractions))
+            if agreement < min_agreement and np.less(fractions, lenient).any():
                 raise WrongResults(
                     f"Only {agreement:.0%} of the engine's {what} agree with ONNX "
                     f"Runtime's, at batch {batch}. Try --precision fp32, --recipe native, or "
@@ -86,6 +98,10 @@ def _check_detections(
                 )
             agreements += [agreement] if iou == 1 else []
     return min(agreements)
+
+
+def _nudge(image: np.ndarray) -> np.ndarray:
+    return image ^ (np.random.default_rng(0).random(image.shape) < _NUDGED).astype(np.uint8)
 
 
 def _in_batches(

@@ -1,13 +1,25 @@
 """Seeded networks, as their own tools export them, give what those tools' postprocessing gives."""
 
+import json
+
 import numpy as np
 import onnxruntime
 import pytest
 
 import fusedet
+from fusedet.builder.plan import build_plan
+from fusedet.builder.verify import check_against_cpu
+from fusedet.core.errors import WrongResults
+from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.optimize import optimize
+from fusedet.repository.models import open_model
+from fusedet.runtime.cpu.session import CpuModel
+from fusedet.runtime.cpu.worker import CpuWorker
+from fusedet.runtime.gpu.tensorrt_api import TensorRt
+from fusedet.spec.options import BuildOptions, GraphOptions
 from tests.support import data
 from tests.support.backends import model_folder
+from tests.support.half_precision import with_fp16_rounding
 from tests.support.server import run_fusedet
 
 
@@ -48,6 +60,60 @@ def test_ultralytics_and_roboflows_exports(script, name):
 def test_transformers_files_and_folders(name):
     path = made("transformers_detectors") / name
     assert_same(path, path.with_suffix(".npy"), imgsz=320 if path.suffix else None)
+
+
+DETRS = [
+    ("rtdetr_ultralytics", "static.onnx"),
+    ("rf_detr", "static.onnx"),
+    ("transformers_detectors", "rt_detr"),
+    ("transformers_detectors", "d_fine"),
+]
+FUSED = {"use_plugins": ["DeformableAttention"]}
+
+
+def optimized(script, name, **options):
+    model = open_model(str(made(script) / name)).overridden(GraphOptions(**options))
+    return optimize(model.source, "native", model.image_size, options=model.graph_options)
+
+
+@pytest.mark.parametrize(("script", "name"), DETRS)
+def test_each_familys_deformable_attention_fuses(script, name):
+    nodes = {node.op_type for node in optimized(script, name, **FUSED).model.graph.node}
+    assert "DeformableAttention_TRT" in nodes and "GridSample" not in nodes
+    path = made(script) / name
+    assert_same(path, path.with_suffix(".npy"), **FUSED)
+
+
+@pytest.mark.parametrize(("script", "name"), DETRS)
+def test_each_family_passes_the_engine_check_with_fp16s_rounding(script, name):
+    exact = optimized(script, name)
+    layout, models = exact.spec.layout, (with_fp16_rounding(exact.model), exact.model)
+    workers = [CpuWorker({0: CpuModel(each.SerializeToString(), layout, 2)}) for each in models]
+    agreement = check_against_cpu(*workers, layout, 1)
+    if script == "rf_detr":  # Its queries go by rank, which only FP16 is forgiven for.
+        assert agreement < 0.9
+        with pytest.raises(WrongResults):
+            check_against_cpu(*workers, layout, 1, "fp32")
+    else:
+        assert agreement > 0.95
+
+
+@pytest.mark.parametrize(("script", "name"), DETRS)
+def test_tensorrt_rtx_builds_each_family_in_fp16(script, name):
+    api, exact = TensorRt(pytest.importorskip("tensorrt_rtx")), optimized(script, name)
+    typed, options = for_tensorrt(exact.model, "fp16"), BuildOptions(optimization_level=0)
+    plan = build_plan(api, typed, exact.spec.layout.profile(4), options, lambda _: None)
+    assert 0.4 < len(plan) / exact.model.ByteSize() < 0.8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("script", "name"), DETRS)
+def test_each_family_builds_in_fp16_and_agrees_with_the_cpu(script, name, tmp_path):
+    quick = "--optimization-level", 0, "--max-batch", 4, "--precision", "fp16"
+    done = run_fusedet("build", made(script) / name, "--task", "detect", *quick, "-o", tmp_path)
+    assert done.returncode == 0, done.stderr
+    (manifest,) = tmp_path.glob("plans/*/manifest.json")
+    assert json.loads(manifest.read_text())["agreement_with_cpu"] > 0.6
 
 
 def test_inspect_says_what_was_assumed():
