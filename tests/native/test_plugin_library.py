@@ -66,6 +66,16 @@ def test_the_v3_adapter_enqueues(major):
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
+@pytest.mark.parametrize("kernel", ["render_masks", "rotated_nms"])
+def test_the_kernels_for_masks_and_angles_compile_through_nvrtc(kernel, architecture):
+    pytest.importorskip("cuda.bindings")
+    from fusedet.runtime.gpu.kernels import compile_kernel
+
+    entry = "suppress_rotated" if kernel == "rotated_nms" else kernel
+    assert entry.encode() in compile_kernel(kernel, architecture)
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
 @pytest.mark.parametrize("kernel", ["letterbox", "gather", "check_scan", "decode_jpeg"])
 def test_the_service_kernels_compile_through_nvrtc(kernel, architecture):
     pytest.importorskip("cuda.bindings")
