@@ -8,6 +8,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 MAX_DETECTIONS = 1000
+# The values of a job's `skips_masks`: which of its boxes get no mask.
+SKIP_NONE, SKIP_ALL, SKIP_PAST_TILE_LIMIT = range(3)
 Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 
 
@@ -37,7 +39,10 @@ class NmsParams(BaseModel):
 
 
 def pack_params(
-    params: NmsParams, class_ids: Sequence[int] | None, mask_classes: int, skips_masks: bool = False
+    params: NmsParams,
+    class_ids: Sequence[int] | None,
+    mask_classes: int,
+    skips_masks: int = SKIP_NONE,
 ) -> bytes:
     """The end of a job's record, as `runtime.jobs.job_type` lays it out. None keeps all classes."""
     mask = np.full(mask_classes, class_ids is None)

@@ -11,7 +11,14 @@ from fusedet.core.errors import Refusal
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.model import ModelSpec
 from fusedet.spec.options import TaskName
-from fusedet.spec.params import MAX_DETECTIONS, NmsParams, pack_params
+from fusedet.spec.params import (
+    MAX_DETECTIONS,
+    SKIP_ALL,
+    SKIP_NONE,
+    SKIP_PAST_TILE_LIMIT,
+    NmsParams,
+    pack_params,
+)
 from fusedet.spec.tensor_io import FREE, TensorInfo
 from fusedet.spec.tensors import Tensors
 from fusedet.tasks.base import ImageTask, Label, ModelInput
@@ -44,6 +51,12 @@ class DetectParams(NmsParams):
         default="outline",
         description="A segmentation model's masks as polygons, as COCO's run lengths, or left out.",
     )
+
+    @property
+    def skips_masks(self) -> int:
+        if self.masks == "none":
+            return SKIP_ALL
+        return SKIP_PAST_TILE_LIMIT if self.tile else SKIP_NONE
 
 
 class Box(BaseModel):
@@ -179,7 +192,7 @@ class DetectTask(ImageTask[Detections]):
             thresholds = thresholds_by_id(params, self.spec.class_names, model_name)
             lowest = (thresholds if kept is None else thresholds[kept]).min()
             for_worker = params.model_copy(update={"conf": lowest, "max_det": MAX_DETECTIONS})
-        packed = pack_params(for_worker, kept, mask_classes, skips_masks=params.masks == "none")
+        packed = pack_params(for_worker, kept, mask_classes, params.skips_masks)
         return ResolvedParams(params, packed, params.tile, min_confidences=thresholds)
 
     def prepare(self, pixels: np.ndarray) -> ModelInput:

@@ -59,6 +59,5 @@ class SegmentTask(ExtrasTask):
             texts = run_lengths(masks, *found.shape)
             return replace(found, rles=[{"size": [*found.shape], "counts": t} for t in texts])
         if params.values.masks == "outline":
-            traced = [each.round(2) if params.rounded else each for each in outlines(masks)]
-            return replace(found, segments=traced)
+            return replace(found, segments=outlines(masks, 2 if params.rounded else None))
         return found

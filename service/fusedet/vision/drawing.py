@@ -7,7 +7,7 @@ import logging
 import math
 import threading
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +19,7 @@ from fusedet.vision.limits import MAX_JPEG_SIDE
 
 _log = logging.getLogger(__name__)
 _MIN_FONT_SIZE, _MAX_CACHED_FONT_SIZE = 12, 32
+_THICK_FRAME = 8
 _LAST_CYRILLIC = "\u052f"
 
 
@@ -46,7 +47,7 @@ def draw_detections(
     for at, (class_id, _, _, (x1, y1, x2, y2)) in enumerate(best_last, 1):
         colour, thickness = class_colour(class_id), max(size // 7, 2)
         if oriented is None:
-            draw.rectangle((x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), None, colour, thickness)
+            _draw_frame(draw, (x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), colour, thickness)
         else:  # One side twice, so that the first corner is joined too.
             ring = oriented[-at, [0, 1, 2, 3, 0, 1]].ravel().tolist()
             draw.line(ring, colour, thickness, "curve")
@@ -63,6 +64,20 @@ def draw_detections(
         draw.bitmap((left, top), name, "black")
         draw.bitmap((left + name.width, top), score, "black")
     return image
+
+
+def _draw_frame(
+    draw: ImageDraw.ImageDraw, box: Sequence[float], colour: tuple[int, int, int], thickness: int
+) -> None:
+    """Pillow draws a frame's sides a column at a time, which takes seconds on a huge image."""
+    left, top, right, bottom = map(int, box)
+    if thickness < _THICK_FRAME or min(right - left, bottom - top) <= 2 * thickness:
+        draw.rectangle(box, None, colour, thickness)
+        return
+    for x in left, right - thickness + 1:
+        draw.rectangle((x, top, x + thickness - 1, bottom), colour)
+    for y in top, bottom - thickness + 1:
+        draw.rectangle((left, y, right, y + thickness - 1), colour)
 
 
 def encode_image(image: Image.Image, kind: Literal["jpeg", "png"]) -> bytes:

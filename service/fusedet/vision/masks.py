@@ -18,7 +18,7 @@ WINDOW = np.dtype([(name, "<i4") for name in ("left", "top", "width", "height", 
 # A worker's output for an image is a count, that many of these, and then each mask's bits.
 MASKED_BOX = np.dtype([("box", "<f4", (6,)), ("window", WINDOW)])
 MAX_POINTS, MAX_RUNS = 250_000, 2_000_000  # for an image
-_MAX_PARTS, _MAX_JOINTS = 32, 128
+_MAX_PARTS = 32
 
 
 def bytes_per_row(width: np.ndarray) -> np.ndarray:
@@ -51,37 +51,42 @@ def read_masks(
     return listed["box"], masks
 
 
-def outlines(masks: Sequence[Mask]) -> list[np.ndarray]:
+def outlines(masks: Sequence[Mask], decimals: int | None = None) -> list[np.ndarray]:
     """One polygon for each mask, in the image's pixels. No mask may be empty."""
     traced = [_outline(mask.cells()) for mask in masks]
+    if not traced:
+        return []
     if sum(map(len, traced)) > MAX_POINTS:
         traced = [each[:: -(-len(each) // (MAX_POINTS // len(masks)))] for each in traced]
-    polygons = []
-    for mask, points in zip(masks, traced, strict=True):
-        (left, top, _, _, step), place = mask.window, mask.placement
-        middle = (step - 1) / 2
-        in_network = points * step + (left * step + middle, top * step + middle)
-        polygons.append(place.to_image(in_network).clip(0, place[:2]) + mask.origin)
-    return polygons
+    # All the points move at once, as a row of x and a row of y, which NumPy does far faster.
+    counts = list(map(len, traced))
+    frames = np.array([(*each.window, *each.placement, *each.origin) for each in masks], float).T
+    corner, step, size, resized, margin, origin = (
+        frames[start:end] for start, end in ((0, 2), (4, 5), (5, 7), (7, 9), (9, 11), (11, 13))
+    )
+    scale = size / resized
+    shift = (corner * step + (step - 1) / 2 - margin) * scale
+    points = np.concatenate(traced).T * (step * scale).repeat(counts, 1) + shift.repeat(counts, 1)
+    points = np.minimum(np.maximum(points, 0), size.repeat(counts, 1)) + origin.repeat(counts, 1)
+    points, at = points if decimals is None else points.round(decimals), 0
+    return [points[:, at : (at := at + count)].T for count in counts]
 
 
 def _outline(cells: np.ndarray) -> np.ndarray:
-    """Joins the largest parts where they are nearest, with lines that enclose no area."""
+    """Joins the largest parts where they are near, with lines that enclose no area."""
     import cv2
 
     contours = cv2.findContours(cells, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-    outline, *parts = (each[:, 0] for each in sorted(contours, key=len)[: -_MAX_PARTS - 1 : -1])
+    if len(contours) == 1:
+        return contours[0][:, 0]
+    largest = sorted(contours, key=len)[: -_MAX_PARTS - 1 : -1]
+    outline, *parts = (each.astype(np.float32).view(np.complex64).ravel() for each in largest)
     for part in parts:
-        own_step, its_step = (len(each) // _MAX_JOINTS + 1 for each in (outline, part))
-        gaps = np.subtract.outer(_complex(outline[::own_step]), _complex(part[::its_step]))
-        own, its = divmod(int(np.abs(gaps).argmin()), gaps.shape[1])
-        own, its = own * own_step, its * its_step
+        own = np.abs(outline - part[0]).argmin()
+        its = np.abs(part - outline[own]).argmin()
+        own = np.abs(outline - part[its]).argmin()
         outline = np.concatenate([outline[: own + 1], part[its:], part[: its + 1], outline[own:]])
-    return outline
-
-
-def _complex(points: np.ndarray) -> np.ndarray:
-    return points.astype(np.float32).view(np.complex64)[:, 0]
+    return outline.view(np.float32).reshape(-1, 2)
 
 
 def run_lengths(masks: Sequence[Mask], height: int, width: int) -> list[str]:
