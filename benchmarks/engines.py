@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from benchmarks.stock import StockRunner
+from fusedet.core.errors import GpuError
 from fusedet.runtime.gpu.cuda import Stream, current_gpu
 from fusedet.runtime.gpu.detector_runner import DetectorRunner
 from fusedet.runtime.gpu.engine import Engine
@@ -41,7 +42,12 @@ def time_stock(plan: Path, layout: DetectorIO, photos: Path, seconds: float = 0.
         runner.stream.upload(runner.input.address, images.ctypes.data, runner.input.size)
         runner.enqueue()
         runner.stream.synchronize()
-        graph = runner.stream.capture(runner.enqueue)
+        try:
+            graph = runner.stream.capture(runner.enqueue)
+        except (GpuError, RuntimeError):
+            if not layout.stretches:
+                raise
+            return runner.stream, runner.enqueue  # TensorRT cannot capture some transformers.
         return runner.stream, lambda: runner.stream.launch(graph)
 
     return _sweep(lambda batch: [lane(batch) for _ in range(max(STREAMS))], seconds)

@@ -1,7 +1,9 @@
 """python -m benchmarks.tasks --help"""
 
+import functools
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
@@ -18,7 +20,7 @@ from fusedet.spec.options import GraphOptions
 _PATH = click.Path(exists=True, path_type=Path)
 _ENGINES = "benchmarks.task_engines"
 # The rate over HTTP should be this many times the stock engine's alone, and Ultralytics'.
-_OVER_STOCK = {"pose": 1.4, "obb": 1.4, "segment": 1.0, "detect": 0.9}
+_OVER_STOCK = {"pose": 1.4, "obb": 1.4, "segment": 1.0, "transformer": 0.9}
 _OVER_ULTRALYTICS = 20
 _CHECK_EVERY = 50
 
@@ -34,21 +36,31 @@ _CHECK_EVERY = 50
 @click.option(
     "--ultralytics-python", help="With this Python, time Ultralytics on the .pt beside each export."
 )
-def main(models, coco, output, level, libraries, seconds, stock, ultralytics_python) -> None:
+@click.option("--jobs", default=4, show_default=True, help="Engines to build at once.")
+@click.option("--build-only", is_flag=True, help="Time nothing, so other work can share the GPU.")
+def main(
+    models, coco, output, level, libraries, seconds, stock, ultralytics_python, jobs, build_only
+) -> None:
     """Times MODELS over HTTP: YOLO's exports with masks, keypoints or oriented boxes, and DETRs."""
     pictures, results = write_set("coco", coco / "images", output), {}
-    for given in models:
-        model = open_model(given).overridden(GraphOptions(task="detect"))
-        plan, task, is_yolo = call_in_child(
-            "builds", f"{_ENGINES}:build", model, PlanQuery(optimization_level=level), libraries
-        )
-        own = results[model.name] = {"task": task}
-        arguments = plan, libraries, pictures
-        own["engine"] = call_in_child("times", f"{_ENGINES}:time_engine", *arguments)
-        if not is_yolo:  # A transformer's engine has only TensorRT's own layers.
-            own["stock"] = own["engine"]
-        elif stock:
-            arguments = model.source, plan, output, pictures
+    opened = [open_model(each).overridden(GraphOptions(task="detect")) for each in models]
+    query = PlanQuery(optimization_level=level)
+    with ThreadPoolExecutor(jobs) as threads:
+        start = functools.partial(threads.submit, call_in_child, "builds")
+        plans = [start(f"{_ENGINES}:build", each, query, libraries) for each in opened]
+        stocks = [
+            stock and start(f"{_ENGINES}:keep_stock", each, query.as_options(), output)
+            for each in opened
+        ]
+    for given, model, building, stock_plan in zip(models, opened, plans, stocks, strict=True):
+        (plan, own), stock_plan = building.result(), stock_plan and stock_plan.result()
+        click.echo(f"{model.name}: {json.dumps(own)}")
+        if build_only:
+            continue
+        results[model.name], task = own, own["task"]
+        own["engine"] = call_in_child("times", f"{_ENGINES}:time_engine", plan, libraries, pictures)
+        if stock_plan:
+            arguments = stock_plan, plan, pictures
             own["stock"] = call_in_child("times", f"{_ENGINES}:time_stock", *arguments)
         loading = ["--model", given, "--task", task, "--backend", "tensorrt", "--no-build"]
         loading += [word for path in libraries for word in ("--plugin-library", path)]
@@ -98,7 +110,8 @@ def _summary(own: dict) -> str:
     if points := load["outline_points"]:
         parts.append(f"{points:.0f} points an outline")
     parts.append(f"the engine alone {own['engine']['rate']:,.0f}")
-    for name, target in ("stock", _OVER_STOCK[own["task"]]), ("ultralytics", _OVER_ULTRALYTICS):
+    over_stock = _OVER_STOCK.get("transformer" if own["is_transformer"] else own["task"], "none")
+    for name, target in ("stock", over_stock), ("ultralytics", _OVER_ULTRALYTICS):
         if name in own:
             rate = own[name]["rate"]
             parts.append(f"{load['rate'] / rate:.2f} times {name}'s {rate:,.0f} (target {target})")

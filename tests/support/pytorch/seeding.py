@@ -22,6 +22,9 @@ def enliven(model, size, run=None):
                 layer.bias.fill_(1)
             elif isinstance(layer, torch.nn.Linear) and not layer.weight.any():
                 layer.weight.normal_(0, 0.01)
+        for weight in model.parameters():
+            if weight.numel() > 30_000:  # With two values, an export packs small for a GPU's host.
+                weight.copy_(weight.sign() * weight.std())
         (run or model)(torch.cat([planes, planes.flip(2), planes.flip(3)]))
     return model.eval()
 

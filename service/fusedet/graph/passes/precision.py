@@ -46,7 +46,7 @@ def to_fp32(graph: gs.Graph) -> None:
 def detector_to_fp16(graph: gs.Graph) -> None:
     """Converts to FP16 up to the last convolution or layer norm. Boxes and scores stay FP32."""
     if _has_deformable_attention(graph):
-        return _nodes_to_fp16(graph, _transformer_body(graph))
+        return nodes_to_fp16(graph, _transformer_body(graph))
     last = [
         node
         for node in graph.nodes
@@ -55,7 +55,7 @@ def detector_to_fp16(graph: gs.Graph) -> None:
         or (node.op in OPERATORS and OPERATORS[node.op].is_layer)
     ]
     before = ancestors(node.outputs[0] for node in last)
-    _nodes_to_fp16(
+    nodes_to_fp16(
         graph, {id(node) for node in before if node.op not in OPERATORS or _takes_half(node)}
     )
 
@@ -114,14 +114,14 @@ def layers_to_fp16(graph: gs.Graph) -> None:
         leads = node.op in _PRODUCTS or _takes_half(node)
         if node.outputs[0].dtype == np.float32 and (leads or (follows and node.op in _FP16_SAFE)):
             body.add(id(node))
-    _nodes_to_fp16(graph, body)
+    nodes_to_fp16(graph, body)
 
 
 def _takes_half(node: gs.Node) -> bool:
     return node.op in OPERATORS and OPERATORS[node.op].takes_half
 
 
-def _nodes_to_fp16(graph: gs.Graph, body: set[int]) -> None:
+def nodes_to_fp16(graph: gs.Graph, body: set[int]) -> None:
     """Converts the nodes whose ids are in `body` to FP16, with Casts at the boundary."""
     casts: dict[str, gs.Tensor] = {}
     for node in list(graph.nodes):
