@@ -6,7 +6,7 @@ import onnx_graphsurgeon as gs
 
 from fusedet.graph.editing import nodes_of, tidy
 from fusedet.graph.exporting import export_plain, operator_name
-from fusedet.graph.passes.opset_20 import lower_opset_20
+from fusedet.graph.passes.older_forms import to_older_forms
 from fusedet.graph.passes.precision import FLOAT, HALF, detector_to_fp16, layers_to_fp16
 from fusedet.ops import OPERATORS
 from fusedet.spec.detector_io import DetectorIO
@@ -32,7 +32,7 @@ def for_tensorrt(
     for node in nodes_of(graph, *OPERATORS):
         for name in reversed(OPERATORS[node.op].stored_inputs):
             node.attrs[name] = node.inputs.pop().values.astype(np.float32).ravel().tolist()
-    lower_opset_20(graph)
+    to_older_forms(graph)
     tidy(graph)
     if precision == "fp16":
         _TO_FP16[io_type](graph)

@@ -28,3 +28,17 @@ def test_grid_samples_mode_gets_a_name_that_old_and_new_parsers_know(mode):
     (layer,) = (each for each in network if each.type == trt.LayerType.GRID_SAMPLE)
     layer.__class__ = trt.IGridSampleLayer
     assert layer.interpolation_mode.name == mode.upper()
+
+
+@pytest.mark.parametrize("kind", ["ReduceMax", "ReduceMean"])
+def test_a_reductions_axes_become_an_attribute_which_new_parsers_read_too(kind):
+    w = Writer(18)
+    typed = for_tensorrt(
+        w.model({"x": [2, 3, 4]}, {w.op(kind, "x", [-1], keepdims=0): None}), "fp32"
+    )
+    (node,) = typed.graph.node
+    assert (node.input, attributes_of(node)["axes"]) == (["x"], [-1])
+    api = TensorRt(trt := pytest.importorskip("tensorrt_rtx"))
+    network = api.create_network(_builder := trt.Builder(api.logger))
+    assert not parse_into(_parser := trt.OnnxParser(network, api.logger), typed)
+    assert tuple(network.get_output(0).shape) == (2, 3)

@@ -1,17 +1,26 @@
-"""Rewrites what came with opset 20, PyTorch's default, into forms that every TensorRT reads."""
+"""Rewrites what came with opsets 18 to 20 into forms that every TensorRT reads."""
 
 import math
 from typing import Any
 
 import onnx_graphsurgeon as gs
 
-from fusedet.graph.editing import add_node, constant, nodes_of
+from fusedet.graph.editing import add_node, constant, nodes_of, values_of
 
 _EARLIER_MODES = {"linear": "bilinear", "cubic": "bicubic"}
+_REDUCTIONS = [
+    f"Reduce{kind}"
+    for kind in ("Max", "Min", "Mean", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")
+]
 
 
-def lower_opset_20(graph: gs.Graph) -> None:
-    """The result is for TensorRT alone: ONNX no longer allows the earlier names of the modes."""
+def to_older_forms(graph: gs.Graph) -> None:
+    """The result is for TensorRT alone: it is no longer valid ONNX of the graph's opset."""
+    for node in nodes_of(graph, *_REDUCTIONS):
+        # TensorRT 8.6 ignores axes that are given as an input, and reduces over all of them.
+        axes = values_of(node.inputs[1]) if len(node.inputs) == 2 else None
+        if axes is not None and axes.size:
+            node.attrs["axes"], node.inputs = axes.tolist(), node.inputs[:1]
     for node in nodes_of(graph, "GridSample"):
         # TensorRT 8.6 and 10.0 silently take a mode that they do not know for "nearest".
         if mode := _EARLIER_MODES.get(node.attrs.get("mode")):
