@@ -1,16 +1,21 @@
 """Exports with external weights, thresholds of their own, or dynamic quantisation."""
 
+import itertools
+
 import onnx
 import pytest
 
 from fusedet.core.errors import ModelError
 from fusedet.diagnostics.inspection import inspect_model
+from fusedet.graph import editing
+from fusedet.graph.for_tensorrt import for_tensorrt
 from fusedet.graph.optimize import optimize
 from fusedet.repository.files import sha256_of
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
 from fusedet.tasks.registry import task_of
 from tests.support.backends import model_folder
 from tests.support.data import export_with_nms
+from tests.support.deformable_network import deformable_detr
 from tests.support.networks import detector, saved
 
 
@@ -90,3 +95,12 @@ def test_a_dynamically_quantised_detector_is_named(tiny, tmp_path):
     with pytest.raises(ModelError, match="is dynamically quantised"):
         report.extend(inspect_model(open_model(str(path)), "native", []))
     assert "Quantised" in dict(report)
+
+
+def test_a_file_that_another_process_optimised_gets_no_name_twice(tmp_path, monkeypatch):
+    stored = optimize(saved(deformable_detr(), tmp_path), "native").model
+    names = {each.name for each in stored.graph.initializer}
+    first = min(int(each.rpartition("_")[2]) for each in names if "/constant_" in each)
+    monkeypatch.setattr(editing, "_numbers", itertools.count(first))
+    added = [e for e in for_tensorrt(stored, "fp16").graph.initializer if e.data_type == e.FLOAT16]
+    assert len(added) > 5 and not names & {each.name for each in added}

@@ -1,5 +1,6 @@
 """Small tools for reading and rewriting onnx-graphsurgeon graphs."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any
@@ -17,6 +18,15 @@ _numbers = count()
 def fresh_name(stem: str) -> str:
     """A unique name for a new node or tensor."""
     return f"fusedet/{stem}_{next(_numbers)}"
+
+
+def avoid_names_in(graph: gs.Graph) -> None:
+    """For a graph that another process optimised, whose names `fresh_name` would give again."""
+    names = [*graph.tensors(), *(node.name for node in graph.nodes)]
+    found = filter(None, map(re.compile(r"fusedet/.*_(\d{1,7})").fullmatch, names))
+    highest = max((int(each[1]) for each in found), default=0)
+    while next(_numbers) < highest:
+        pass
 
 
 def constant(values: Any, dtype: type[np.generic] = np.int64) -> gs.Constant:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from fusedet.graph.editing import nodes_of, tidy
+from fusedet.graph.editing import avoid_names_in, nodes_of, tidy
 from fusedet.graph.exporting import export_plain, operator_name
 from fusedet.graph.passes.older_forms import to_older_forms
 from fusedet.graph.passes.precision import FLOAT, HALF, detector_to_fp16, layers_to_fp16
@@ -29,6 +29,7 @@ def for_tensorrt(
     for each in bare.graph.node:
         each.op_type = operator_name(each.op_type)
     graph = gs.import_onnx(bare)
+    avoid_names_in(graph)
     for node in nodes_of(graph, *OPERATORS):
         for name in reversed(OPERATORS[node.op].stored_inputs):
             node.attrs[name] = node.inputs.pop().values.astype(np.float32).ravel().tolist()

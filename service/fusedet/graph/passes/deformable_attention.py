@@ -107,4 +107,5 @@ def _agree(graph: gs.Graph, inputs: list[gs.Tensor], ours: gs.Tensor, theirs: gs
     tidy(part)
     random = np.random.default_rng(0)
     feeds = {each.name: random.uniform(-1.2, 1.2, each.shape).astype("f4") for each in part.inputs}
-    return np.allclose(*evaluate(export_model(part), feeds), atol=1e-4)
+    actual, expected = evaluate(export_model(part), feeds)
+    return np.allclose(actual, expected, atol=1e-4)
