@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from fusedet.core.errors import FusedetError, GpuError
-from fusedet.diagnostics.operator_check import check_operator, examples_from
+from fusedet.diagnostics.operator_check import check_operator
+from fusedet.diagnostics.operator_examples import examples_from
 from fusedet.ops import OPERATORS
 from fusedet.ops.attributes import deserialize, serialize
 from fusedet.ops.library import Library
@@ -35,6 +36,7 @@ def test_each_kernel_matches_its_reference(device, examples, name):
         "Reciprocal_TRT": ["float16", "float32", "float64"],
         "SigmoidMul_TRT": ["float16", "float32", "feature map"],
         "PixelStem_TRT": ["int32"],
+        "DeformableAttention_TRT": ["float16", "float32"],
     }
     assert [part.partition(" in ")[2] for part in tried.split(", ")] == kinds.get(
         name, ["feature map"]

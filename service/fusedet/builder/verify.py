@@ -7,6 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from fusedet.builder.verify_extras import extras_agree
 from fusedet.core.errors import GpuError, Refusal, WrongResults
 from fusedet.runtime.backend import Worker
 from fusedet.runtime.local import run_images, run_tensors
@@ -24,6 +25,11 @@ _TRIALS = ((1.0, 200, 0.9), (0.7, 50, 0.6))
 _LOGIT_TOLERANCE = 0.2
 _CORNER_PIXELS, _CORNER_FRACTION = 1.0, 0.02
 _IMAGES = 3
+# RF-DETR pairs each proposal with the learned query of its rank, so the smallest change that swaps
+# two ranks changes both boxes. FP16 need only agree as well as the CPU agrees with itself once this
+# fraction of an image's values are a level off, but never less than the second fraction.
+_NUDGED, _LEAST_AGREEMENT = 0.1, 0.25
+_EXTRAS = {"masks": "masks", "keypoints": "keypoints", "angle": "angles"}
 # For other models: the tolerance, relative to a value's magnitude plus its tensor's mean magnitude.
 _TOLERANCES = {"fp32": 2e-3, "fp16": 4e-2}
 _MIN_VALUES_AGREEING = 0.99
@@ -59,13 +65,23 @@ def check_against_cpu(
 
 
 def _check_detections(
-    worker: Worker, reference: Worker, layout: DetectorIO, max_batch: int, _precision: Precision
+    worker: Worker, reference: Worker, layout: DetectorIO, max_batch: int, precision: Precision
 ) -> float:
     images = [draw_image(seed, layout.height, layout.width) for seed in range(_IMAGES)]
     agreements = []
+    what = (
+        f"boxes, scores and {_EXTRAS[layout.extras.kind]}" if layout.extras else "boxes and scores"
+    )
     for iou, compared, min_agreement in _TRIALS:
         parameters = NmsParams(conf=0, iou=iou, max_det=MAX_DETECTIONS)
         expected = [run_images(reference, layout, [each], parameters)[0] for each in images]
+        lenient = [np.inf] * len(images)
+        if layout.detr and precision == "fp16":
+            nudged = [run_images(reference, layout, [_nudge(e)], parameters)[0] for e in images]
+            lenient = [
+                max(min_agreement * _agreement(one, other, compared), _LEAST_AGREEMENT)
+                for one, other in zip(nudged, expected, strict=True)
+            ]
         for batch in checked_batches(max_batch):
             actual = _in_batches(worker, layout, images, parameters, batch)
             # Each image counts with its worst result, or a large batch would hide an error.
@@ -73,14 +89,19 @@ def _check_detections(
                 min(_agreement(boxes, cpu_boxes, compared) for boxes in results)
                 for results, cpu_boxes in zip(actual, expected, strict=True)
             ]
-            if (agreement := float(np.mean(fractions))) < min_agreement:
+            agreement = float(np.mean(fractions))
+            if agreement < min_agreement and np.less(fractions, lenient).any():
                 raise WrongResults(
-                    f"Only {agreement:.0%} of the engine's boxes and scores agree with ONNX "
+                    f"Only {agreement:.0%} of the engine's {what} agree with ONNX "
                     f"Runtime's, at batch {batch}. Try --precision fp32, --recipe native, or "
                     "another TensorRT version."
                 )
             agreements += [agreement] if iou == 1 else []
     return min(agreements)
+
+
+def _nudge(image: np.ndarray) -> np.ndarray:
+    return image ^ (np.random.default_rng(0).random(image.shape) < _NUDGED).astype(np.uint8)
 
 
 def _in_batches(
@@ -162,7 +183,10 @@ def _fraction_found(boxes: Boxes, among: Boxes) -> float:
     alike = (
         np.abs(_logit(boxes.confidences[:, None]) - _logit(among.confidences)) <= _LOGIT_TOLERANCE
     )
-    return float((near & alike & (boxes.class_ids[:, None] == among.class_ids)).any(axis=1).mean())
+    own, other = np.nonzero(near & alike & (boxes.class_ids[:, None] == among.class_ids))
+    if boxes.extras is not None and among.extras is not None:
+        own = own[extras_agree(boxes.extras[own], among.extras[other], boxes.corners[own])]
+    return len(np.unique(own)) / len(boxes)
 
 
 def _logit(scores: np.ndarray) -> np.ndarray:

@@ -88,7 +88,8 @@ def check(
     graph_options: GraphOptions,
 ) -> None:
     """Run operators' kernels against their references, over types and shapes. Needs a GPU."""
-    from fusedet.diagnostics.operator_check import check_operator, examples_from
+    from fusedet.diagnostics.operator_check import check_operator
+    from fusedet.diagnostics.operator_examples import examples_from
     from fusedet.ops import OPERATORS
     from fusedet.ops.library import BUILD_HINT, Library
     from fusedet.toolchain.libraries import load_libraries

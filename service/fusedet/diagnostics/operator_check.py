@@ -1,87 +1,22 @@
 """Checks any operator's kernel against its reference, with no TensorRT in between."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-import onnx
 import onnx_graphsurgeon as gs
 
-from fusedet.builder.tuning.chains import tiled_attributes
-from fusedet.builder.tuning.tactics import candidates
 from fusedet.core.errors import FusedetError, GpuError
+from fusedet.diagnostics.operator_examples import Case
 from fusedet.graph.editing import add_custom_node
-from fusedet.graph.exporting import attributes_of, evaluate, export_model, operator_name
-from fusedet.graph.optimize import optimize
-from fusedet.graph.sample import save_sample
-from fusedet.ops import OPERATORS
-from fusedet.ops.fused_conv import FUSED_CONV
+from fusedet.graph.exporting import evaluate, export_model
 from fusedet.ops.library import FeatureMap, Library, Operand
-from fusedet.ops.operator import DOMAIN, Operator
-from fusedet.ops.passing_anchors import PASSING_ANCHORS
+from fusedet.ops.operator import Operator
 from fusedet.ops.tiled_conv import TILED_CONV
-from fusedet.repository.models import Model
-from fusedet.spec.model import ModelSpec
 from fusedet.spec.tensor_io import Shape
 
 SHAPES = [(32,), (10,), (1, 10), (0,), (3, 0, 2), (7,), (2, 3, 5, 7), (1_000_003,)]
 _TOLERANCES = {"float16": 6e-3, "float32": 1e-5, "float64": 1e-12}
-
-
-@dataclass(frozen=True)
-class Case:
-    inputs: list[np.ndarray]
-    attributes: Mapping[str, Any]
-
-
-def examples_from(model: Model | None) -> dict[str, list[Case]]:
-    """Collects each operator's inputs from one run of `model`, or else of the sample model."""
-    with tempfile.TemporaryDirectory() as folder:
-        optimized = [optimize(save_sample(Path(folder)), "tuned")]
-    if model:
-        optimized.append(
-            optimize(model.source, "tuned", model.image_size, None, model.graph_options)
-        )
-    found = {
-        n: cases for each in optimized for n, cases in _cases_in(each.model, each.spec).items()
-    }
-    return found | _examples_for_tuning(found[FUSED_CONV.name])
-
-
-def _examples_for_tuning(convolutions: list[Case]) -> dict[str, list[Case]]:
-    """Examples of the operators that only a build adds, when it times the kernels."""
-    tiled = []
-    for case in (each for each in convolutions if not each.attributes["depthwise"]):
-        attributes = tiled_attributes(case.attributes)
-        attributes["tactics"] = [1, *candidates(attributes)[0]]
-        *maps, weights, bias = case.inputs
-        tiled.append(Case([*maps, weights.ravel(), bias], attributes))
-    logits = np.random.default_rng(0).normal(-2, 1, (2, 19, 9, 7)).astype(np.float32)
-    anchors = Case([logits, np.array([0.25, 0.5], np.float32)], {})
-    return {TILED_CONV.name: tiled, PASSING_ANCHORS.name: [anchors]}
-
-
-def _cases_in(model: onnx.ModelProto, spec: ModelSpec) -> dict[str, list[Case]]:
-    nodes = [node for node in model.graph.node if node.domain == DOMAIN]
-    probed, feeds = onnx.ModelProto(), spec.layout.sample_feeds()
-    probed.CopyFrom(model)
-    values = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
-    values |= feeds
-    names = sorted({name for node in nodes for name in node.input} - values.keys())
-    for name in set(names) - {each.name for each in model.graph.output}:
-        probed.graph.output.add(name=name)
-    values |= zip(names, evaluate(probed, feeds, names) if names else (), strict=True)
-    cases: dict[str, list[Case]] = {}
-    for node in nodes:
-        operator, given = OPERATORS[operator_name(node.op_type)], attributes_of(node)
-        attributes = {name: given[name] for name in operator.attributes}
-        cases.setdefault(operator.name, []).append(
-            Case([values[n] for n in node.input], attributes)
-        )
-    return cases
 
 
 def check_operator(library: Library, operator: Operator, examples: list[Case]) -> str:

@@ -7,7 +7,7 @@ import onnx_graphsurgeon as gs
 
 from fusedet.core.errors import ModelError
 from fusedet.graph.changes import Changes
-from fusedet.graph.editing import tidy
+from fusedet.graph.editing import avoid_names_in, tidy
 from fusedet.graph.exporting import operator_name
 from fusedet.graph.passes.custom_nodes import adopt_custom_nodes, require_implemented
 from fusedet.graph.passes.padding import lower_padding_plugins
@@ -64,7 +64,8 @@ def import_optimized(model: onnx.ModelProto) -> gs.Graph:
     del bare.functions[:]
     for each in bare.graph.node:
         each.op_type = operator_name(each.op_type)
-    return gs.import_onnx(bare)
+    avoid_names_in(graph := gs.import_onnx(bare))
+    return graph
 
 
 def image_shape(
