@@ -43,7 +43,7 @@ class Preprocessor:
     def enqueue(self, jobs: np.ndarray, layout: DetectorIO, images: int) -> None:
         """Starts filling the engine's input at the address `images`. The stream must be idle."""
         table, packed = self._device_table.address, layout.pixels == "packed"
-        self._resize = self._stretch if layout.stretches else self._letterbox
+        self._resize = self._stretch if layout.antialiases else self._letterbox
         self._resize.arguments[()] = table, images, layout.width, layout.height, packed
         # A JPEG's place in the pool holds its pixels, then the file, and then any workspace.
         geometry, file_bytes = jobs["geometry"], jobs["size"] * jobs["is_jpeg"]
