@@ -47,7 +47,7 @@ class Preprocessor:
     def enqueue(self, jobs: np.ndarray, layout: DetectorIO, images: int) -> None:
         """Starts filling the engine's input at the address `images`. The stream must be idle."""
         table, packed = self._device_table.address, layout.pixels == "packed"
-        resize = self._stretch if layout.stretches else self._letterbox
+        resize = self._stretch if layout.antialiases else self._letterbox
         resize.arguments[()] = table, images, layout.width, layout.height, packed
         self._enqueue(jobs, np.arange(len(jobs)), resize, layout.width * layout.height)
 
