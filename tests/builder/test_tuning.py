@@ -19,6 +19,8 @@ from fusedet.graph.sample import save_sample
 from fusedet.runtime.gpu.tensorrt_api import TensorRt
 from fusedet.spec.options import BuildOptions
 from tests.support.data import weights
+from tests.support.networks import saved
+from tests.support.task_networks import TASKS, with_ultralytics_head
 
 FUSED, TILED = "FusedConv_TRT", "TiledConv_TRT"
 
@@ -88,6 +90,17 @@ def test_yolo11n_keeps_its_results(tensorrt):
     assert {precisions[each.output[0]] for each in typed.graph.node if "Conv" in each.op_type} == {
         "fp16"
     }
+    for actual, expected in zip(
+        evaluate(tuned, feeds), evaluate(original.model, feeds), strict=True
+    ):
+        np.testing.assert_allclose(actual, expected, 1e-4, 1e-3)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_heads_third_branch_is_sparse_too(task, tmp_path):
+    original = optimize(saved(with_ultralytics_head(task, size=(256, 256)), tmp_path), "tuned")
+    tuned, feeds = tune(original.model, 4, timer(1)), original.spec.layout.sample_feeds()
+    assert max(each["reach"] for each in nodes(tuned, TILED)) >= 1
     for actual, expected in zip(
         evaluate(tuned, feeds), evaluate(original.model, feeds), strict=True
     ):

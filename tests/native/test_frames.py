@@ -10,8 +10,10 @@ import pytest
 from fusedet.offline.sources import Source, iter_items
 from fusedet.runtime.local import pack_batch
 from fusedet.spec.detector_io import DetectorIO
+from fusedet.spec.detr import DetrExport, DetrSettings
 from fusedet.spec.params import NmsParams, pack_params
 from fusedet.tasks.detect import prepare_image
+from fusedet.vision.decoding import decode_file
 from fusedet.vision.jpeg import read_plain_jpeg
 from tests.native import emulated_cuda
 from tests.native.test_decode_jpeg import on_cpu
@@ -34,14 +36,14 @@ def frames(request, monkeypatch, tmp_path):
     return [each.pixels for each in iter_items([Source(str(path), "a")], print, int, on_gpu=True)]
 
 
-def letterboxed(images, decoder="cuda"):
+def letterboxed(images, decoder="cuda", layout=LAYOUT):
     """The levels of each image, and the positions of those that were refused."""
     read = [read_plain_jpeg(each) if isinstance(each, bytes) else each for each in images]
-    inputs = [prepare_image(LAYOUT, each) for each in read]
+    inputs = [prepare_image(layout, each) for each in read]
     jobs, _held = pack_batch(inputs, pack_params(NmsParams(), None, 1), 1)
     stream, out = preprocessing.Stream(), preprocessing.PinnedMemory(len(images) * 48 * 64 * 4)
     preprocessor = preprocessing.Preprocessor(stream, 8, decoder)
-    preprocessor.enqueue(jobs, LAYOUT, out.address)
+    preprocessor.enqueue(jobs, layout, out.address)
     stream.synchronize()
     return out.array.reshape(len(images), 48, -1).astype(int), preprocessor.undecoded(len(images))
 
@@ -53,6 +55,16 @@ def test_frames_share_a_batch_with_other_images(frames):
     assert refused == []
     for found, image in zip(levels, images, strict=True):
         np.testing.assert_allclose(found, on_cpu(image, 48, 64).view("u1"), atol=3)
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.usefixtures("frames")
+def test_a_detr_export_gets_its_own_filter(antialias):
+    export = DetrExport(family="", given=DetrSettings(antialias=antialias), assumed=DetrSettings())
+    layout = LAYOUT.model_copy(update={"stretches": True, "detr": export})
+    jpeg = encode(noise(300, 200), "JPEG")
+    (by_gpu, by_cpu), _ = letterboxed([jpeg, decode_file(jpeg)], layout=layout)
+    np.testing.assert_allclose(by_gpu, by_cpu, atol=1)
 
 
 @pytest.mark.parametrize("decoder", ["cpu", "cuda"])

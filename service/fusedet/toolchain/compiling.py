@@ -19,6 +19,7 @@ from fusedet.toolchain.nvcc import TURING_TO_BLACKWELL, Nvcc, find_nvcc, gencode
 
 _log = logging.getLogger(__name__)
 _NVRTC_KERNELS = {"letterbox.cu", "gather.cu", "check_scan.cu", "decode_jpeg.cu"}
+_NVRTC_KERNELS |= {"render_masks.cu", "rotated_nms.cu"}
 _MAX_JOBS = 8  # Each compiler process needs a few hundred MB.
 
 
