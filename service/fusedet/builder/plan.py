@@ -11,22 +11,18 @@ from fusedet.graph.for_tensorrt import tensor_precisions
 from fusedet.ops import OPERATORS
 from fusedet.repository.weights import Weights
 from fusedet.runtime.gpu.tensorrt_api import Progress, TensorRt
-from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.model import ModelIO
 from fusedet.spec.options import Architecture, BuildOptions, Precision
 from fusedet.spec.tensor_io import Profile
 
 _WORKSPACE_BYTES = 1 << 30
 _BYTES_PER_PIXEL = 80  # about 1 GiB for 32 images of 640 x 640
-_TRANSFORMER_FACTOR = 3  # At batch 32, TensorRT-RTX needs 2 for DETR and RT-DETR.
 _NMS_BYTES_PER_SCORE = 32  # TensorRT 8.6 needs 24.
 
 
 def workspace_bytes(layout: ModelIO, max_batch: int) -> int:
     """The limit on a layer's scratch memory. Without a limit, engines would use more."""
-    pixels, scores = max_batch * layout.input_pixels, max_batch * layout.nms_scores
-    if isinstance(layout, DetectorIO) and layout.stretches:
-        pixels *= _TRANSFORMER_FACTOR
+    pixels, scores = max_batch * layout.workspace_pixels, max_batch * layout.nms_scores
     return max(_WORKSPACE_BYTES, pixels * _BYTES_PER_PIXEL) + scores * _NMS_BYTES_PER_SCORE
 
 

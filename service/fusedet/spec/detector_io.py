@@ -88,6 +88,11 @@ class DetectorIO(BaseModel):
         return self.height * self.width
 
     @property
+    def workspace_pixels(self) -> int:
+        """Scales a build's scratch memory. TensorRT-RTX needs twice a YOLO's for a transformer."""
+        return self.input_pixels * (3 if self.stretches else 1)
+
+    @property
     def mask_classes(self) -> int:
         """The length of a job's class mask."""
         return self.classes

@@ -78,7 +78,7 @@ class TensorIO(BaseModel):
     # What DetectorIO computes is constant here.
     shares_iou: ClassVar[bool] = False
     format_version: ClassVar[Literal[1]] = 1
-    input_pixels: ClassVar[int] = 0
+    workspace_pixels: ClassVar[int] = 0
     mask_classes: ClassVar[int] = 0
     nms_scores: ClassVar[int] = 0
     letterbox_stride: ClassVar[None] = None
