@@ -32,12 +32,13 @@ def compare(request, monkeypatch, caplog):
     if request.param != "gpu":
         fake_frames.install(monkeypatch)
 
-    def run(path):
+    def run(path, concealed=None):
         (items, problems), (expected, complaints) = read(path, True), read(path, False)
         assert problems == complaints
         assert [each.timing for each in items] == [each.timing for each in expected]
-        for item, other in zip(items, expected, strict=True):
-            np.testing.assert_array_equal(pixels_of(item.pixels), other.pixels)
+        for at, (item, other) in enumerate(zip(items, expected, strict=True)):
+            if at != concealed:  # How FFmpeg fills a damaged frame depends on its threads' timing.
+                np.testing.assert_array_equal(pixels_of(item.pixels), other.pixels)
             if isinstance(item.pixels, GpuFrame):
                 assert (item.pixels.height, item.pixels.width) == other.pixels.shape[:2]
         return sum(isinstance(each.pixels, GpuFrame) for each in items)
@@ -141,7 +142,7 @@ def test_damage_inside_a_frame_is_still_reported(compare, tmp_path, caplog):
     (position, size), content = packets_of(path)[12], bytearray(path.read_bytes())
     content[position + size // 2 : position + size] = bytes(size - size // 2)
     path.write_bytes(content)
-    assert 0 < compare(path) <= 12 and "damaged" in read(path, True)[1][0]
+    assert 0 < compare(path, concealed=12) <= 12 and "damaged" in read(path, True)[1][0]
     assert "since a frame is damaged" in caplog.text
 
 
