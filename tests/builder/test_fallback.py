@@ -96,7 +96,7 @@ def test_new_software_and_the_build_command_try_again(model):
 def upgraded(model):
     """A model with an earlier release's plan."""
     (earlier := Builder()).times_kernels = False
-    build_fastest(model, BuildOptions(max_batch=5), earlier)
+    build_fastest(model, BuildOptions(max_batch=5, optimization_level=5), earlier)
     return model
 
 
@@ -112,6 +112,12 @@ def test_an_upgrade_builds_the_faster_plan_once(upgraded, named):
 def test_with_no_build_an_upgrade_says_that_a_faster_plan_can_be_had(upgraded, caplog):
     assert start(upgraded, builder := Builder(), False) == ("tuned fp16", [])
     assert not builder.tried and f"`fusedet build {upgraded.folder}` builds a faster" in caplog.text
+
+
+def test_a_plan_of_a_level_that_times_nothing_is_kept(model):
+    (earlier := Builder()).times_kernels = False
+    build_fastest(model, BuildOptions(optimization_level=4), earlier)
+    assert start(model, builder := Builder()) == ("tuned fp16", []) and not builder.tried
 
 
 def test_an_earlier_library_keeps_the_earlier_plan_quietly(upgraded, caplog):

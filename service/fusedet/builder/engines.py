@@ -81,7 +81,7 @@ def build_engine(
     _check_recipe(model, options, spec, plugins)
     model.customise(spec)  # Bad settings are better found before a long build.
     options = options.model_copy(update={"recipe": spec.recipe, "precision": precision})
-    is_timed = has_kernels_to_time(spec, plugins)
+    is_timed = has_kernels_to_time(spec, options, plugins)
     folder = model.plan_folders()[0] / plans.plan_name(
         spec, target, options, model.image_size, model.graph_options, is_timed
     )

@@ -26,6 +26,7 @@ from fusedet.spec.options import BuildOptions, Fallback, FallbackCause, Precisio
 
 _log = logging.getLogger(__name__)
 _MAX_REASON = 1000
+MIN_TIMED_LEVEL = 5  # above the default, since TiledConv has not yet run on a GPU
 
 
 class Step(NamedTuple):
@@ -86,9 +87,10 @@ def find_or_build(model: Model, query: PlanQuery, builder: Builder, may_build: b
         stored, reasons = choose(builder.plugins)
         reasons += [problem.rstrip(".")] if problem and not stored else []
     if stored:
-        chain = _FallbackChain(model, stored.manifest.options, builder)
-        if not stored.manifest.kernels_timed and has_kernels_to_time(
-            stored.manifest.model, builder.plugins
+        built = stored.manifest
+        chain = _FallbackChain(model, built.options, builder)
+        if not built.kernels_timed and has_kernels_to_time(
+            built.model, built.options, builder.plugins
         ):
             return chain.upgrade(stored, may_build)
         return Choice(stored, []) if query.recipe else chain.improve(stored, query, may_build)
@@ -106,9 +108,10 @@ def build_fastest(model: Model, options: BuildOptions, builder: Builder) -> Choi
     return _FallbackChain(model, options, builder, retries=True).build()
 
 
-def has_kernels_to_time(spec: ModelSpec, plugins: Mapping[str, str]) -> bool:
-    """Whether a build of this model, with these plugins, chooses its layers' kernels by timing."""
-    return spec.recipe == "tuned" and FUSED_CONV.name in spec.plugins and TILED_CONV.name in plugins
+def has_kernels_to_time(spec: ModelSpec, options: BuildOptions, plugins: Mapping[str, str]) -> bool:
+    """Whether a build with these options and plugins chooses its layers' kernels by timing."""
+    is_possible = FUSED_CONV.name in spec.plugins and TILED_CONV.name in plugins
+    return is_possible and spec.recipe == "tuned" and options.optimization_level >= MIN_TIMED_LEVEL
 
 
 def _steps(constraints: BuildConstraints, options: BuildOptions) -> list[Step]:
