@@ -135,30 +135,15 @@ __device__ __forceinline__ void finishProducts() {
 
 #endif
 
-// A kernel from `launchPersistent` may start before the one before it has ended. Until it has called
-// this, it may touch only constants.
-__device__ __forceinline__ void waitForEarlierKernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-__device__ __forceinline__ void letNextKernelStart() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
 // Launches as many rows of `across` blocks as fit on the GPU at once, and at most `down` rows.
 // Returns cudaErrorNotSupported before Ampere, and cudaErrorInvalidValue if a block does not fit.
 template <typename Arguments>
 cudaError_t launchPersistent(void (*kernel)(Arguments), int across, int down, int threads, int sharedBytes,
                              cudaStream_t stream, const Arguments& arguments) {
-  int device, processors, sharedLimit, driver, resident = 0;
+  int device, processors, sharedLimit, resident = 0;
   cudaFuncAttributes compiled;
   if (const cudaError_t status = cudaFuncGetAttributes(&compiled, kernel)) return status;
   cudaGetDevice(&device);
-  cudaDriverGetVersion(&driver);
   cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device);
   cudaDeviceGetAttribute(&sharedLimit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   if (compiled.ptxVersion < 80) return cudaErrorNotSupported;
@@ -168,12 +153,8 @@ cudaError_t launchPersistent(void (*kernel)(Arguments), int across, int down, in
   if (down == 0) return cudaSuccess;
   // The fewest rows that need no more turns, which leaves room for the kernels of other streams.
   const int most = max(resident * processors / across, 1), turns = (down + most - 1) / most;
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const bool startsEarly = compiled.ptxVersion >= 90 && driver >= 12030 && arguments.pdl;  // Graphs hold it from CUDA 12.3.
   const cudaLaunchConfig_t config{dim3(across * ((down + turns - 1) / turns)), dim3(threads),
-                                  static_cast<size_t>(sharedBytes), stream, &early, startsEarly};
+                                  static_cast<size_t>(sharedBytes), stream, nullptr, 0};
   return cudaLaunchKernelEx(&config, kernel, arguments);
 }
 

@@ -1,5 +1,4 @@
 // Lays out a tactic's tiles and shared memory, and launches its kernel.
-#include <cstdlib>
 #include "tiled_kernel.cuh"
 
 namespace fusedet {
@@ -52,7 +51,6 @@ TiledArguments arrange(const TiledConvolution& layer, Form form, const Tactic& t
   p.byBlocksAcross = Divisor(p.blocksAcross), p.byTilesAcross = Divisor(p.tilesAcross);
   p.byTileWidth = Divisor(p.tileWidth), p.byHaloWidth = Divisor(p.haloWidth), p.byPatchWidth = Divisor(p.patchWidth);
   p.byReachWidth = Divisor(p.reachWidth), p.byWidth = Divisor(c.outWidth), p.byHeight = Divisor(c.outHeight);
-  p.pdl = getenv("PDL") ? atoi(getenv("PDL")) : 0;
   return p;
 }
 

@@ -28,7 +28,6 @@ struct TiledArguments {
   int steps, stepsInStage, stages;
   int headBytes, blockBytes, stagesAt, stageBytes, inputBytes, haloAt;
   bool resident;
-  int pdl;
 };
 
 // The more sums a thread holds, the fewer threads fit.
@@ -96,9 +95,6 @@ class TiledBlock {
     __syncthreads();
     copyBulk(base_ + kConstantsAt, weights(), p.stagesAt - kConstantsAt, barrier(kMaxStages));
     commitCopies();
-    if (p.pdl == 1) letNextKernelStart();
-    waitForEarlierKernel();
-    if (p.pdl == 2) letNextKernelStart();
     if (p.layer.needed) flagNeededTiles();
     const int firstTurn = neededTurn(0);
     Cursor ahead{firstTurn, 0, 0};
@@ -109,7 +105,6 @@ class TiledBlock {
 
     for (int turn = firstTurn, slot = 0, parity = 0; tileOf(turn) < p.tiles; turn = neededTurn(turn + 1)) {
       const int tile = tileOf(turn);
-      if (p.pdl == 3 && tile + tileStep_ >= p.tiles) letNextKernelStart();
       const Place corner = cornerOf(tile);
       findRows(corner);
       Sums sums[Rows];
@@ -125,7 +120,6 @@ class TiledBlock {
         computeStage(sums, corner, input, matrices, min(p.stepsInStage, p.steps - step));
         if (++slot == p.stages) slot = 0, parity ^= 1;
       }
-      if (p.pdl == 4 && tile + tileStep_ >= p.tiles) letNextKernelStart();
 #pragma unroll
       for (int row = 0; row < Rows; ++row) finish(sums[row], corner, row);
     }

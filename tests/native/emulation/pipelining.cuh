@@ -46,9 +46,6 @@ inline void multiplyHalfTiles(float (&sum)[4], uint32_t a0, uint32_t a1, uint32_
   multiplyTiles(sum, {a0, a1, 0, 0}, b, 0);
 }
 
-inline void waitForEarlierKernel() {}
-inline void letNextKernelStart() {}
-
 // Two rows of blocks at most, so that each takes several tiles.
 template <typename Arguments>
 cudaError_t launchPersistent(void (*kernel)(Arguments), int across, int down, int threads, int sharedBytes,
