@@ -37,10 +37,10 @@ add_library(fusedet_headers INTERFACE)
 target_include_directories(fusedet_headers INTERFACE include ${kernels_dir})
 target_include_directories(fusedet_headers SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
-# The service compiles the first four through NVRTC, and the last two are operators.
 file(GLOB kernels CONFIGURE_DEPENDS ${kernels_dir}/*.cu)
-list(FILTER kernels EXCLUDE REGEX "/(letterbox|gather|check_scan|decode_jpeg|sigmoid_mul|reciprocal)\\.cu$")
-list(FILTER kernels EXCLUDE REGEX "/(render_masks|rotated_nms)\\.cu$")  # also for NVRTC
+# The service compiles these through NVRTC.
+list(FILTER kernels EXCLUDE REGEX "/(letterbox|gather|check_scan|decode_jpeg|render_masks|rotated_nms)\\.cu$")
+list(FILTER kernels EXCLUDE REGEX "/(sigmoid_mul|reciprocal)\\.cu$")  # These are operators.
 add_library(fusedet_kernels STATIC ${kernels})
 target_link_libraries(fusedet_kernels PUBLIC fusedet_headers)
 

@@ -183,8 +183,7 @@ class _FallbackChain:
 
     def upgrade(self, stored: StoredPlan, may_build: bool) -> Choice:
         """Builds an earlier release's tuned plan again. The stored one is kept on any error."""
-        known = self._failures.find(self._options)
-        if may_build and not (known and known.software == self._builder.software):
+        if may_build and not self._known_failure(_TUNED):
             _log.info("%s has an engine from an earlier fusedet.", self._model.name)
             try:
                 return Choice(self._build(_TUNED), [])
@@ -241,9 +240,7 @@ class _FallbackChain:
 
         Errors that no other recipe would avoid, such as bad settings or a full disk, are raised.
         """
-        options = step.of(self._options)
-        known = None if self._retries else self._failures.find(options)
-        if known and known.software == self._builder.software:
+        if known := self._known_failure(step):
             self._report_known_failure(known)
             return None
         try:
@@ -252,6 +249,11 @@ class _FallbackChain:
             self._fallbacks.append(fallback := self._remember(step, error))
         _log.warning("Giving up %s %s for %s. %s", *step, self._model.name, fallback.reason)
         return None
+
+    def _known_failure(self, step: Step) -> Failure | None:
+        """A recorded failure that another try would only repeat."""
+        known = None if self._retries else self._failures.find(step.of(self._options))
+        return known if known and known.software == self._builder.software else None
 
     def _remember(self, step: Step, error: FusedetError) -> Fallback:
         fallback = _fallback(step, _cause(error), str(error))
