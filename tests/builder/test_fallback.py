@@ -112,6 +112,7 @@ def test_an_upgrade_builds_the_faster_plan_once(upgraded, named):
 def test_with_no_build_an_upgrade_says_that_a_faster_plan_can_be_had(upgraded, caplog):
     assert start(upgraded, builder := Builder(), False) == ("tuned fp16", [])
     assert not builder.tried and f"`fusedet build {upgraded.folder}` builds a faster" in caplog.text
+    assert "at optimisation level 5" in caplog.text
 
 
 def test_a_plan_of_a_level_that_times_nothing_is_kept(model):

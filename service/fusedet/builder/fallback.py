@@ -194,9 +194,11 @@ class _FallbackChain:
                 _log.warning("Serving the stored engine, since no other can be built. %s", error)
         else:
             _log.warning(
-                "%s has an engine from an earlier fusedet. `%s` builds a faster one.",
+                "%s has an engine from an earlier fusedet. "
+                "`%s` builds a faster one, at optimisation level %d.",
                 self._model.name,
                 _build_command(self._model),
+                self._options.optimization_level,
             )
         return Choice(stored, [])
 
