@@ -160,3 +160,9 @@ def test_no_command_substitutes_a_model(command, tmp_path):
     done = run_fusedet(*command, FUSEDET_CACHE_DIR=tmp_path)
     assert done.returncode == 1 and "use detr-resnet-50" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_new_folder_gets_its_own_plans(tiny, tmp_path):
+    folder = tmp_path / "engines/pets"
+    model = open_for_folder(open_model(str(tiny)), folder)
+    assert model.plan_folders()[0] == folder / "plans"

@@ -11,7 +11,7 @@ import click
 
 from fusedet.cli import options
 from fusedet.loader.ways import Ways
-from fusedet.repository.files import require_writable
+from fusedet.repository.files import nearest_existing, require_writable
 from fusedet.repository.labels import read_labels
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
 from fusedet.repository.shapes import at_other_shapes
@@ -65,8 +65,7 @@ def build(
     model = open_model(source)
     wanted = model.overridden(graph_options, imgsz, read_labels(labels) if labels else None)
     if output:
-        # The nearest folder that exists, so that a failed build leaves no empty ones behind.
-        require_writable(next(filter(Path.exists, (output / "plans", output, *output.parents))))
+        require_writable(nearest_existing(output / "plans"))  # A failed check makes no folder.
         wanted = open_for_folder(wanted, output)
     with _progress() as report:
         from fusedet.builder.fallback import build_fastest

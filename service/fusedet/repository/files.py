@@ -84,6 +84,11 @@ def build_lock(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def nearest_existing(path: Path) -> Path:
+    """The path, or else the folder in which the missing part of it would be made."""
+    return next(filter(Path.exists, (path, *path.parents)))
+
+
 def require_writable(folder: Path) -> None:
     with writing_to(folder):
         tempfile.TemporaryFile(dir=folder).close()

@@ -11,7 +11,7 @@ from fusedet.core.errors import ModelError
 from fusedet.repository import settings, transformers_folders
 from fusedet.repository.checkpoints import Export, as_onnx
 from fusedet.repository.downloads import DETR, PUBLISHED, download, download_config
-from fusedet.repository.files import cache_folder, sha256_of, write_atomically
+from fusedet.repository.files import cache_folder, nearest_existing, sha256_of, write_atomically
 from fusedet.repository.labels import COCO_IDS, IMAGENET, read_labels
 from fusedet.repository.sources import source_bytes, source_sha256
 from fusedet.repository.transformers_exports import read_export
@@ -66,7 +66,7 @@ class Model:
         if self.folder is None:
             return [cached]
         own = self.folder / "plans"
-        writable = os.access(own if own.exists() else self.folder, os.W_OK)
+        writable = os.access(nearest_existing(own), os.W_OK)
         return [own, cached] if writable else [cached, own]
 
     def customise(self, spec: ModelSpec) -> ModelSpec:
