@@ -73,7 +73,10 @@ def read(path, on_gpu):
     ],
 )
 def test_every_frame_stays_on_the_gpu(compare, tmp_path, caplog, name, codec, details):
-    assert compare(write_video(tmp_path / name, codec, size=SIZE, **details)) == 30, caplog.text
+    on_gpu = compare(write_video(tmp_path / name, codec, size=SIZE, **details))
+    if name == "av1.mp4" and "Codec not supported on this GPU" in caplog.text:
+        pytest.skip("this GPU has no AV1 decoder")
+    assert on_gpu == 30, caplog.text
 
 
 def test_frames_hidden_by_a_trim_stay_hidden(compare, tmp_path):
@@ -137,10 +140,11 @@ def test_the_cpu_takes_over_at_a_bad_packet(compare, tmp_path, bad):
     assert bad - 4 <= compare(path) <= bad
 
 
-def test_damage_inside_a_frame_is_still_reported(compare, tmp_path, caplog):
+@pytest.mark.parametrize("byte", [b"\0", b"\xff"])
+def test_damage_inside_a_frame_is_still_reported(compare, tmp_path, caplog, byte):
     path = write_video(tmp_path / "a.mp4", gop_size=1, size=SIZE, thread_count=1)  # in one slice
     (position, size), content = packets_of(path)[12], bytearray(path.read_bytes())
-    content[position + size // 2 : position + size] = bytes(size - size // 2)
+    content[position + size // 2 : position + size] = byte * (size - size // 2)
     path.write_bytes(content)
     assert 0 < compare(path, concealed=12) <= 12 and "damaged" in read(path, True)[1][0]
     assert "since a frame is damaged" in caplog.text

@@ -23,6 +23,7 @@ _CODECS = ("h264", "hevc", "av1")
 _FULL_RANGE = 2  # AVCOL_RANGE_JPEG
 _MAX_HELD_FRAMES = 40  # Reordering takes at most 16.
 _FIRST_STAMP = 1 << 30  # A frame may be shown before the first, and no stamp may be negative.
+_HOLE = bytes(32)  # as a crash or a broken download leaves. NVDEC hides it, and reports nothing.
 _opening = threading.Lock()
 
 
@@ -106,6 +107,8 @@ class GpuVideoDecoder:
             pictures = [] if is_known else self._follow_format(packet)
         except av.FFmpegError as error:
             raise NvdecError("a packet is damaged") from error
+        if not self._is_live and _HOLE in data:
+            raise NvdecError("a frame is damaged")
         stamp = self._stamp(packet)
         if packet.is_keyframe:
             self._first_shown, self._is_started = 0 if self._is_started else stamp, True
