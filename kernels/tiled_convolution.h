@@ -15,7 +15,7 @@ enum class Input : int32_t {
   kPixels = 2,     // packed 8-bit pixels, through the layer of stem.h; for 3 x 3 kernels at stride 2
 };
 
-// How the work is divided. It changes the speed, never the result. Plans hold these in this order.
+// How the work is divided. At most it changes the order of a sum. Plans hold these in this order.
 struct Tactic {
   int32_t channels;    // of the output, for a block: 16, 32, 64, 80, 128 or 256
   int32_t rowTiles;    // A warp computes 16 times this many pixels: 1 or 2.

@@ -160,13 +160,14 @@ def test_passing_anchors(device, random, classes):
 )
 def test_every_tactic_gives_the_same_result_at_full_size(gpu, random, arguments, options):
     layer = Layer(random, *arguments, **options)
-    tactics, ran = candidates(layer.attributes), []
+    tactics, ran = candidates(layer.attributes), 0
+    first = {}  # by the block's channels, which set the order of a following layer's sums
     for tactic in tactics[:: -(-len(tactics) // 24)]:
         try:
-            values = layer.run(gpu, tactic) if ran else layer.check(gpu, tactic)
+            values = (layer.run if tactic.channels in first else layer.check)(gpu, tactic)
         except GpuError as error:
             assert "invalid argument" in str(error)  # It needs too much shared memory.
         else:
-            ran.append(values.astype(np.float16))
-            assert np.array_equal(ran[0], ran[-1]), tactic
-    assert len(ran) > 3
+            assert np.array_equal(first.setdefault(tactic.channels, values), values), tactic
+            ran += 1
+    assert ran > 3
