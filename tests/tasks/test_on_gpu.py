@@ -51,13 +51,16 @@ def count_alike(ours, theirs):
     apart = np.abs(theirs.boxes[:, None] - ours.boxes).max(axis=2)
     apart += 100 * np.abs(theirs.confidences[:, None] - ours.confidences)
     apart += 100 * (theirs.class_ids[:, None] != ours.class_ids)
-    own = apart.argmin(axis=1)
+    # Many boxes are cut to the whole picture, so the nearest need not be the same object.
+    other, own = np.nonzero(apart < 2)
     if theirs.rles:
-        is_alike = np.array(list(map(overlap, ours.to_masks()[own], theirs.to_masks()))) > 0.95
+        overlaps = map(overlap, ours.to_masks()[own], theirs.to_masks()[other])
+        is_alike = np.array(list(overlaps)) > 0.95
     else:
         field = "keypoints" if theirs.corners is None else "corners"
-        is_alike = np.abs(getattr(ours, field)[own] - getattr(theirs, field)).max(axis=(1, 2)) < 2
-    return (is_alike & (apart.min(axis=1) < 2)).sum()
+        errors = np.abs(getattr(ours, field)[own] - getattr(theirs, field)[other])
+        is_alike = errors.max(axis=(1, 2), initial=0) < 2
+    return len(set(other[is_alike]))
 
 
 @pytest.mark.parametrize(("task", "recipe"), CASES)
