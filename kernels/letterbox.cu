@@ -43,7 +43,8 @@ struct RgbPixel {
   __device__ int operator[](int channel) const { return levels[channel]; }
 };
 
-// Four pixels share one pair of chroma samples, with no interpolation, as in FFmpeg's conversion.
+// Four pixels share one pair of chroma samples, and each term is rounded down, as in FFmpeg's conversion
+// on x86. Exact levels would be about one higher, which can move a box by three pixels.
 struct Nv12Pixel {
   unsigned levels;
 
@@ -55,15 +56,16 @@ struct Nv12Pixel {
     const bool isFull = p.colours & 1;
     const float ofRed = matrix == 1 ? 0.299f : matrix == 2 ? 0.2126f : 0.2627f;
     const float ofBlue = matrix == 1 ? 0.114f : matrix == 2 ? 0.0722f : 0.0593f;
-    const float luma = isFull ? p.pixels[place.index()] : (p.pixels[place.index()] - 16) * (255.0f / 219);
-    const float gain = isFull ? 2 : 255.0f / 112;
-    const float blue = (chroma[0] - 128) * gain * (1 - ofBlue), red = (chroma[1] - 128) * gain * (1 - ofRed);
-    const float toGreen = matrix == 1 ? 1 / 0.587f : matrix == 2 ? 1 / 0.7152f : 1 / 0.678f;
-    const float green = -(ofRed * red + ofBlue * blue) * toGreen;
-    levels = level(luma + red) | level(luma + green) << 8 | level(luma + blue) << 16;
+    const float toGreen = matrix == 1 ? -1 / 0.587f : matrix == 2 ? -1 / 0.7152f : -1 / 0.678f;
+    const float gain = isFull ? 2 : 255.0f / 112, toBlue = gain * (1 - ofBlue), toRed = gain * (1 - ofRed);
+    const int luma = isFull ? p.pixels[place.index()] : term(p.pixels[place.index()] - 16, 255.0f / 219);
+    const int u = chroma[0] - 128, v = chroma[1] - 128;
+    const int green = term(u, toBlue * ofBlue * toGreen) + term(v, toRed * ofRed * toGreen);
+    levels = level(luma + term(v, toRed)) | level(luma + green) << 8 | level(luma + term(u, toBlue)) << 16;
   }
   __device__ int operator[](int channel) const { return levels >> 8 * channel & 255; }
-  __device__ static unsigned level(float value) { return min(max(__float2int_rn(value), 0), 255); }
+  __device__ static int term(int value, float factor) { return value * __float2int_rn(factor * 8192) >> 13; }
+  __device__ static unsigned level(int value) { return min(max(value, 0), 255); }
 };
 
 // Pillow's bilinear or bicubic filter, which widens when the picture shrinks. With doubles it gives

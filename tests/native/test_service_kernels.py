@@ -1,3 +1,5 @@
+import platform
+
 import av
 import numpy as np
 import pytest
@@ -77,8 +79,8 @@ def test_nv12_gives_ffmpegs_colours_in_every_orientation(
     out, address = device.share(np.zeros_like(expected))
     sizes = {"width": 64, "height": 48, "packed": True}
     device.launch(kernel, LETTERBOX, (12, 8), pictures=device.share(table)[1], out=address, **sizes)
-    # FFmpeg's tables round down. Another matrix or range would be off by tens of levels.
-    np.testing.assert_allclose(out.view("u1").astype(int), expected.view("u1"), atol=3)
+    levels = 0 if platform.machine() == "x86_64" else 3  # FFmpeg rounds otherwise elsewhere.
+    np.testing.assert_allclose(out.view("u1").astype(int), expected.view("u1"), atol=levels)
 
 
 @pytest.mark.parametrize("orientation", [1, 7])

@@ -19,7 +19,6 @@ pytest.importorskip("cuda.bindings")
 from tests.support import fake_frames
 
 FRAMES, SURE = 4, 0.5
-TIED = 0.02  # Rounding decides which of two boxes NMS keeps, if their scores are this close.
 STREAMS = """
 [streams.street]
 source = "street.mp4"
@@ -59,29 +58,19 @@ def site(request, tmp_path_factory):
         return done.stdout
 
     with Server(*serving, "--streams", streams, "--http-processes", 1, **variables) as server:
-        pngs = [encode(each, "PNG", compress_level=1) for each in frames]
-        expected = [(server.detect(png, conf=SURE), server.detect(png, iou=1)) for png in pngs]
+        expected = [server.detect(encode(each, "PNG", compress_level=1)) for each in frames]
         yield SimpleNamespace(server=server, frames=frames, expected=expected, detect=detect)
     assert not server.logged("decoded on the CPU, since|go through the CPU|Traceback")
 
 
 def assert_as_png(site, number, names, boxes, confidences):
     found = [(n, b) for n, b, sure in zip(names, boxes, confidences, strict=True) if sure > SURE]
-    kept, candidates = site.expected[number % FRAMES]
-    assert len(found) == len(kept) == 4
-    for best in kept:
-        tied = [
-            corners(each)
-            for each in candidates
-            if abs(each["confidence"] - best["confidence"]) < TIED
-            and np.abs(corners(each) - corners(best)).max() < 30
-        ]
-        ours = np.array([box for name, box in found if name == best["name"]])
-        assert np.abs(ours[:, None] - tied).max(2).min() <= 2
-
-
-def corners(result):
-    return np.array(list(result["box"].values()))
+    expected = [each for each in site.expected[number % FRAMES] if each["confidence"] > SURE]
+    assert len(found) == len(expected) == 4
+    for each in expected:
+        corners = list(each["box"].values())
+        errors = [np.abs(np.subtract(box, corners)).max() for n, box in found if n == each["name"]]
+        assert min(errors) <= 2
 
 
 def assert_live(site, count=2):
