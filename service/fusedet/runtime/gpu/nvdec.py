@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib
+import logging
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ class Nvdec:
 
     def __init__(self, is_shared: bool) -> None:
         """`is_shared` says that another process reads the frames, and this one only decodes."""
+        logging.getLogger("PyNvVideoCodec").disabled = True  # It logs the encoder's versions.
         try:
             self.library = importlib.import_module("PyNvVideoCodec")
         except ModuleNotFoundError as error:
