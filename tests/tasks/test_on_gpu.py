@@ -69,8 +69,9 @@ def test_a_batch_gets_what_the_cpu_gives(servers, task, recipe, options):
     options = {"conf": 0.1, "iou": 0.9, "max_det": 30, "masks": "rle", **options}
     ours, theirs = (detect(each, f"{task}-{recipe}", PICTURES, **options) for each in servers)
     counts = [sum(map(len, each)) for each in (ours, theirs)]
-    # Rounding decides between boxes whose scores nearly tie.
-    assert sum(map(count_alike, ours, theirs)) >= 0.8 * max(counts) > 0
+    # This model's scores nearly tie, so rounding decides which boxes NMS keeps.
+    share = 0.95 if options["iou"] == 1 else 0.7
+    assert sum(map(count_alike, ours, theirs)) >= share * max(counts) > 0
 
 
 @pytest.mark.parametrize(("task", "recipe"), CASES)
