@@ -81,6 +81,7 @@ def test_swaps_under_load_fail_no_request_and_mix_up_no_answer(runtime, tmp_path
                 client.get("/readyz").raise_for_status()
                 seen.add(own)
 
+    cause = "cut short" if runtime == "cpu" else "No stored engine fits"
     arguments = *loading, "--http-processes", 2, "--max-queue", 99
     with Server(*arguments) as server, ThreadPoolExecutor(3) as threads:
         loads, serving = [threads.submit(load, server) for _ in range(3)], "a"
@@ -94,9 +95,8 @@ def test_swaps_under_load_fail_no_request_and_mix_up_no_answer(runtime, tmp_path
                 reload(server)
                 assert tag(server) == serving
                 assert server.metric("model_load_failed", model="m") == is_broken
-                assert ["cut short" in e["error"] for e in listing(server)["failures"]] == [
-                    True
-                ] * is_broken
+                errors = [each["error"] for each in listing(server)["failures"]]
+                assert [cause in each for each in errors] == [True] * is_broken
         finally:
             stop.set()
         assert [each.result() for each in loads] == [None] * 3 and seen == {"a", "b"}
