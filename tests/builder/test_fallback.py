@@ -40,15 +40,18 @@ class Builder:
     def constraints(self, _model):
         return self._traits
 
-    def build(self, model, options):
-        self.tried.append(step := f"{options.recipe} {options.precision}")
-        if step in self._faults:
-            raise self._faults[step]
+    def build(self, model, options, may_time=True):
+        step = f"{options.recipe} {options.precision}"
+        self.tried += [step] * may_time
+        if fault := self._faults.get(step) or (may_time and self._faults.get("timing")):
+            raise fault
         plugins = {} if options.recipe == "native" else MANIFEST.model.plugins
         described = MANIFEST.model.model_copy(update={"recipe": options.recipe, "plugins": plugins})
         digest = hashlib.sha256(b"plan").hexdigest()
         changes = {"options": options, "model": described, "plan_sha256": digest}
-        changes["kernels_timed"] = timed = self.times_kernels and options.recipe == "tuned"
+        changes["kernels_timed"] = timed = (
+            may_time and self.times_kernels and options.recipe == "tuned"
+        )
         name = plans.plan_name(described, self.target, options, None, None, timed)
         folder = model.plan_folders()[0] / name
         return plans.store_plan(folder, b"plan", MANIFEST.model_copy(update=changes))
@@ -115,16 +118,27 @@ def test_with_no_build_an_upgrade_says_that_a_faster_plan_can_be_had(upgraded, c
     assert "at optimisation level 5" in caplog.text
 
 
+@pytest.mark.parametrize("named", [{}, {"recipe": "tuned"}])
+def test_if_timed_kernels_fail_the_engine_is_still_tuned(model, named, caplog):
+    faults = {"timing": FAULTS["tuned fp16"]}
+    for tried in ["tuned fp16"], []:
+        plan, fallbacks = find_or_build(model, PlanQuery(**named), builder := Builder(faults), True)
+        assert (plan.manifest.model.recipe, plan.manifest.kernels_timed) == ("tuned", False)
+        assert (builder.tried, fallbacks) == (tried, [])
+    assert f"again, without timing. {faults['timing']}" in caplog.text
+    assert build_fastest(model, BuildOptions(), Builder()).plan.manifest.kernels_timed
+
+
 def test_a_plan_of_a_level_that_times_nothing_is_kept(model):
     (earlier := Builder()).times_kernels = False
-    build_fastest(model, BuildOptions(optimization_level=4), earlier)
+    build_fastest(model, BuildOptions(optimization_level=0), earlier)
     assert start(model, builder := Builder()) == ("tuned fp16", []) and not builder.tried
 
 
 def test_an_earlier_library_keeps_the_earlier_plan_quietly(upgraded, caplog):
     (builder := Builder()).plugins = MANIFEST.model.plugins
     assert start(upgraded, builder) == ("tuned fp16", [])
-    assert not builder.tried and "earlier" not in caplog.text
+    assert not builder.tried and "timing" not in caplog.text
 
 
 @pytest.mark.parametrize(("fault", "tries"), [(WrongResults("No."), 1), (ModelError("Full."), 2)])

@@ -25,15 +25,15 @@ from tests.support.task_networks import TASKS, with_ultralytics_head
 FUSED, TILED = "FusedConv_TRT", "TiledConv_TRT"
 
 
-def timer(tiled, tensorrt=1000, traffic=0.01):
+def timer(tiled, tensorrt=1000, traffic=0.01, unit=10):
     def measure(name, attributes, inputs, _output, count):
         if name != TILED:
-            return [traffic if name == "SigmoidMul_TRT" else 10]
+            return [unit * (traffic if name == "SigmoidMul_TRT" else 10)]
         # The best tactic has one warp group for a single image, and two for more.
         best = min(inputs[0][0], 2)
-        return [tiled + abs(each[3] - best) for each in attributes["tactics"]]
+        return [unit * (tiled + abs(each[3] - best)) for each in attributes["tactics"]]
 
-    return Timer(measure, lambda *_: tensorrt)
+    return Timer(measure, lambda *_: unit * tensorrt)
 
 
 def nodes(model, name):
@@ -63,9 +63,10 @@ def test_each_range_of_batches_gets_its_own_tactic(sample):
         assert (rows[0, 3], rows[-1, 3], rows[-1, 0]) == (1, 2, 32)
 
 
-def test_tensorrt_gets_the_layers_where_it_is_faster_unless_memory_bounds_them(sample):
+def test_tensorrt_gets_the_layers_where_it_is_faster_unless_little_can_be_gained(sample):
     assert not nodes(tune(sample.model, 32, timer(100, tensorrt=5)), FUSED)
     assert not nodes(tune(sample.model, 32, timer(100, tensorrt=5, traffic=100)), "Conv")
+    assert not nodes(tune(sample.model, 32, timer(100, tensorrt=5, unit=1)), "Conv")
 
 
 def test_tensorrt_rtx_builds_each_layer_alone(sample):
@@ -82,7 +83,10 @@ def test_tensorrt_rtx_builds_each_layer_alone(sample):
 @pytest.mark.parametrize("tensorrt", [0.2, 1000])
 def test_yolo11n_keeps_its_results(tensorrt):
     original = optimize(weights(), "tuned")
-    tuned, feeds = tune(original.model, 4, timer(1, tensorrt)), original.spec.layout.sample_feeds()
+    tuned, feeds = (
+        tune(original.model, 4, timer(1, tensorrt, unit=100)),
+        original.spec.layout.sample_feeds(),
+    )
     reaches = Counter(each["reach"] for each in nodes(tuned, TILED))
     assert (reaches[0], reaches[1]) == (2, 2 * (tensorrt > 1))
     assert (len(nodes(tuned, "Conv")) if tensorrt < 1 else reaches[-1]) > 50

@@ -1,6 +1,7 @@
 """`--model best.pt`"""
 
 import os
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -55,6 +56,8 @@ def test_a_real_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setenv("FUSEDET_CACHE_DIR", str(tmp_path))
     python = os.getenv("FUSEDET_TEST_TORCH", sys.executable)
     monkeypatch.setenv("PATH", str(Path(python).parent), prepend=os.pathsep)
+    if not shutil.which("yolo"):
+        pytest.skip("there is no yolo command: set FUSEDET_TEST_TORCH to a Python with Ultralytics")
     results = []
     for name in ("yolo12n.pt", "yolo12n.onnx"):
         with fusedet.Detector(made / name, backend="cpu", imgsz=320) as detector:

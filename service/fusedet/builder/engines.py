@@ -9,8 +9,9 @@ from pathlib import Path
 
 import onnx
 
-from fusedet.builder.fallback import BuildConstraints, has_kernels_to_time
+from fusedet.builder.fallback import BuildConstraints
 from fusedet.builder.plan import assemble_plan, build_plan, workspace_bytes
+from fusedet.builder.tuning.eligibility import has_kernels_to_time
 from fusedet.builder.tuning.measuring import gpu_timer
 from fusedet.builder.tuning.tuner import tune
 from fusedet.builder.verify import check_against_cpu
@@ -60,6 +61,7 @@ def build_engine(
     options: BuildOptions,
     libraries: Sequence[Path],
     keeps_labels: bool = False,
+    may_time: bool = True,
     progress: Progress = _log.debug,
 ) -> plans.StoredPlan:
     """Builds, checks and stores a plan, unless the same plan is already stored.
@@ -81,7 +83,7 @@ def build_engine(
     _check_recipe(model, options, spec, plugins)
     model.customise(spec)  # Bad settings are better found before a long build.
     options = options.model_copy(update={"recipe": spec.recipe, "precision": precision})
-    is_timed = has_kernels_to_time(spec, options, plugins)
+    is_timed = may_time and has_kernels_to_time(spec, options, plugins)
     folder = model.plan_folders()[0] / plans.plan_name(
         spec, target, options, model.image_size, model.graph_options, is_timed
     )

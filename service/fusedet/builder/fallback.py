@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from fusedet.builder.tuning.eligibility import has_kernels_to_time, may_time_kernels
 from fusedet.core.errors import (
     BuildFailed,
     ChildExited,
@@ -15,18 +16,14 @@ from fusedet.core.errors import (
     WrongResults,
 )
 from fusedet.ops import BUILT_IN_VERSIONS
-from fusedet.ops.fused_conv import FUSED_CONV
-from fusedet.ops.tiled_conv import TILED_CONV
 from fusedet.repository.failures import Failure, Failures
 from fusedet.repository.matching import PlanQuery, choose_plan
 from fusedet.repository.models import Model
 from fusedet.repository.plans import StoredPlan, Target
-from fusedet.spec.model import ModelSpec
 from fusedet.spec.options import BuildOptions, Fallback, FallbackCause, Precision, Recipe, TaskName
 
 _log = logging.getLogger(__name__)
 _MAX_REASON = 1000
-MIN_TIMED_LEVEL = 5  # above the default, since TiledConv has not yet run on a GPU
 
 
 class Step(NamedTuple):
@@ -67,7 +64,8 @@ class Builder(Protocol):
 
     def constraints(self, model: Model) -> BuildConstraints: ...
 
-    def build(self, model: Model, options: BuildOptions) -> StoredPlan: ...
+    def build(self, model: Model, options: BuildOptions, may_time: bool = True) -> StoredPlan:
+        """`may_time` allows it to choose kernels by timing them."""
 
 
 class Choice(NamedTuple):
@@ -106,12 +104,6 @@ def find_or_build(model: Model, query: PlanQuery, builder: Builder, may_build: b
 def build_fastest(model: Model, options: BuildOptions, builder: Builder) -> Choice:
     """Builds the fastest engine that works, retrying builds that failed before."""
     return _FallbackChain(model, options, builder, retries=True).build()
-
-
-def has_kernels_to_time(spec: ModelSpec, options: BuildOptions, plugins: Mapping[str, str]) -> bool:
-    """Whether a build with these options and plugins chooses its layers' kernels by timing."""
-    is_possible = FUSED_CONV.name in spec.plugins and TILED_CONV.name in plugins
-    return is_possible and spec.recipe == "tuned" and options.optimization_level >= MIN_TIMED_LEVEL
 
 
 def _steps(constraints: BuildConstraints, options: BuildOptions) -> list[Step]:
@@ -182,11 +174,12 @@ class _FallbackChain:
         return self._choose(stored)
 
     def upgrade(self, stored: StoredPlan, may_build: bool) -> Choice:
-        """Builds an earlier release's tuned plan again. The stored one is kept on any error."""
+        """Builds a tuned plan again, with timed kernels. The stored one is kept on any error."""
+        untimed = f"{self._model.name}'s engine was built without timing its kernels."
         if may_build and not self._known_failure(_TUNED):
-            _log.info("%s has an engine from an earlier fusedet.", self._model.name)
+            _log.info("%s", untimed)
             try:
-                return Choice(self._build(_TUNED), [])
+                return Choice(self._build_once(_TUNED), [])
             except (BuildFailed, ChildExited) as error:
                 self._remember(_TUNED, error)
                 _log.warning("Serving the stored engine, since a faster one failed. %s", error)
@@ -194,9 +187,8 @@ class _FallbackChain:
                 _log.warning("Serving the stored engine, since no other can be built. %s", error)
         else:
             _log.warning(
-                "%s has an engine from an earlier fusedet. "
-                "`%s` builds a faster one, at optimisation level %d.",
-                self._model.name,
+                "%s `%s` builds a faster one, at optimisation level %d.",
+                untimed,
                 _build_command(self._model),
                 self._options.optimization_level,
             )
@@ -233,6 +225,18 @@ class _FallbackChain:
         return True
 
     def _build(self, step: Step) -> StoredPlan:
+        """If a build with timed kernels fails, one without them still beats the next recipe."""
+        try:
+            return self._build_once(step)
+        except (BuildFailed, ChildExited) as error:
+            if not may_time_kernels(step.of(self._options), self._builder.plugins):
+                raise
+            _log.warning("Building %s again, without timing. %s", self._model.name, error)
+            plan = self._builder.build(self._model, step.of(self._options), may_time=False)
+            self._remember(step, error)
+            return plan
+
+    def _build_once(self, step: Step) -> StoredPlan:
         plan = self._builder.build(self._model, step.of(self._options))
         self._failures.forget(step.of(self._options))
         return plan

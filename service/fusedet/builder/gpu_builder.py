@@ -63,9 +63,9 @@ class GpuBuilder:
         except FusedetError:
             return None
 
-    def build(self, model: Model, options: BuildOptions) -> StoredPlan:
+    def build(self, model: Model, options: BuildOptions, may_time: bool = True) -> StoredPlan:
         function = "fusedet.builder.engines:build_engine"
-        arguments = model, options, self._libraries, self._keeps_labels
+        arguments = model, options, self._libraries, self._keeps_labels, may_time
         return call_in_child("builds the engine", function, *arguments, progress=self._progress)
 
     def _compile_library(self) -> None:

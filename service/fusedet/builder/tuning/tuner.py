@@ -21,8 +21,8 @@ from fusedet.ops.pixel_attention import HEAD_CHANNELS, PIXEL_ATTENTION, VALUE_CH
 from fusedet.ops.tiled_conv import TILED_CONV
 
 # Timing TensorRT's kernels takes seconds a layer, so it is done only for layers that take this many
-# times as long as their memory traffic.
-_WORTH_AN_ENGINE = 2
+# times as long as their memory traffic, and this many microseconds more.
+_WORTH_AN_ENGINE, _MIN_GAIN = 2, 20
 _SPARSE_SHARE = 0.5  # of its dense time, which a sparse layer is assumed to take
 # A batch size that is timed, and the largest that then gets its tactic.
 _SMALL_BATCHES = (1, 2), (5, 8), (14, 20)
@@ -82,7 +82,8 @@ def _fastest_division(
         # Some of TensorRT's kernels would spread a sparse layer's undefined pixels.
         if last.operator is FUSED_CONV and last.inputs[0].name not in needs:
             added = min(each.microseconds for each in plans) - best[-1].microseconds
-            if added > _WORTH_AN_ENGINE * timer.memory_bound(last, batch):
+            least = timer.memory_bound(last, batch)
+            if added > max(_WORTH_AN_ENGINE * least, least + _MIN_GAIN):
                 plans.append(extended(end - 1, last._replace(by_tensorrt=True)))
         best.append(min(plans, key=lambda each: each.microseconds))
     return best[-1].layers
