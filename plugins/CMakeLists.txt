@@ -38,8 +38,6 @@ target_include_directories(fusedet_headers INTERFACE include ${kernels_dir})
 target_include_directories(fusedet_headers SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
 file(GLOB kernels CONFIGURE_DEPENDS ${kernels_dir}/*.cu)
-# The service compiles these through NVRTC.
-list(FILTER kernels EXCLUDE REGEX "/(letterbox|gather|check_scan|decode_jpeg|render_masks|rotated_nms)\\.cu$")
 list(FILTER kernels EXCLUDE REGEX "/(sigmoid_mul|reciprocal)\\.cu$")  # These are operators.
 add_library(fusedet_kernels STATIC ${kernels})
 target_link_libraries(fusedet_kernels PUBLIC fusedet_headers)

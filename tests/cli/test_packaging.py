@@ -4,7 +4,7 @@ from tests.support.server import Server
 
 def test_the_wheel_serves_outside_the_checkout(tiny, wheel):
     assert all(
-        (wheel / f"fusedet/kernels/{name}.cu").exists()
+        (wheel / f"fusedet/kernels/nvrtc/{name}.cu").exists()
         for name in ("letterbox", "gather", "check_scan")
     )
     with Server(

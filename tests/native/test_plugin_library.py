@@ -66,21 +66,13 @@ def test_the_v3_adapter_enqueues(major):
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
-@pytest.mark.parametrize("kernel", ["render_masks", "rotated_nms"])
-def test_the_kernels_for_masks_and_angles_compile_through_nvrtc(kernel, architecture):
+@pytest.mark.parametrize("file", sorted(e.name for e in builds.ROOT.glob("kernels/nvrtc/*.cu")))
+def test_the_service_kernels_compile_through_nvrtc(file, architecture):
     pytest.importorskip("cuda.bindings")
     from fusedet.runtime.gpu.kernels import compile_kernel
 
-    entry = "suppress_rotated" if kernel == "rotated_nms" else kernel
-    assert entry.encode() in compile_kernel(kernel, architecture)
-
-
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
-@pytest.mark.parametrize("kernel", ["letterbox", "gather", "check_scan", "decode_jpeg"])
-def test_the_service_kernels_compile_through_nvrtc(kernel, architecture):
-    pytest.importorskip("cuda.bindings")
-    from fusedet.runtime.gpu.kernels import compile_kernel
-
-    binary = compile_kernel(kernel, architecture)
-    entry = "write_rgb" if kernel == "decode_jpeg" else kernel
-    assert binary.startswith(b"\x7fELF") and entry.encode() in binary
+    source = builds.ROOT / "kernels/nvrtc" / file
+    binary = compile_kernel(source.stem, architecture)
+    entries = re.findall(r"__global__ void (?:__launch_bounds__\S+ )?(\w+)", source.read_text())
+    assert binary.startswith(b"\x7fELF") and entries
+    assert all(each.encode() in binary for each in entries)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
 from fusedet.vision import drawing
 
@@ -21,11 +22,10 @@ def test_any_size_can_be_drawn_on(size):
     assert np.asarray(drawing.draw_detections(np.zeros((*size, 3), "u1"), found)).any()
 
 
-def test_thick_frames_have_the_pixels_of_pillows_own(monkeypatch):
-    boxes = [(100.7, 200.2, 1900.5, 2500.9), (0, 0, 3000, 3000), (700, 900, 712, 2000)]
-    found, pixels = [(0, "a", 0.5, box) for box in boxes], np.zeros((3000, 3000, 3), np.uint8)
-    ours = drawing.draw_detections(pixels, found)
-    monkeypatch.setattr(drawing, "_THICK_FRAME", 99)
-    assert ours.getpixel((108, 1000)) != (0, 0, 0) and ours == drawing.draw_detections(
-        pixels, found
-    )
+@pytest.mark.parametrize(("side", "thickness"), [(600, 2), (3000, 9)])
+def test_a_frame_has_the_pixels_of_pillows_own(side, thickness):
+    box, expected = (100.7, 200.2, 590.5, 450.9), Image.new("RGB", (side, side))
+    ours = drawing.draw_detections(np.asarray(expected), [(0, "a", 0.5, box)])
+    draw = ImageDraw.Draw(expected)
+    draw.rectangle((100, 200, 589, 449), None, drawing.class_colour(0), thickness)
+    np.testing.assert_array_equal(np.asarray(ours)[200:], np.asarray(expected)[200:])

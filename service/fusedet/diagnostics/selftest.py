@@ -25,7 +25,7 @@ from fusedet.runtime.gpu.preprocessing import Preprocessor
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 from fusedet.runtime.local import pack_batch
 from fusedet.spec.detector_io import DetectorIO
-from fusedet.spec.options import BuildOptions, GraphOptions, Recipe
+from fusedet.spec.options import BuildOptions, GraphOptions, JpegDecoderName, Recipe
 from fusedet.spec.params import NmsParams, pack_params
 from fusedet.tasks.detect import prepare_image
 from fusedet.vision.decoding import decode_plain_jpeg
@@ -62,12 +62,14 @@ def checks(
 
 
 def _check_decoder() -> str:
+    decoder: JpegDecoderName = "nvjpeg"
+    name, note = "nvJPEG's hardware", ""
     try:
         open_hardware()
     except GpuError as error:
-        return f"the CPU. {error}"
+        decoder, name, note = "cuda", "fusedet's CUDA kernels", f". {error}"
     stream = Stream()
-    preprocessor = Preprocessor(stream, max_batch=2, decoder="nvjpeg")
+    preprocessor = Preprocessor(stream, max_batch=2, decoder=decoder)
     file = cv2.imencode(".jpg", draw_image(0, 480, 640))[1].tobytes()
     jpeg, layout = (
         read_plain_jpeg(file),
@@ -84,9 +86,9 @@ def _check_decoder() -> str:
     difference = cv2.absdiff(*images)[..., :3].mean()
     if preprocessor.undecoded(2) or difference > _MAX_MEAN_DIFFERENCE:
         raise GpuError(
-            f"nvJPEG's pixels differ from libjpeg's by {difference:.0f} levels. Use --decoder cpu."
+            f"The GPU's pixels differ from libjpeg's by {difference:.0f} levels. Use --decoder cpu."
         )
-    return f"nvJPEG's hardware, {difference:.2f} levels from libjpeg on average"
+    return f"{name}, {difference:.2f} levels from libjpeg on average{note}"
 
 
 def _check_sample(

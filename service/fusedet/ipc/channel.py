@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, cast
 from fusedet.ipc.arena import Arena, Region
 from fusedet.ipc.wire import LENGTH, REPLY, Handshake
 from fusedet.runtime.backend import UNDECODED
+from fusedet.runtime.drawing_jobs import DRAWING
 from fusedet.runtime.jobs import Job, JobOutput, job_type, pack_cancellation, pack_job
 
 
@@ -103,7 +104,7 @@ class Channel(asyncio.Protocol):
 
     def _open(self, handshake: Handshake) -> None:
         self.handshake, self._is_open = handshake, True
-        self._model_ids = {model.key: model.id for model in handshake.info.engines}
+        self._model_ids = {key: kind.id for key, kind in handshake.info.job_kinds.items()}
         self._record_size = job_type(handshake.info.mask_classes).itemsize
         self._listener.channel_opened(self)
 
@@ -111,8 +112,8 @@ class Channel(asyncio.Protocol):
         jobs, row_bytes, batch, is_first, seconds, inference_seconds = REPLY.unpack_from(data, at)
         numbers = struct.unpack_from(f"<{jobs}I{jobs}i", data, at + REPLY.size)
         at += REPLY.size + 8 * jobs
-        if is_first:
-            self._listener.batch_ran(self.pending[numbers[0]].model, batch)
+        if is_first and (model := self.pending[numbers[0]].model) != DRAWING.name:
+            self._listener.batch_ran(model, batch)
         for job_id, count in zip(numbers[:jobs], numbers[jobs:], strict=True):
             rows = memoryview(data)[at : (at := at + max(count, 0) * row_bytes)]
             output = JobOutput(None if count == UNDECODED else rows, seconds, inference_seconds)

@@ -61,6 +61,7 @@ def load_backend(options: LoadOptions) -> Backend:
         jpeg_decoder=decoder,
         max_jpeg_pixels=MAX_JPEG_PIXELS[decoder],
         takes_frames=options.decoder != "cpu",
+        draws=decoder != "cpu",
         models=served,
     )
     return Backend(info, [GpuWorker(engines, decoder) for _ in range(workers)], pin)
@@ -74,6 +75,6 @@ def _choose_decoder(choice: DecoderChoice) -> JpegDecoderName:
     except GpuError as error:
         if choice == "hardware":
             raise
-        _log.warning("JPEGs are decoded on the CPU. %s", error)
-        return "cpu"
+        _log.info("JPEGs are decoded by fusedet's own CUDA kernels. %s", error)
+        return "cuda"
     return "nvjpeg"

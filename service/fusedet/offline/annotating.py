@@ -5,13 +5,15 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
-from fusedet.core.errors import FusedetError
+from fusedet.core.errors import FusedetError, Refusal, or_refusal
 from fusedet.offline.folders import FolderFormat, write_file
 from fusedet.offline.sources import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Item, Source
 from fusedet.repository.files import writing_to
+from fusedet.sdk.base import BaseDetector
 from fusedet.sdk.images import load_image
 from fusedet.tasks.annotation import annotate
 from fusedet.tasks.detections import Detections
@@ -42,12 +44,30 @@ class AnnotatedCopies(FolderFormat[np.ndarray | None]):
     def finish(self, item: Item, found: Detections) -> np.ndarray | None:
         if item.pixels is not None:
             return np.asarray(annotate(pixels_of(item.pixels), found))
-        data = load_image(item.source.path)
-        assert isinstance(data, bytes)
-        image = annotate(decode_file(data), found)
+        image = annotate(decode_file(_read(item)), found)
         is_png = item.output.endswith(".png")
         write_file(item.output, encode_image(image, "png" if is_png else "jpeg"))
         return None
+
+    def finish_all(
+        self, detector: BaseDetector, results: Sequence[tuple[Item, Detections | Refusal]]
+    ) -> list[np.ndarray | Refusal | None]:
+        """The GPU draws the JPEGs that it can."""
+        drawings = {
+            at: (file, found)
+            for at, (item, found) in enumerate(results)
+            if detector._draws()
+            and item.output.endswith(".jpg")
+            and not isinstance(found, Refusal)
+            and isinstance(file := or_refusal(_read, item), bytes)
+        }
+        files = detector._draw_jpegs(list(drawings.values())) if drawings else []
+        drawn = {at: file for at, file in zip(drawings, files, strict=True) if file}
+        for at, file in drawn.items():
+            write_file(results[at][0].output, file)
+        others = [each for at, each in enumerate(results) if at not in drawn]
+        finished = iter(super().finish_all(detector, others))
+        return [None if at in drawn else next(finished) for at in range(len(results))]
 
     def write(self, results: Iterable[_Result]) -> None:
         with writing_to(self._output):
@@ -82,6 +102,10 @@ class AnnotatedCopies(FolderFormat[np.ndarray | None]):
         if ended_early:
             raise ended_early
         os.replace(path, first.output)
+
+
+def _read(item: Item) -> bytes:
+    return cast(bytes, load_image(item.source.path))
 
 
 def _encode(

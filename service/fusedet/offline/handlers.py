@@ -35,9 +35,14 @@ class ResultHandler(Generic[Finished]):
             item.source.path if item.pixels is None else item.pixels for item in items
         ]
         outcomes = detector._detect_chunk(images, options, self.route)
+        return self.finish_all(detector, list(zip(items, outcomes, strict=True)))
+
+    def finish_all(
+        self, detector: BaseDetector, results: Sequence[tuple[Item, Detections | Refusal]]
+    ) -> list[Finished | Refusal]:
         return [
             found if isinstance(found, Refusal) else or_refusal(self.finish, item, found)
-            for item, found in zip(items, outcomes, strict=True)
+            for item, found in results
         ]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusedet.core.cores import usable_cores
-from fusedet.core.errors import FusedetError, Refusal, or_refusal
+from fusedet.core.errors import FusedetError, Refusal
 from fusedet.offline.handlers import Finished, KeepDetections, OutputFormat, ResultHandler
 from fusedet.offline.listing_output import Framing, write_listing
 from fusedet.offline.runner import Runner
@@ -71,11 +71,8 @@ class TrackingRunner(Runner[Finished]):
             yield chunk
 
     def _finish(self, chunk: _Chunk) -> _Chunk:
-        finish = self._finisher.finish
-        return [
-            (item, found if isinstance(found, Refusal) else or_refusal(finish, item, found))
-            for item, found in chunk
-        ]
+        finished = self._finisher.finish_all(self._detector, chunk)
+        return [(item, each) for (item, _), each in zip(chunk, finished, strict=True)]
 
 
 def _thresholds(detector: BaseDetector, options: Options) -> float | np.ndarray:

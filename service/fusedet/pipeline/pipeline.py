@@ -10,13 +10,14 @@ import numpy as np
 from fusedet.core.errors import Refusal, or_refusal
 from fusedet.pipeline.decoder import Decoder, Loaded
 from fusedet.pipeline.registry import LoadedModel
+from fusedet.runtime import drawing_jobs
 from fusedet.runtime.jobs import Job, JobOutput
 from fusedet.scheduler.executor import Executor
 from fusedet.spec.tensors import Tensors, unpack_tensors
 from fusedet.tasks.base import ImageTask, ModelInput, Result
 from fusedet.tasks.params import ResolvedParams
 from fusedet.vision.frames import GpuFrame
-from fusedet.vision.jpeg import read_plain_jpeg
+from fusedet.vision.jpeg import PlainJpeg, read_plain_jpeg
 from fusedet.vision.limits import MAX_TILES
 from fusedet.vision.tiling import Window, cut_windows
 
@@ -60,6 +61,26 @@ class Pipeline:
         answered = time.monotonic()
         outputs = unpack_tensors(cast(memoryview, output.data))
         return Prediction(outputs, _timing(output, start, start, answered, time.monotonic()))
+
+    async def draw_jpegs(
+        self, model: LoadedModel[ImageTask[Result]], drawings: Sequence[tuple[bytes, Result]]
+    ) -> list[bytes | None]:
+        """Has the GPU draw each result on its file, and encode a JPEG. None where it cannot."""
+
+        def job_for(file: bytes, result: Result) -> Job | None:
+            jpeg = self._jpeg_for_gpu(model, file)
+            if not jpeg or jpeg.width * jpeg.height > drawing_jobs.MAX_PIXELS:
+                return None
+            marks = model.task.marks(result)
+            given = None if marks is None else drawing_jobs.pack_drawing(jpeg, marks)
+            return given and Job(drawing_jobs.DRAWING, given, model.default_params.packed, file)
+
+        if not model.info.draws:
+            return [None] * len(drawings)
+        jobs = await self._decoder.run(lambda: [job_for(*each) for each in drawings])
+        outputs = iter(await self._executor.submit(list(filter(None, jobs))))
+        files = (job and next(outputs).data for job in jobs)
+        return [bytes(each) if each else None for each in files]
 
     async def _predict(
         self,
@@ -113,14 +134,18 @@ class Pipeline:
         task = model.shapes or model.task
         if isinstance(image, GpuFrame):
             return task.prepare_for_gpu(image)
-        if (
-            isinstance(image, bytes)
-            and model.info.max_jpeg_pixels
-            and (jpeg := read_plain_jpeg(image))
-            and jpeg.width * jpeg.height <= self._decoder.max_pixels
-            and self._executor.takes_jpeg(jpeg, image)
-        ):
+        if isinstance(image, bytes) and (jpeg := self._jpeg_for_gpu(model, image)):
             return task.prepare_for_gpu(jpeg)
+        return None
+
+    def _jpeg_for_gpu(self, model: LoadedModel[Any], file: bytes) -> PlainJpeg | None:
+        if (
+            model.info.max_jpeg_pixels
+            and (jpeg := read_plain_jpeg(file))
+            and jpeg.width * jpeg.height <= self._decoder.max_pixels
+            and self._executor.takes_jpeg(jpeg, file)
+        ):
+            return jpeg
         return None
 
     async def _predict_tiled(

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 from pydantic import BaseModel
 
+from fusedet.runtime.drawing_jobs import DRAWING, DRAWING_ID
 from fusedet.spec.model import ModelKey, ModelSpec
 from fusedet.spec.options import Fallback, JpegDecoderName, Precision
 from fusedet.tasks.registry import task_of
@@ -17,6 +18,7 @@ from fusedet.vision.limits import MAX_GPU_JPEG_SIDE
 UNDECODED = -1
 MAX_JPEG_BYTES = 16 << 20  # for a backend that takes JPEGs
 _MIN_JPEG_SIDE = 16
+_MAX_DRAWING_BATCH = 16  # Its files are encoded one by one, while inference waits for the worker.
 # Page-locks an address range for fast copies to the GPU, and returns a function that unlocks it.
 Pin = Callable[[int, int], Callable[[], object]]
 
@@ -61,6 +63,14 @@ class ServedModel(BaseModel):
         return ModelKey(self.name, task_of(self.spec).name)
 
 
+class JobKind(NamedTuple):
+    """Only jobs of one kind share a batch."""
+
+    id: int  # in job records
+    max_batch: int
+    shares_iou: bool
+
+
 class BackendInfo(BaseModel):
     backend: Literal["tensorrt", "cpu"]
     device: str
@@ -68,6 +78,7 @@ class BackendInfo(BaseModel):
     jpeg_decoder: JpegDecoderName = "cpu"
     max_jpeg_pixels: int = 0  # 0 where workers take pixels only
     takes_frames: bool = False  # whether workers can read a `GpuFrame`
+    draws: bool = False  # whether workers can draw on a JPEG that they take
     models: list[ServedModel]
     generation: int = 0  # counts a server's sets of models; each has its own inference processes
     default_model: str | None = None  # None stands for the first detector
@@ -76,6 +87,15 @@ class BackendInfo(BaseModel):
     def engines(self) -> list[ServedModel]:
         """All that a job can name: each model, at each of its input shapes."""
         return [each for model in self.models for each in (model, *model.other_shapes)]
+
+    @property
+    def job_kinds(self) -> dict[ModelKey, JobKind]:
+        """For each engine, and for drawing if the workers can draw."""
+        kinds = {e.key: JobKind(e.id, e.max_batch, e.spec.layout.shares_iou) for e in self.engines}
+        if self.draws:  # It decodes into an engine's buffers.
+            room = max(e.max_batch if e.spec.layout.image_size else 0 for e in self.engines)
+            kinds[DRAWING] = JobKind(DRAWING_ID, min(room, _MAX_DRAWING_BATCH), shares_iou=False)
+        return kinds
 
     def takes(self, jpeg: PlainJpeg, max_bytes: int = MAX_JPEG_BYTES) -> bool:
         """Whether the workers can decode this JPEG themselves."""

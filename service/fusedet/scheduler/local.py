@@ -28,7 +28,7 @@ class LocalExecutor:
     def __init__(self, backend: Backend) -> None:
         self.info, self.pin = backend.info, backend.pin
         self.worker_count, self.is_inherited = len(backend.workers), False
-        self._models = {model.key: model for model in self.info.engines}
+        self._kinds = self.info.job_kinds
         self._mask_classes = self.info.mask_classes
         sizes = (task_of(model.spec).image_bytes for model in self.info.engines)
         self.staging_bytes = max(_MIN_STAGING_BYTES, *sizes)
@@ -75,7 +75,7 @@ class LocalExecutor:
     def _batches(self, jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
         first = size = 0
         for at, job in enumerate(jobs):
-            is_full = at - first == self._models[job.model].max_batch
+            is_full = at - first == self._kinds[job.model].max_batch
             if is_full or size + job.input.size > self.staging_bytes:
                 yield jobs[first:at]
                 first, size = at, 0
@@ -83,7 +83,7 @@ class LocalExecutor:
         yield jobs[first:]
 
     def _run_batch(self, jobs: Sequence[Job]) -> list[JobOutput]:
-        inputs, model_id = [job.input for job in jobs], self._models[jobs[0].model].id
+        inputs, model_id = [job.input for job in jobs], self._kinds[jobs[0].model].id
         with self._idle_worker() as (worker, memory):
             start = time.monotonic()
             records, _ = pack_batch(inputs, jobs[0].params, self._mask_classes, model_id, memory)

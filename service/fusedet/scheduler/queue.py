@@ -47,7 +47,7 @@ class JobQueue:
 
     def __init__(self, info: BackendInfo, pin: Pin | None = None) -> None:
         self._info, self._pin = info, pin
-        self._models = {model.id: model for model in info.engines}
+        self._kinds = {kind.id: kind for kind in info.job_kinds.values()}
         self._type = job_type(info.mask_classes)
         self._waiting = np.empty(0, self._type)
         self._peers: dict[int, Peer] = {}  # replaced, never changed, since batches keep it
@@ -55,7 +55,7 @@ class JobQueue:
         self._next_channel = itertools.count()
         self._poll = select.epoll()
         self._changing_peers = threading.Lock()
-        self._turns = list(self._models)  # the model that has waited longest is first
+        self._turns = list(self._kinds)  # the model that has waited longest is first
         self._closed, self._closing = socket.socketpair()
         self._poll.register(self._closed, select.EPOLLIN)
 
@@ -91,11 +91,11 @@ class JobQueue:
         awake_until = time.monotonic() + polling
         while not len(self._waiting):
             self._read(timeout=0 if time.monotonic() < awake_until else None)
-        waiting, first = self._waiting, self._info.models[0]
+        waiting, first = self._waiting, self._kinds[self._info.models[0].id]
         if len(waiting) == 1:
             self._waiting = waiting[:0]
             return Batch(waiting, self._peers)
-        if len(self._models) == 1 and not first.spec.layout.shares_iou:
+        if not (first.shares_iou or np.count_nonzero(waiting["model"] != first.id)):
             jobs, self._waiting = waiting[: first.max_batch], waiting[first.max_batch :]
         else:
             chosen = self._choose(waiting)
@@ -106,10 +106,10 @@ class JobQueue:
         model_id = next(model_id for model_id in self._turns if model_id in waiting["model"])
         self._turns.remove(model_id)
         self._turns.append(model_id)
-        model, alike = self._models[model_id], waiting["model"] == model_id
-        if model.spec.layout.shares_iou:
+        kind, alike = self._kinds[model_id], waiting["model"] == model_id
+        if kind.shares_iou:
             alike &= waiting["iou"] == waiting["iou"][alike.argmax()]
-        return alike & (alike.cumsum() <= model.max_batch)
+        return alike & (alike.cumsum() <= kind.max_batch)
 
     def _read(self, timeout: float | None) -> None:
         parts, gone = [], []

@@ -94,6 +94,14 @@ class BaseDetector:
     def _detect_loaded(self, images: list["Loaded"], options: Options, route: str) -> list[Outcome]:
         raise NotImplementedError
 
+    def _draws(self) -> bool:
+        """Whether it has `_draw_jpegs`."""
+        return False
+
+    def _draw_jpegs(self, drawings: Sequence[tuple[bytes, Detections]]) -> list[bytes | None]:
+        """As `Pipeline.draw_jpegs`."""
+        raise NotImplementedError
+
     def _task_name(self) -> str:
         """The model's task, as `GET /v1/models` gives it."""
         raise NotImplementedError

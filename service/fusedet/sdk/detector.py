@@ -31,6 +31,7 @@ from fusedet.spec.options import (
     TaskName,
 )
 from fusedet.tasks.detect import DetectTask
+from fusedet.tasks.detections import Detections
 
 _Path = str | os.PathLike[str]
 
@@ -108,6 +109,12 @@ class Detector(BaseDetector):
             raise Refusal("wrong_task", f"{problem}. Use {task.route()}, or another model.")
         params = self._model.resolve(options.items())
         return results_of(run_blocking(self._pipeline.predict(self._model, images, params)))
+
+    def _draws(self) -> bool:
+        return self._model.info.draws
+
+    def _draw_jpegs(self, drawings: Sequence[tuple[bytes, Detections]]) -> list[bytes | None]:
+        return run_blocking(self._pipeline.draw_jpegs(self._model, drawings))
 
     def _task_name(self) -> str:
         return self._model.task.name

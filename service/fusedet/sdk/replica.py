@@ -6,7 +6,7 @@ They use the same channels, arenas and queue as a server's HTTP processes do.
 import asyncio
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,6 +20,7 @@ from fusedet.scheduler.pool import WorkerPool
 from fusedet.scheduler.queue import JobQueue
 from fusedet.scheduler.remote import RemoteExecutor
 from fusedet.sdk.base import BaseDetector, Options, Outcome, Replica
+from fusedet.tasks.detections import Detections
 
 _DECODING_THREADS = 2
 
@@ -61,3 +62,9 @@ class _ReplicaDetector(BaseDetector):
     def _detect_loaded(self, images: list[Loaded], options: Options, route: str) -> list[Outcome]:
         params = self._model.resolve(options.items())
         return results_of(self._run(self._pipeline.predict(self._model, images, params)))
+
+    def _draws(self) -> bool:
+        return self._model.info.draws
+
+    def _draw_jpegs(self, drawings: Sequence[tuple[bytes, Detections]]) -> list[bytes | None]:
+        return self._run(self._pipeline.draw_jpegs(self._model, drawings))

@@ -10,7 +10,7 @@ from fusedet.spec.detr import DetrExport
 from fusedet.spec.tensor_io import Profile
 
 OUTPUTS = ("selected_indices", "boxes", "scores")
-MAX_PROTOTYPES = 1024  # as in kernels/render_masks.cu
+MAX_PROTOTYPES = 1024  # as in kernels/nvrtc/render_masks.cu
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from fusedet.tasks.export_form import ExportForm
+    from fusedet.vision.drawing import Mark
 
 Result = TypeVar("Result")
 NO_IMAGE = Placement(0, 0, 0, 0, 0, 0)
@@ -207,3 +208,7 @@ class ImageTask(Task, Generic[Result]):
     def draw(self, pixels: np.ndarray, result: Result) -> "Image":
         """Needed if `can_draw` is set."""
         raise NotImplementedError
+
+    def marks(self, result: Result) -> "list[Mark] | None":
+        """What `draw` would paint, for the GPU. None if it would paint more than marks."""
+        return None

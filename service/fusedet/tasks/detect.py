@@ -36,6 +36,8 @@ from fusedet.vision.tiling import Window, merge_windows
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from fusedet.vision.drawing import Mark
+
 _log = logging.getLogger(__name__)
 _OUTPUT_TENSORS = (
     TensorInfo(name="counts", dtype="int32", shape=(FREE,)),
@@ -268,6 +270,11 @@ class DetectTask(ImageTask[Detections]):
         from fusedet.tasks.annotation import annotate
 
         return annotate(pixels, result)
+
+    def marks(self, result: Detections) -> "list[Mark] | None":
+        from fusedet.tasks.annotation import marks_for
+
+        return marks_for(result)
 
     def _read(
         self, output: memoryview, place: Placement, origin: tuple[int, int], params: ResolvedParams

@@ -18,7 +18,6 @@ from fusedet.toolchain.libraries import LIBRARY_FILE, compiled_folder
 from fusedet.toolchain.nvcc import TURING_TO_BLACKWELL, Nvcc, find_nvcc, gencode
 
 _log = logging.getLogger(__name__)
-_NVRTC_KERNELS = {"letterbox", "gather", "check_scan", "decode_jpeg", "render_masks", "rotated_nms"}
 _MAX_JOBS = 8  # Each compiler process needs a few hundred MB.
 
 
@@ -59,9 +58,7 @@ def compile_built_in(
 
 
 def _compile_and_link(command: list[str]) -> bytes:
-    sources = [
-        each for each in package_path("kernels").glob("*.cu") if each.stem not in _NVRTC_KERNELS
-    ]
+    sources = list(package_path("kernels").glob("*.cu"))
     sources += [*package_path("plugins/operators").glob("*.cpp"), *_adapters(for_tensorrt=True)]
     sources.append(package_path("plugins/adapters/timing.cpp"))
     jobs = min(len(os.sched_getaffinity(0)), _MAX_JOBS)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fusedet.vision.geometry import Placement
 
-# A worker writes each box as float32 x1, y1, x2, y2, confidence, class: see kernels/gather.cu.
+# A worker writes each box as float32 x1, y1, x2, y2, confidence, class: see gather.cu.
 _COLUMNS = 6
 BYTES_PER_BOX = 4 * _COLUMNS
 _ROW = np.dtype((np.float32, _COLUMNS))

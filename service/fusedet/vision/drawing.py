@@ -8,22 +8,37 @@ import math
 import threading
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from fusedet.core.errors import Refusal, quoted
 from fusedet.vision.fonts import Font, Run, load_font, split_by_font, why_not_drawn
+from fusedet.vision.jpeg import DRAWN_JPEG_QUALITY
 from fusedet.vision.limits import MAX_JPEG_SIDE
 
 _log = logging.getLogger(__name__)
 _MIN_FONT_SIZE, _MAX_CACHED_FONT_SIZE = 12, 32
-_THICK_FRAME = 8
 _LAST_CYRILLIC = "\u052f"
+_BLACK = 0, 0, 0
+_Colour = tuple[int, int, int]
+_Detection = tuple[int, str, float, Any]
 
 
-def class_colour(class_id: int) -> tuple[int, int, int]:
+class Mark(NamedTuple):
+    """A rectangle of one colour. `right` and `bottom` lie just outside it."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+    colour: _Colour
+    mask: Image.Image | None = None  # each pixel's opacity, if it is not solid
+
+
+@functools.lru_cache(1024)
+def class_colour(class_id: int) -> _Colour:
     """A light colour, so that black text is readable on it. boxes.js has the same formula."""
     red, green, blue = colorsys.hls_to_rgb((class_id * 137.5 + 100) % 360 / 360, 0.7, 0.95)
     return round(red * 255), round(green * 255), round(blue * 255)
@@ -31,7 +46,7 @@ def class_colour(class_id: int) -> tuple[int, int, int]:
 
 def draw_detections(
     pixels: np.ndarray,
-    detections: Iterable[tuple[int, str, float, Any]],
+    detections: Iterable[_Detection],
     track_ids: np.ndarray | None = None,
     oriented: np.ndarray | None = None,
 ) -> Image.Image:
@@ -39,45 +54,70 @@ def draw_detections(
 
     `oriented` holds four corners for each, to draw in place of its upright box.
     """
-    image = Image.fromarray(pixels)
-    size = max(round(math.sqrt(image.width * image.height) / 45), _MIN_FONT_SIZE)
-    draw, best_last = ImageDraw.Draw(image), list(detections)[::-1]
+    image, detections = Image.fromarray(pixels), list(detections)
+    draw, thickness = ImageDraw.Draw(image), _thickness(_font_size(*image.size))
+    if oriented is not None:
+        for (class_id, *_), corners in zip(detections[::-1], oriented[::-1], strict=True):
+            ring = corners[[0, 1, 2, 3, 0, 1]]  # One side twice, to join the first corner too.
+            draw.line(ring.ravel().tolist(), class_colour(class_id), thickness, "curve")
+    for left, top, right, bottom, colour, mask in lay_out(
+        image.size, detections, track_ids, oriented
+    ):
+        if mask:
+            draw.bitmap((left, top), mask, colour)
+        else:
+            draw.rectangle((left, top, right - 1, bottom - 1), colour)
+    return image
+
+
+def lay_out(
+    image_size: tuple[int, int],
+    detections: Iterable[_Detection],
+    track_ids: np.ndarray | None = None,
+    oriented: np.ndarray | None = None,
+) -> list[Mark]:
+    """The upright frames and the labels of `draw_detections`. The last mark is on top."""
+    (image_width, image_height), size = image_size, _font_size(*image_size)
     render = _render_text_cached if size <= _MAX_CACHED_FONT_SIZE else _render_text
-    digits_font = _label("#0.123456789", 0)[0][1]
-    for at, (class_id, _, _, (x1, y1, x2, y2)) in enumerate(best_last, 1):
-        colour, thickness = class_colour(class_id), max(size // 7, 2)
+    digits_font, frames, labels = _label("#0.123456789", 0)[0][1], list[Mark](), list[Mark]()
+    for at, (class_id, class_name, confidence, box) in enumerate(list(detections)[::-1], 1):
+        colour, (x, y, *_) = class_colour(class_id), box
         if oriented is None:
-            _draw_frame(draw, (x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), colour, thickness)
-        else:  # One side twice, so that the first corner is joined too.
-            ring = oriented[-at, [0, 1, 2, 3, 0, 1]].ravel().tolist()
-            draw.line(ring, colour, thickness, "curve")
-    for at, (class_id, class_name, confidence, (x1, y1, _, _)) in enumerate(best_last, 1):
-        if oriented is not None:  # The label goes on the highest corner.
-            x1, y1 = oriented[-at, oriented[-at, :, 1].argmin()].tolist()
+            frames += _frame(box, colour, _thickness(size))
+        else:  # The label goes on the highest corner.
+            x, y = oriented[-at, oriented[-at, :, 1].argmin()].tolist()
         name = render(_label(class_name, class_id), size)
         number = f"{confidence:.2f}" if track_ids is None else f"#{track_ids[-at]}"
         score = render(((number, digits_font),), size)
         width, height = name.width + score.width, name.height
-        left = max(min(x1, image.width - width), 0)
-        top = y1 - height if y1 >= height else max(min(y1, image.height - height), 0)
-        draw.rectangle((left, top, left + width, top + height), class_colour(class_id))
-        draw.bitmap((left, top), name, "black")
-        draw.bitmap((left + name.width, top), score, "black")
-    return image
+        left = int(max(min(x, image_width - width), 0))
+        top = int(y - height if y >= height else max(min(y, image_height - height), 0))
+        middle, right, bottom = left + name.width, left + width, top + height
+        labels += (
+            Mark(left, top, right + 1, bottom + 1, colour),
+            Mark(left, top, middle, bottom, _BLACK, name),
+            Mark(middle, top, right, bottom, _BLACK, score),
+        )
+    return frames + labels
 
 
-def _draw_frame(
-    draw: ImageDraw.ImageDraw, box: Sequence[float], colour: tuple[int, int, int], thickness: int
-) -> None:
-    """Pillow draws a frame's sides a column at a time, which takes seconds on a huge image."""
+def _font_size(width: int, height: int) -> int:
+    return max(round(math.sqrt(width * height) / 45), _MIN_FONT_SIZE)
+
+
+def _thickness(font_size: int) -> int:
+    return max(font_size // 7, 2)
+
+
+def _frame(box: Sequence[float], colour: _Colour, thickness: int) -> Iterable[Mark]:
     left, top, right, bottom = map(int, box)
-    if thickness < _THICK_FRAME or min(right - left, bottom - top) <= 2 * thickness:
-        draw.rectangle(box, None, colour, thickness)
-        return
-    for x in left, right - thickness + 1:
-        draw.rectangle((x, top, x + thickness - 1, bottom), colour)
-    for y in top, bottom - thickness + 1:
-        draw.rectangle((left, y, right, y + thickness - 1), colour)
+    right, bottom = max(right, left + thickness), max(bottom, top + thickness)
+    return (
+        Mark(left, top, left + thickness, bottom, colour),
+        Mark(right - thickness, top, right, bottom, colour),
+        Mark(left, top, right, top + thickness, colour),
+        Mark(left, bottom - thickness, right, bottom, colour),
+    )
 
 
 def encode_image(image: Image.Image, kind: Literal["jpeg", "png"]) -> bytes:
@@ -85,7 +125,7 @@ def encode_image(image: Image.Image, kind: Literal["jpeg", "png"]) -> bytes:
         raise Refusal("image_too_large", "A JPEG cannot be this long. Ask for format=png.")
     file = io.BytesIO()
     # Full chroma keeps small coloured labels sharp.
-    image.save(file, kind, quality=90, subsampling=0, compress_level=1)
+    image.save(file, kind, quality=DRAWN_JPEG_QUALITY, subsampling=0, compress_level=1)
     return file.getvalue()
 
 

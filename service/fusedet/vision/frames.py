@@ -10,7 +10,7 @@ _MATRICES = {2: 1, 5: 1, 6: 1, 1: 2, 9: 3}
 
 
 def colour_code(matrix: int, is_full_range: bool) -> int | None:
-    """How kernels/letterbox.cu is told what YUV levels mean. None for a matrix that it lacks."""
+    """How letterbox.cu is told what YUV levels mean. None for a matrix that it lacks."""
     return 2 * _MATRICES[matrix] + is_full_range if matrix in _MATRICES else None
 
 

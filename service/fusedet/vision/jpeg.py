@@ -3,6 +3,7 @@
 import struct
 from typing import NamedTuple
 
+DRAWN_JPEG_QUALITY = 90  # of annotated images
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE_FRAME, _SCAN, _EXIF, _ADOBE = 0xC0, 0xDA, 0xE1, 0xEE
 _HUFFMAN, _QUANTISATION, _RESTART_INTERVAL, _COMMENT = 0xC4, 0xDB, 0xDD, 0xFE

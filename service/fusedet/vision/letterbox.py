@@ -1,4 +1,4 @@
-"""The CPU's counterpart of kernels/letterbox.cu."""
+"""The CPU's counterpart of kernels/nvrtc/letterbox.cu."""
 
 import cv2
 import numpy as np

@@ -1,12 +1,13 @@
 // Launches the kernels that the service compiles through NVRTC.
 #include "cuda_runtime.h"
 
-#include "check_scan.cu"
-#include "decode_jpeg.cu"
-#include "gather.cu"
-#include "letterbox.cu"
-#include "render_masks.cu"
-#include "rotated_nms.cu"
+#include "nvrtc/check_scan.cu"
+#include "nvrtc/decode_jpeg.cu"
+#include "nvrtc/draw.cu"
+#include "nvrtc/gather.cu"
+#include "nvrtc/letterbox.cu"
+#include "nvrtc/render_masks.cu"
+#include "nvrtc/rotated_nms.cu"
 
 extern "C" void launchServiceKernel(const char* name, int x, int y, int threads, const void* arguments) {
   emulation::runGrid(dim3(x, y), threads, [&] {
@@ -18,6 +19,7 @@ extern "C" void launchServiceKernel(const char* name, int x, int y, int threads,
     else if (!std::strcmp(name, "read_coefficients")) read_coefficients(*static_cast<const DecodeJpeg*>(arguments));
     else if (!std::strcmp(name, "inverse_dct")) inverse_dct(*static_cast<const DecodeJpeg*>(arguments));
     else if (!std::strcmp(name, "write_rgb")) write_rgb(*static_cast<const DecodeJpeg*>(arguments));
+    else if (!std::strcmp(name, "draw")) draw(*static_cast<const Draw*>(arguments));
     else if (!std::strcmp(name, "gather")) gather(*static_cast<const Gather*>(arguments));
     else if (!std::strcmp(name, "stretch")) stretch(*static_cast<const Letterbox*>(arguments));
     else if (!std::strcmp(name, "centre_crop")) centre_crop(*static_cast<const CentreCrop*>(arguments));

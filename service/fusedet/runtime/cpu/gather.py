@@ -1,4 +1,4 @@
-"""The CPU's counterpart of kernels/gather.cu."""
+"""The CPU's counterpart of kernels/nvrtc/gather.cu."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""fusedet's own JPEG decoder, for GPUs that have none in hardware. See kernels/decode_jpeg.cu."""
+"""fusedet's own JPEG decoder, for GPUs that have none in hardware. See decode_jpeg.cu."""
 
 import numpy as np
 

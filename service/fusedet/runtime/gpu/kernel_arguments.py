@@ -38,3 +38,4 @@ JPEG = np.dtype(
     align=True,
 )
 DECODE_JPEG = np.dtype([("jpegs", "u8"), ("unsound", "u8")])
+DRAW = np.dtype([("picture", "u8"), ("marks", "u8"), ("out", "u8"), ("count", "i4")], align=True)

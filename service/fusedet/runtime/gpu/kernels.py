@@ -18,13 +18,14 @@ _FILES = {
     **dict.fromkeys(("read_coefficients", "inverse_dct", "write_rgb"), "decode_jpeg"),
     **dict.fromkeys(("list_rotated", "suppress_rotated", "rank_rotated"), "rotated_nms"),
 }
-_HEADER = "huffman.cuh"
 
 
 def compile_kernel(name: str, architecture: str) -> bytes:
-    file = f"{name}.cu"
-    source, header = (package_path(f"kernels/{each}").read_bytes() for each in (file, _HEADER))
-    _, program = nvrtc.nvrtcCreateProgram(source, file.encode(), 1, [header], [_HEADER.encode()])
+    source = package_path(f"kernels/nvrtc/{name}.cu")
+    headers = {each.name.encode(): each.read_bytes() for each in source.parent.glob("*.cuh")}
+    _, program = nvrtc.nvrtcCreateProgram(
+        source.read_bytes(), source.name.encode(), len(headers), [*headers.values()], [*headers]
+    )
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, 1, [f"-arch={architecture}".encode()])
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:

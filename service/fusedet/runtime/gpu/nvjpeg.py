@@ -1,30 +1,37 @@
-"""nvJPEG's hardware decoder, through ctypes: cuda-python has no binding for it."""
+"""nvJPEG's hardware decoder and its encoder, through ctypes: cuda-python has no binding."""
 
 import ctypes
 import functools
-from ctypes import byref, c_int, c_uint, c_void_p
+import weakref
+from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 
 import numpy as np
 from cuda import pathfinder
 
 from fusedet.core.errors import INSTALL_GPU_PACKAGES, GpuError
 from fusedet.runtime.gpu.cuda import OUT_OF_MEMORY, Event, Stream
+from fusedet.vision.jpeg import DRAWN_JPEG_QUALITY
 
-_HARDWARE, _INTERLEAVED_RGB = 3, 5
+_HARDWARE, _INTERLEAVED_RGB, _FULL_CHROMA = 3, 5, 0
 _INTERPOLATE_CHROMA = 1 << 5  # as libjpeg does
 _ALLOCATOR_FAILURE = 5
 _IMAGE = np.dtype([("channel", "u8", (4,)), ("pitch", "u8", (4,))])
 
 
 @functools.cache
-def open_hardware() -> tuple[ctypes.CDLL, c_void_p]:
-    """The library and its handle. Raises GpuError where there is no hardware decoder."""
+def _load() -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nvjpeg").abs_path)
     except (RuntimeError, OSError) as error:
         raise GpuError(f"nvJPEG is missing. {INSTALL_GPU_PACKAGES}") from error
     library.nvjpegDecodeBatched.argtypes = [c_void_p] * 6
-    handle, flags = c_void_p(), c_uint(_INTERPOLATE_CHROMA)
+    return library
+
+
+@functools.cache
+def open_hardware() -> tuple[ctypes.CDLL, c_void_p]:
+    """The library and its handle. Raises GpuError where there is no hardware decoder."""
+    library, handle, flags = _load(), c_void_p(), c_uint(_INTERPOLATE_CHROMA)
     if status := library.nvjpegCreateEx(_HARDWARE, None, None, flags, byref(handle)):
         raise GpuError(
             f"nvJPEG finds no hardware decoder (status {status}). A100, A30, Ada, Hopper and "
@@ -34,7 +41,7 @@ def open_hardware() -> tuple[ctypes.CDLL, c_void_p]:
 
 
 class JpegDecoder:
-    """One worker's decoder. nvJPEG does not report corrupt data: see kernels/check_scan.cu."""
+    """One worker's decoder. nvJPEG does not report corrupt data: see check_scan.cu."""
 
     def __init__(self, max_batch: int) -> None:
         self._library, self._handle = open_hardware()
@@ -74,6 +81,43 @@ class JpegDecoder:
         )
         self._prepared_for = 0 if status else count
         return not status
+
+
+class JpegEncoder:
+    """One worker's encoder, with the settings of `vision.drawing.encode_image`."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._library, self._stream, self._image = _load(), stream, np.zeros((), _IMAGE)
+        library, on = self._library, c_void_p(stream.address)
+        self._handles = handle, state, settings = c_void_p(), c_void_p(), c_void_p()
+        _check(library.nvjpegCreateSimple(byref(handle)))
+        _check(library.nvjpegEncoderStateCreate(handle, byref(state), on))
+        _check(library.nvjpegEncoderParamsCreate(handle, byref(settings), on))
+        weakref.finalize(self, _close_encoder, *self._handles).atexit = False
+        _check(library.nvjpegEncoderParamsSetQuality(settings, DRAWN_JPEG_QUALITY, on))
+        _check(library.nvjpegEncoderParamsSetSamplingFactors(settings, _FULL_CHROMA, on))
+
+    def encode(self, pixels: int, width: int, height: int) -> np.ndarray:
+        """Encodes packed RGB, and waits for the stream."""
+        self._image["channel"][0], self._image["pitch"][0] = pixels, 3 * width
+        source = c_void_p(self._image.ctypes.data), _INTERLEAVED_RGB, width, height
+        on, length = c_void_p(self._stream.address), c_size_t()
+        retrieve = functools.partial(
+            self._library.nvjpegEncodeRetrieveBitstream, *self._handles[:2]
+        )
+        _check(self._library.nvjpegEncodeImage(*self._handles, *source, on))
+        _check(retrieve(None, byref(length), on))
+        self._stream.synchronize()
+        file = np.empty(length.value, np.uint8)
+        _check(retrieve(c_void_p(file.ctypes.data), byref(length), on))
+        self._stream.synchronize()
+        return file[: length.value]
+
+
+def _close_encoder(handle: c_void_p, state: c_void_p, settings: c_void_p) -> None:
+    _load().nvjpegEncoderParamsDestroy(settings)
+    _load().nvjpegEncoderStateDestroy(state)
+    _load().nvjpegDestroy(handle)
 
 
 def _check(status: int) -> None:

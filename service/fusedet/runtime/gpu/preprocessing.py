@@ -1,5 +1,7 @@
 """Uploads, decodes and resizes a batch of JPEGs, pixels and frames into an engine's input."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fusedet.runtime.backend import MAX_JPEG_BYTES
@@ -59,7 +61,18 @@ class Preprocessor:
         self._crop.arguments[()] = table, images, width, height, is_cubic, how.mean, how.std
         self._enqueue(jobs, rows, self._crop, width * height)
 
+    def decode(self, jobs: np.ndarray) -> Iterator[int]:
+        """Yields the address of each job's PICTURE. Enqueue its reader before taking the next."""
+        table = self._device_table.address
+        for count in self._decode_in_parts(jobs, np.arange(len(jobs))):
+            yield from range(table, table + count * PICTURE.itemsize, PICTURE.itemsize)
+
     def _enqueue(self, jobs: np.ndarray, slots: np.ndarray, resize: Kernel, area: int) -> None:
+        for count in self._decode_in_parts(jobs, slots):
+            resize.launch(self._stream, -(-area // THREADS), count)
+
+    def _decode_in_parts(self, jobs: np.ndarray, slots: np.ndarray) -> Iterator[int]:
+        """Yields the number of pictures in the table, each time that it has been filled."""
         # A JPEG's place in the pool holds its pixels, then the file, and then any workspace.
         geometry, file_bytes = jobs["geometry"], jobs["size"] * jobs["is_jpeg"]
         pixel_bytes = geometry[:, 0].astype(np.int64) * geometry[:, 1] * 3
@@ -83,7 +96,7 @@ class Preprocessor:
                 jobs[part], slots[part], pixels, None if frames is None else frames[part]
             )
             self._enqueue_part(jobs[part], part, pixels, pixels + files[part], workspaces[part])
-            resize.launch(self._stream, -(-area // THREADS), part.stop - first)
+            yield part.stop - first
             first = part.stop
 
     def undecoded(self, count: int) -> list[int]:

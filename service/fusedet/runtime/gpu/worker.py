@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from fusedet.runtime.backend import BatchOutput
+from fusedet.runtime.drawing_jobs import DRAWING_ID
 from fusedet.runtime.gpu.cuda import Stream, current_gpu
 from fusedet.runtime.gpu.detector_runner import DetectorRunner
+from fusedet.runtime.gpu.drawing_runner import DrawingRunner
 from fusedet.runtime.gpu.engine import Engine
 from fusedet.runtime.gpu.preprocessing import Preprocessor
 from fusedet.runtime.gpu.tensor_runner import TensorRunner
@@ -23,10 +25,11 @@ class GpuWorker:
         batches = [each.max_batch for each in engines.values() if each.layout.image_size]
         # A preprocessor uses much memory, so all the engines that take images share one.
         self._preprocessor = Preprocessor(self._stream, max(batches), decoder) if batches else None
-        self._runners = {
+        self._runners: dict[int, DetectorRunner | TensorRunner | DrawingRunner] = {
             model_id: _RUNNERS[type(engine.layout)](engine, engine.layout, self._stream)
             for model_id, engine in engines.items()
         }
+        self._runners[DRAWING_ID] = DrawingRunner(self._stream)
 
     def run(self, jobs: np.ndarray) -> BatchOutput:
         self._gpu.use_in_this_thread()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fusedet.server.metrics.metrics import Metrics
 from fusedet.server.settings import ServerSettings
 from fusedet.spec.tensors import Tensors
 from fusedet.tasks.params import ResolvedParams
+from fusedet.vision.drawing import encode_image
 
 _MAX_TILED_IMAGES = 2  # at once, since one holds up to 80 MB of tiles
 _Made = TypeVar("_Made")
@@ -73,6 +74,18 @@ class Inference:
             if tracer := self._metrics.tracer:
                 tracer.add_stages(each.timing._asdict())
         return [each.result for each in predictions]
+
+    async def draw(
+        self, model: LoadedModel[Any], image: bytes, result: Any, kind: Literal["jpeg", "png"]
+    ) -> bytes:
+        """A file of the upright image with its result drawn on it."""
+        if kind == "jpeg":
+            pipeline = self._generations.pipeline_for(model)
+            if file := (await pipeline.draw_jpegs(model, [(image, result)]))[0]:
+                return file
+        return await self.render(
+            model, image, lambda pixels: encode_image(model.task.draw(pixels, result), kind)
+        )
 
     async def render(
         self, model: LoadedModel[Any], image: bytes, make: Callable[[np.ndarray], bytes]

@@ -18,7 +18,6 @@ from fusedet.spec.options import TaskName
 from fusedet.tasks.base import ImageTask
 from fusedet.tasks.params import Fields, ResolvedParams
 from fusedet.tasks.registry import TASKS
-from fusedet.vision.drawing import encode_image
 
 _ERRORS = 400, 401, 404, 408, 413, 415, 429, 503
 _MAX_CACHED_QUERY = 1024
@@ -86,11 +85,8 @@ class Native(WireProtocol):
         with request.running(len(upload.images)):
             predictions = await self._inference.predict(model, upload.images, params)
             if kind != "json":
-                result = predictions[0].result
-                file = await self._inference.render(
-                    model,
-                    upload.images[0],
-                    lambda pixels: encode_image(model.task.draw(pixels, result), kind),
+                file = await self._inference.draw(
+                    model, upload.images[0], predictions[0].result, kind
                 )
                 return Response(file, media_type=f"image/{kind}")
         return results_response(model, predictions)

@@ -1,16 +1,7 @@
-// Turns, resizes and pads or crops RGB and NV12 pictures into a network's input. NVRTC compiles this at
-// start-up, so it includes nothing. The arithmetic is the fixed-point filter that OpenCV applies to
-// 8-bit pictures, or Pillow's, so a picture gives the same input whichever processor resized it.
-
-// Mirrors PICTURE in runtime/gpu/kernel_arguments.py.
-struct Picture {
-  const unsigned char* pixels;  // as stored, rows tightly packed
-  int width, height;            // upright
-  int orientation;              // EXIF, 1 to 8
-  int fitWidth, fitHeight, left, top;
-  short slot;     // its place in the batch
-  short colours;  // 0 for RGB, or for NV12 as colour_code in vision/frames.py gives it
-};
+// Turns, resizes and pads or crops RGB and NV12 pictures into a network's input. The arithmetic is
+// the fixed-point filter that OpenCV applies to 8-bit pictures, or Pillow's, so a picture gives the
+// same input whichever processor resized it.
+#include "picture.cuh"
 
 constexpr int kGrey = 114;
 constexpr int kOne = 2048;
@@ -24,24 +15,6 @@ __device__ Taps findTaps(int position, int fitSize, int size) {
   const int before = static_cast<int>(floorf(centre));
   return {max(before, 0), min(before + 1, size - 1), __float2int_rn((centre - before) * kOne)};
 }
-
-struct StoredPixel {
-  int column, row, rowLength;
-  __device__ long long index() const { return static_cast<long long>(row) * rowLength + column; }
-};
-
-// Where a pixel of the upright picture is stored.
-__device__ StoredPixel findStored(const Picture& p, int x, int y) {
-  if (0b011001100 >> p.orientation & 1) x = p.width - 1 - x;   // 2, 3, 6 and 7
-  if (0b110011000 >> p.orientation & 1) y = p.height - 1 - y;  // 3, 4, 7 and 8
-  return p.orientation >= 5 ? StoredPixel{y, x, p.height} : StoredPixel{x, y, p.width};
-}
-
-struct RgbPixel {
-  const unsigned char* levels;
-  __device__ RgbPixel(const Picture& p, int x, int y) : levels(p.pixels + findStored(p, x, y).index() * 3) {}
-  __device__ int operator[](int channel) const { return levels[channel]; }
-};
 
 // Four pixels share one pair of chroma samples, and each term is rounded down, as in FFmpeg's conversion
 // on x86. Exact levels would be about one higher, which can move a box by three pixels.

@@ -1,0 +1,111 @@
+"""Drawing on the GPU gives the picture that the CPU draws."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fusedet.core.errors import GpuError
+from fusedet.runtime.drawing_jobs import pack_drawing
+from fusedet.runtime.local import pack_batch, split_output
+from fusedet.spec.params import NmsParams, pack_params
+from fusedet.vision.decoding import decode_file
+from fusedet.vision.drawing import draw_detections, encode_image, lay_out
+from fusedet.vision.jpeg import read_plain_jpeg
+from tests.native import emulated_cuda
+from tests.support.images import encode, opened, with_orientation
+from tests.support.task_networks import smooth_picture
+
+pytest.importorskip("cuda.bindings")
+from fusedet.runtime.gpu import cuda_jpeg, drawing_runner, preprocessing
+
+FOUND = [(1, "dog", 0.9, (10.4, 30.6, 70.2, 55)), (0, "cat", 0.5, (0, 0, 999, 41))]
+GPU = [pytest.param(each, marks=pytest.mark.gpu) for each in ("nvjpeg", "cuda")]
+
+
+class LosslessEncoder:
+    def __init__(self, _stream):
+        pass
+
+    def encode(self, pixels, width, height):
+        levels = np.zeros((height, width, 3), np.uint8)
+        emulated_cuda.Stream().download(levels.ctypes.data, pixels, levels.nbytes)
+        return np.frombuffer(encode(levels), np.uint8)
+
+
+@pytest.fixture(params=["emulator", *GPU])
+def decoder(request, monkeypatch):
+    if request.param == "emulator":
+        emulated_cuda.install(monkeypatch, cuda_jpeg, drawing_runner, preprocessing)
+        monkeypatch.setattr(drawing_runner, "JpegEncoder", LosslessEncoder)
+    else:
+        from fusedet.runtime.gpu.cuda import current_gpu
+
+        current_gpu()
+    return request.param
+
+
+def jpeg(seed=0, size=(96, 64), **options):
+    return encode(smooth_picture(*size, seed), "JPEG", **options)
+
+
+def drawn(decoder, *drawings):
+    inputs = []
+    for file, found in drawings:
+        header = read_plain_jpeg(file)
+        inputs.append(pack_drawing(header, lay_out(header[:2], found)))
+    jobs, _held = pack_batch(inputs, pack_params(NmsParams(), None, 1), 1)
+    stream = preprocessing.Stream()
+    preprocessor = preprocessing.Preprocessor(stream, 16, decoder.replace("emulator", "cuda"))
+    return split_output(drawing_runner.DrawingRunner(stream).run(jobs, preprocessor))
+
+
+def assert_as_on_cpu(decoder, file, found, result):
+    expected, ours = draw_detections(decode_file(file), found), opened(bytes(result))
+    if decoder == "emulator":
+        return np.testing.assert_array_equal(ours, expected)
+    by_cpu = opened(encode_image(expected, "jpeg"))
+    assert (ours.layer, ours.quantization) == (by_cpu.layer, by_cpu.quantization)
+    errors = [np.abs(np.asarray(each, int) - expected).mean() for each in (ours, by_cpu)]
+    assert errors[0] < errors[1] + 1
+
+
+def test_every_orientation_size_and_number_of_boxes(decoder):
+    drawings = [
+        (jpeg(at, (96 + 9 * at, 64), exif=with_orientation(at + 1)), FOUND[: (at + 2) % 3])
+        for at in range(8)
+    ]
+    drawings.append((encode(Image.new("L", (40, 33), 90), "JPEG"), FOUND))
+    for drawing, result in zip(drawings, drawn(decoder, *drawings), strict=True):
+        assert_as_on_cpu(decoder, *drawing, result)
+
+
+def test_a_batch_that_goes_through_in_parts(decoder, monkeypatch):
+    monkeypatch.setattr(preprocessing, "POOL_BYTES", 60_000 if decoder == "nvjpeg" else 150_000)
+    drawings = [(jpeg(seed), FOUND) for seed in range(5)]
+    for drawing, result in zip(drawings, drawn(decoder, *drawings), strict=True):
+        assert_as_on_cpu(decoder, *drawing, result)
+
+
+def test_a_corrupt_file_gives_no_picture(decoder):
+    spoilt = jpeg()[:-200] + b"\xff\x00" * 99 + jpeg()[-2:]
+    before, bad, after = drawn(decoder, (jpeg(1), FOUND), (spoilt, FOUND), (jpeg(2), FOUND))
+    assert bad is None
+    assert_as_on_cpu(decoder, jpeg(1), FOUND, before)
+    assert_as_on_cpu(decoder, jpeg(2), FOUND, after)
+
+
+@pytest.mark.parametrize("failing", ["__init__", "encode"])
+def test_if_the_encoder_fails_the_cpu_is_left_to_draw(decoder, failing, monkeypatch, caplog):
+    def fail(*_):
+        raise GpuError("No room.")
+
+    drawing_runner._warn_once.cache_clear()
+    monkeypatch.setattr(drawing_runner.JpegEncoder, failing, fail)
+    assert drawn(decoder, (jpeg(), FOUND), (jpeg(), [])) == [None, None]
+    assert caplog.messages == ["An annotated image is left to the CPU. No room."]
+
+
+def test_too_much_to_draw_is_left_to_the_cpu():
+    header = read_plain_jpeg(jpeg())._replace(width=3840, height=2160)
+    assert pack_drawing(header, lay_out(header[:2], FOUND))
+    assert pack_drawing(header, lay_out(header[:2], FOUND * 30)) is None
