@@ -15,7 +15,7 @@ from fusedet.offline.listing_output import Framing, write_listing
 from fusedet.offline.runner import Runner
 from fusedet.offline.sources import Item, Source
 from fusedet.sdk.base import BaseDetector, Options, plain_options
-from fusedet.sdk.chunks import in_order
+from fusedet.sdk.chunks import in_order, read_ahead
 from fusedet.spec.params import NmsParams
 from fusedet.tasks.classes import split_thresholds
 from fusedet.tasks.detections import Detections
@@ -23,6 +23,7 @@ from fusedet.tasks.params import validate
 from fusedet.tasks.thresholds import thresholds_by_id
 from fusedet.tasks.tracking import Tracking
 
+_CHUNKS_AHEAD = 3  # so that the decoder does not wait for the tracker
 _Chunk = list[tuple[Item, Any]]  # each item with its result, or its Refusal
 
 
@@ -56,7 +57,10 @@ class TrackingRunner(Runner[Finished]):
 
     def run(self, items: Iterable[Item]) -> Generator[_Chunk, None, None]:
         threads = min(usable_cores(), self._at_once) if self._finisher.draws else 1
-        with closing(super().run(map(self._finisher.name_output, items))) as chunks:
+        with (
+            closing(super().run(map(self._finisher.name_output, items))) as detected,
+            closing(read_ahead(detected, _CHUNKS_AHEAD)) as chunks,
+        ):
             yield from in_order(self._finish, self._track(chunks), threads)
 
     def _track(self, chunks: Iterable[_Chunk]) -> Iterator[_Chunk]:

@@ -50,3 +50,15 @@ def in_order(
             yield running.popleft().result()
     finally:
         threads.shutdown(cancel_futures=True)
+
+
+def read_ahead(chunks: Iterator[list[_Given]], count: int) -> Generator[list[_Given], None, None]:
+    """Takes up to `count` chunks on another thread, while the caller works on an earlier one."""
+    thread = ThreadPoolExecutor(1, "fusedet-read")
+    try:
+        coming = deque(thread.submit(next, chunks, None) for _ in range(count))
+        while (chunk := coming.popleft().result()) is not None:
+            coming.append(thread.submit(next, chunks, None))
+            yield chunk
+    finally:
+        thread.shutdown(cancel_futures=True)

@@ -74,12 +74,16 @@ class ByteTracker:
             (self._is_confirmed & (self._frames_lost == 0), ~is_strong, _WEAK_IOU),
             (~self._is_confirmed, is_strong, _NEW_IOU),
         ):
-            rows = (may_take & is_free).nonzero()[0]
-            if len(rows) and len(columns := (may_be_taken & (track_of < 0)).nonzero()[0]):
-                costs = 1 - overlaps.take(rows, 0).take(columns, 1)
-                chosen = lap.lapjv(costs, True, 1 - least, return_cost=False)[0]
-                rows = rows[found := chosen >= 0]
-                track_of[columns[chosen[found]]], is_free[rows] = rows, False
+            # Only those with a possible partner, since the solver's time grows quickly.
+            pairs = (overlaps > least) & (may_take & is_free)[:, None]
+            pairs &= may_be_taken & (track_of < 0)
+            if len(rows := np.nonzero(pairs.any(axis=1))[0]):
+                columns = np.nonzero(pairs.any(axis=0))[0]
+                # A pair that gains nothing is no match. The solver's own limit would be slower.
+                gains = np.maximum(overlaps.take(rows, 0).take(columns, 1) - least, 0)
+                chosen = lap.lapjv(-gains, extend_cost=True, return_cost=False)[0]
+                found = (chosen >= 0) & (gains[np.arange(len(rows)), chosen] > 0)
+                track_of[columns[chosen[found]]], is_free[rows[found]] = rows[found], False
         matched = (track_of >= 0).nonzero()[0]
         return track_of[matched], matched, (is_strong & (track_of < 0)).nonzero()[0]
 
@@ -132,8 +136,11 @@ def _corners(values: np.ndarray) -> np.ndarray:
 
 
 def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    a, b = first.T[:, :, None], second.T[:, None]
-    width, height = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+    # Copies, since NumPy is several times slower on the transposed views.
+    a, b = first.T.copy()[:, :, None], second.T.copy()[:, None]
+    sides = np.minimum(a[2:], b[2:])
+    sides -= np.maximum(a[:2], b[:2])
+    width, height = np.maximum(sides, 0, out=sides)
     shared, sides_a, sides_b = width * height, a[2:] - a[:2], b[2:] - b[:2]
     union = sides_a[0] * sides_a[1] + sides_b[0] * sides_b[1] - shared
     return shared / np.maximum(union, _MIN_SIDE**2)
