@@ -77,6 +77,10 @@ class Run:
 
     def on_gpu(self) -> None:
         self.time_engines()
+        self.results["decoder"] = {
+            name: call_in_child("times nvJPEG", "benchmarks.decoder:time_decoder", self.sets[name])
+            for name in ("coco", "1080p")
+        }
         self.save()
         processes = max(self.results["cores"] - 2, 1)
         with servers.baseline("plain", self.output / "stock.plan", processes) as server:

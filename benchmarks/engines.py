@@ -53,10 +53,10 @@ def time_stock(plan: Path, layout: DetectorIO, photos: Path, seconds: float = 0.
     return _sweep(lambda batch: [lane(batch) for _ in range(max(STREAMS))], seconds)
 
 
-def time_ours(engine: Engine, photos: Path, seconds: float = 0.3) -> list[Timing]:
+def time_ours(engine: Engine, photos: Path, seconds: float = 0.3, **params: float) -> list[Timing]:
     """With NMS, and with the kept rows gathered to the host."""
     layout, images = engine.layout, _inputs(engine.layout, photos)
-    parameters = pack_params(NmsParams(), None, layout.classes)
+    parameters = pack_params(NmsParams(**params), None, layout.classes)
     job = pack_job(0, 0, 0, 0, ModelInput([], 1), parameters)
     runners = [
         (stream := Stream(), DetectorRunner(engine, layout, stream)) for _ in range(max(STREAMS))

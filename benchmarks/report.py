@@ -9,6 +9,8 @@ from matplotlib.ticker import FuncFormatter
 _ENGINES = {
     "stock": "Stock: no surgery, no NMS",
     "tuned": "`tuned`",
+    "low-conf": "`tuned`, at `conf` 0.001",
+    "untimed-low-conf": "`tuned` without TiledConv, at `conf` 0.001",
     "untimed": "`tuned` without TiledConv",
     "no-head": "The same with TensorRT's NMS for DetectHead",
     "no-stem": "The same without PixelStem",
@@ -132,6 +134,8 @@ def _targets(results: dict) -> Iterator[tuple[str, str, str]]:
     yield "At 96 connections, over the peak", "0.9", f"{at_96 / _peak(ours):.2f}"
     large = results["sets"]["fusedet"]["1080p"]["rate"]
     yield "1080p over the stock engine alone", "0.8", f"{large / stock:.2f}"
+    if alone := results["decoder"]["1080p"]:
+        yield f"1080p over the decoder alone ({alone:,.0f})", "0.9", f"{large / alone:.2f}"
     kernels = _peak(results["curves"]["fusedet, decoding with CUDA"])
     yield "Decoding with CUDA, over the stock engine alone", "1.0", f"{kernels / stock:.2f}"
     yield "HTTP over the plain server", "10", f"{_peak(ours) / _peak(plain):.1f}"

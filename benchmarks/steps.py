@@ -78,9 +78,9 @@ def time_steps(
     load_plugin_libraries(api, libraries)
     ours = intact_plan(tuned)
 
-    def time_ours(plan: bytes, layout: DetectorIO) -> list[engines.Timing]:
+    def time_ours(plan: bytes, layout: DetectorIO, **params: float) -> list[engines.Timing]:
         engine = Engine(api, plan, layout, max(engines.BATCHES), lanes=max(engines.STREAMS))
-        return engines.time_ours(engine, photos)
+        return engines.time_ours(engine, photos, **params)
 
     timings = {}
     for step in steps:
@@ -90,7 +90,10 @@ def time_steps(
         else:
             layout = DetectorIO.model_validate_json(plan.with_suffix(".json").read_bytes())
             timings[step] = time_ours(plan.read_bytes(), layout)
+            if step == "untimed":
+                timings["untimed-low-conf"] = time_ours(plan.read_bytes(), layout, conf=0.001)
     timings["tuned"] = time_ours(ours.content, ours.manifest.model.layout)
+    timings["low-conf"] = time_ours(ours.content, ours.manifest.model.layout, conf=0.001)
     best = {
         step: {**vars(max(each)), "alone_ms": 1000 / each[0].rate} for step, each in timings.items()
     }
