@@ -33,6 +33,23 @@ def test_wrong_boxes_scores_or_classes_are_caught(change, tmp_path):
         check_against_cpu(worker, CpuWorker(models), layout, 4)
 
 
+@pytest.mark.parametrize("task", ["detect", "pose", "obb"])
+def test_boxes_that_are_wrong_only_with_a_threshold_are_caught(task, tmp_path):
+    class WrongWhenSparse(CpuWorker):
+        def run(self, jobs):
+            outcome = super().run(jobs)
+            outcome.rows[:, 0] += 99 * (jobs["conf"][0] > 0)
+            return outcome
+
+    model = detector() if task == "detect" else with_extras(task)
+    optimized = optimize(saved(model, tmp_path), "native")
+    layout = optimized.spec.layout
+    models = {0: CpuModel(optimized.model.SerializeToString(), layout, 1)}
+    verify.check_sparse_head(CpuWorker(models), layout, 4)
+    with pytest.raises(GpuError, match="change with `conf`"):
+        verify.check_sparse_head(WrongWhenSparse(models), layout, 4)
+
+
 @pytest.mark.parametrize("batch", [1, 9, 16])
 def test_one_wrong_image_at_one_batch_size_is_caught(batch, tmp_path):
     class WrongAtTheEnd(CpuWorker):

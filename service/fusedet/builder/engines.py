@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import onnx
 
@@ -14,7 +15,7 @@ from fusedet.builder.plan import assemble_plan, build_plan, workspace_bytes
 from fusedet.builder.tuning.eligibility import has_kernels_to_time
 from fusedet.builder.tuning.measuring import gpu_timer
 from fusedet.builder.tuning.tuner import tune
-from fusedet.builder.verify import check_against_cpu
+from fusedet.builder.verify import check_against_cpu, check_sparse_head
 from fusedet.core.errors import BuildFailed, FusedetError, GpuError, ModelError
 from fusedet.core.version import __version__
 from fusedet.graph.families.architectures import CLASSIFIERS
@@ -23,6 +24,7 @@ from fusedet.graph.loading import is_dynamically_quantised
 from fusedet.graph.optimize import OptimizedModel, optimize, plugins_in
 from fusedet.ops import BUILT_IN_VERSIONS
 from fusedet.ops.library import BUILD_HINT
+from fusedet.ops.passing_anchors import PASSING_ANCHORS
 from fusedet.repository import plans
 from fusedet.repository.files import build_lock
 from fusedet.repository.models import Model
@@ -34,6 +36,7 @@ from fusedet.runtime.gpu.plugin_libraries import load_plugin_libraries
 from fusedet.runtime.gpu.target import current_target
 from fusedet.runtime.gpu.tensorrt_api import Progress, TensorRt, installed_tensorrt
 from fusedet.runtime.gpu.worker import GpuWorker
+from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.model import ModelIO, ModelSpec
 from fusedet.spec.options import BuildOptions
 from fusedet.tasks.registry import task_of
@@ -106,7 +109,7 @@ def build_engine(
             progress(f"Building with TensorRT {api.version}")
             plan = _make_plan(api, model, graph, spec.layout, options, progress)
             progress("Checking the engine against ONNX Runtime")
-            agreement = check_plan(plan, spec.layout, options, optimized)
+            agreement = check_plan(plan, spec, options, optimized)
         manifest = plans.Manifest(
             fusedet_version=__version__,
             target=target,
@@ -155,10 +158,13 @@ def _as_build_failure() -> Iterator[None]:
 
 
 def check_plan(
-    plan: bytes, layout: ModelIO, options: BuildOptions, reference: OptimizedModel
+    plan: bytes, spec: ModelSpec, options: BuildOptions, reference: OptimizedModel
 ) -> float:
     """Returns the fraction of results that match ONNX Runtime's, or raises if it is too low."""
+    layout = spec.layout
     worker = GpuWorker({0: Engine(installed_tensorrt(), plan, layout, options.max_batch)})
+    if PASSING_ANCHORS.name in spec.plugins:
+        check_sparse_head(worker, cast(DetectorIO, layout), options.max_batch)
     on_cpu = CpuModel(reference.model.SerializeToString(), reference.spec.layout, threads=2)
     return check_against_cpu(
         worker, CpuWorker({0: on_cpu}), layout, options.max_batch, options.precision or "fp16"

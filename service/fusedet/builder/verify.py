@@ -24,7 +24,7 @@ _TRIALS = ((1.0, 200, 0.9), (0.7, 50, 0.6))
 # Scores on synthetic images are tiny, so they are compared as logits.
 _LOGIT_TOLERANCE = 0.2
 _CORNER_PIXELS, _CORNER_FRACTION = 1.0, 0.02
-_IMAGES = 3
+_IMAGES, _PASSING = 3, 20
 # RF-DETR pairs each proposal with the learned query of its rank, so the smallest change that swaps
 # two ranks changes both boxes. FP16 need only agree as well as the CPU agrees with itself once this
 # fraction of an image's values are a level off, but never less than the second fraction.
@@ -98,6 +98,23 @@ def _check_detections(
                 )
             agreements += [agreement] if iou == 1 else []
     return min(agreements)
+
+
+def check_sparse_head(worker: Worker, layout: DetectorIO, max_batch: int) -> None:
+    """Raises if a threshold changes the boxes that pass it. At `conf` 0, every box is computed."""
+    every = NmsParams(conf=0, iou=1, max_det=MAX_DETECTIONS)
+    for seed, batch in enumerate(checked_batches(max_batch)):
+        images = [draw_image(seed, layout.height, layout.width)] * batch
+        best = run_images(worker, layout, images, every)[-1]
+        conf = float(best.confidences[:_PASSING].min(initial=1)) * 0.999
+        # Otherwise the right values could still lie in the engine's memory.
+        run_images(worker, layout, [each[::-1].copy() for each in images], every)
+        passing = run_images(worker, layout, images, every.model_copy(update={"conf": conf}))[-1]
+        if _fraction_found(best[:_PASSING], passing) < _TRIALS[0][2]:
+            raise WrongResults(
+                f"The engine's boxes change with `conf`, at batch {batch}. "
+                "Try --optimization-level 0."
+            )
 
 
 def _nudge(image: np.ndarray) -> np.ndarray:

@@ -117,5 +117,5 @@ def _check_model(model: Model, builder: GpuBuilder) -> str:
         if each.cause != "no_plugin_library":
             raise GpuError(f"Its {each.recipe} {each.precision} engine fails. {each.reason}")
     plain = optimize(model.source, "native", model.image_size, options=model.graph_options)
-    agreement = check_plan(plan.content, plan.manifest.model.layout, plan.manifest.options, plain)
+    agreement = check_plan(plan.content, plan.manifest.model, plan.manifest.options, plain)
     return _describe_agreement(agreement, plan.folder)
