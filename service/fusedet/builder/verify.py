@@ -112,8 +112,7 @@ def check_sparse_head(worker: Worker, layout: DetectorIO, max_batch: int) -> Non
         passing = run_images(worker, layout, images, every.model_copy(update={"conf": conf}))[-1]
         if _fraction_found(best[:_PASSING], passing) < _TRIALS[0][2]:
             raise WrongResults(
-                f"The engine's boxes change with `conf`, at batch {batch}. "
-                "Try --optimization-level 0."
+                f"The engine's boxes change with `conf`, at batch {batch}. Try --recipe standard."
             )
 
 
