@@ -109,11 +109,5 @@ FUSEDET_EXPORT int fusedetAccepts(const char* name, const void* attributes, size
 // On host arrays: the inputs, then the outputs. Returns the error's text, or null.
 FUSEDET_EXPORT const char* fusedetRun(const char* name, const void* attributes, size_t attributeBytes,
                                       const Tensor* tensors, int inputCount, int outputCount) {
-  thread_local std::string message;
-  try {
-    run(*create(name, attributes, attributeBytes), tensors, inputCount, outputCount);
-    return nullptr;
-  } catch (const std::exception& error) {
-    return (message = error.what()).c_str();
-  }
+  return errorOf([&] { run(*create(name, attributes, attributeBytes), tensors, inputCount, outputCount); });
 }

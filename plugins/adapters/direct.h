@@ -28,5 +28,17 @@ inline std::shared_ptr<const Operator> create(const std::string& name, const voi
   throw std::invalid_argument("the library has no such operator");
 }
 
+// For an exported function, which must not throw. Returns the error's text, or null.
+template <typename Work>
+const char* errorOf(Work work) {
+  thread_local std::string message;
+  try {
+    work();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return (message = error.what()).c_str();
+  }
+}
+
 }  // namespace
 }  // namespace fusedet

@@ -96,11 +96,5 @@ void time(const Operator& op, const Tensor* described, int inputCount, float* mi
 // Returns the error's text, or null.
 FUSEDET_EXPORT const char* fusedetTime(const char* name, const void* attributes, size_t attributeBytes,
                                        const Tensor* tensors, int inputCount, float* microseconds) {
-  thread_local std::string message;
-  try {
-    time(*create(name, attributes, attributeBytes), tensors, inputCount, microseconds);
-    return nullptr;
-  } catch (const std::exception& error) {
-    return (message = error.what()).c_str();
-  }
+  return errorOf([&] { time(*create(name, attributes, attributeBytes), tensors, inputCount, microseconds); });
 }
