@@ -57,7 +57,6 @@ def draw(jobs):
 def load_backend(options, load_cpu_backend=cpu.load_backend):
     """Takes the place of the CPU's `load_backend`."""
     backend = load_cpu_backend(options)
-    abilities = {"jpeg_decoder": "nvjpeg", "max_jpeg_pixels": 10**7, "draws": True}
-    info = backend.info.model_copy(update=abilities)
+    info = backend.info.model_copy(update={"jpeg_decoder": "nvjpeg", "max_jpeg_pixels": 10**7})
     workers = [JpegWorker(each, info.engines) for each in backend.workers]
     return replace(backend, info=info, workers=workers)

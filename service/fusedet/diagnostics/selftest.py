@@ -20,12 +20,11 @@ from fusedet.repository.files import sha256_of
 from fusedet.repository.matching import PlanQuery
 from fusedet.repository.models import Model
 from fusedet.runtime.gpu.cuda import DeviceMemory, Stream, current_gpu
-from fusedet.runtime.gpu.nvjpeg import open_hardware
-from fusedet.runtime.gpu.preprocessing import Preprocessor
+from fusedet.runtime.gpu.preprocessing import Preprocessor, best_decoder
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 from fusedet.runtime.local import pack_batch
 from fusedet.spec.detector_io import DetectorIO
-from fusedet.spec.options import BuildOptions, GraphOptions, JpegDecoderName, Recipe
+from fusedet.spec.options import BuildOptions, GraphOptions, Recipe
 from fusedet.spec.params import NmsParams, pack_params
 from fusedet.tasks.detect import prepare_image
 from fusedet.vision.decoding import decode_plain_jpeg
@@ -62,12 +61,7 @@ def checks(
 
 
 def _check_decoder() -> str:
-    decoder: JpegDecoderName = "nvjpeg"
-    name, note = "nvJPEG's hardware", ""
-    try:
-        open_hardware()
-    except GpuError as error:
-        decoder, name, note = "cuda", "fusedet's CUDA kernels", f". {error}"
+    decoder, problem = best_decoder()
     stream = Stream()
     preprocessor = Preprocessor(stream, max_batch=2, decoder=decoder)
     file = cv2.imencode(".jpg", draw_image(0, 480, 640))[1].tobytes()
@@ -88,7 +82,10 @@ def _check_decoder() -> str:
         raise GpuError(
             f"The GPU's pixels differ from libjpeg's by {difference:.0f} levels. Use --decoder cpu."
         )
-    return f"{name}, {difference:.2f} levels from libjpeg on average{note}"
+    found = f"{difference:.2f} levels from libjpeg on average"
+    if problem:
+        return f"fusedet's CUDA kernels, {found}. {problem}"
+    return f"nvJPEG's hardware, {found}"
 
 
 def _check_sample(

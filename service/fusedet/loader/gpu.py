@@ -11,8 +11,7 @@ from fusedet.repository.models import Model
 from fusedet.runtime.backend import Backend, BackendInfo, ServedModel
 from fusedet.runtime.gpu.cuda import current_gpu, pin, raise_max_connections
 from fusedet.runtime.gpu.engine import Engine
-from fusedet.runtime.gpu.nvjpeg import open_hardware
-from fusedet.runtime.gpu.preprocessing import MAX_JPEG_PIXELS
+from fusedet.runtime.gpu.preprocessing import MAX_JPEG_PIXELS, best_decoder
 from fusedet.runtime.gpu.tensorrt_api import installed_tensorrt
 from fusedet.runtime.gpu.worker import GpuWorker
 from fusedet.spec.options import DecoderChoice, JpegDecoderName
@@ -61,7 +60,6 @@ def load_backend(options: LoadOptions) -> Backend:
         jpeg_decoder=decoder,
         max_jpeg_pixels=MAX_JPEG_PIXELS[decoder],
         takes_frames=options.decoder != "cpu",
-        draws=decoder != "cpu",
         models=served,
     )
     return Backend(info, [GpuWorker(engines, decoder) for _ in range(workers)], pin)
@@ -70,11 +68,9 @@ def load_backend(options: LoadOptions) -> Backend:
 def _choose_decoder(choice: DecoderChoice) -> JpegDecoderName:
     if choice == "cpu" or choice == "cuda":
         return choice
-    try:
-        open_hardware()
-    except GpuError as error:
+    decoder, problem = best_decoder()
+    if problem:
         if choice == "hardware":
-            raise
-        _log.info("JPEGs are decoded by fusedet's own CUDA kernels. %s", error)
-        return "cuda"
-    return "nvjpeg"
+            raise problem
+        _log.info("JPEGs are decoded by fusedet's own CUDA kernels. %s", problem)
+    return decoder

@@ -78,7 +78,6 @@ class BackendInfo(BaseModel):
     jpeg_decoder: JpegDecoderName = "cpu"
     max_jpeg_pixels: int = 0  # 0 where workers take pixels only
     takes_frames: bool = False  # whether workers can read a `GpuFrame`
-    draws: bool = False  # whether workers can draw on a JPEG that they take
     models: list[ServedModel]
     generation: int = 0  # counts a server's sets of models; each has its own inference processes
     default_model: str | None = None  # None stands for the first detector
@@ -87,6 +86,11 @@ class BackendInfo(BaseModel):
     def engines(self) -> list[ServedModel]:
         """All that a job can name: each model, at each of its input shapes."""
         return [each for model in self.models for each in (model, *model.other_shapes)]
+
+    @property
+    def draws(self) -> bool:
+        """Workers that decode JPEGs can also draw on them."""
+        return self.jpeg_decoder != "cpu"
 
     @property
     def job_kinds(self) -> dict[ModelKey, JobKind]:

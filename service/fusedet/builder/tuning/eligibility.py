@@ -15,5 +15,5 @@ def may_time_kernels(options: BuildOptions, plugins: Mapping[str, str]) -> bool:
 
 
 def has_kernels_to_time(spec: ModelSpec, options: BuildOptions, plugins: Mapping[str, str]) -> bool:
-    built = options.model_copy(update={"recipe": spec.recipe})
-    return FUSED_CONV.name in spec.plugins and may_time_kernels(built, plugins)
+    """`options` are as a manifest stores them, with the recipe of `spec`."""
+    return FUSED_CONV.name in spec.plugins and may_time_kernels(options, plugins)

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fusedet.core.errors import GpuError
 from fusedet.runtime.backend import MAX_JPEG_BYTES
 from fusedet.runtime.gpu.cuda import DeviceMemory, Event, PinnedMemory, Stream
 from fusedet.runtime.gpu.cuda_jpeg import CudaJpegDecoder
 from fusedet.runtime.gpu.frame_memory import FrameFinder
 from fusedet.runtime.gpu.kernel_arguments import CENTRE_CROP, CHECK_SCAN, LETTERBOX, PICTURE, SCAN
 from fusedet.runtime.gpu.kernels import THREADS, Kernel
-from fusedet.runtime.gpu.nvjpeg import JpegDecoder
+from fusedet.runtime.gpu.nvjpeg import JpegDecoder, open_hardware
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.options import JpegDecoderName
 from fusedet.spec.tensor_io import TensorIO
@@ -23,6 +24,15 @@ MAX_JPEG_PIXELS: dict[JpegDecoderName, int] = {
     "cpu": 0,
 }
 _ALIGNMENT = 256
+
+
+def best_decoder() -> tuple[JpegDecoderName, GpuError | None]:
+    """The JPEG decoder for this GPU, and why that is not its hardware, if it is not."""
+    try:
+        open_hardware()
+    except GpuError as error:
+        return "cuda", error
+    return "nvjpeg", None
 
 
 class Preprocessor:
