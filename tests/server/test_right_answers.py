@@ -5,13 +5,13 @@ import pytest
 
 from benchmarks.accuracy import mean_average_precision, unmatched
 from benchmarks.load import is_same_image
-from tests.support.backends import GPU_RECIPES, backend_arguments
+from tests.support.backends import GPU_ENGINES, backend_arguments
 from tests.support.data import assert_bus_table, data
 from tests.support.images import blank
 from tests.support.server import Server
 
 
-@pytest.fixture(scope="module", params=["cpu", *GPU_RECIPES])
+@pytest.fixture(scope="module", params=["cpu", *GPU_ENGINES])
 def served(request):
     with Server(
         *backend_arguments(request.param), "--max-batch", 8, "--http-processes", 2

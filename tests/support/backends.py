@@ -12,8 +12,8 @@ from tests.support.networks import saved
 from tests.support.server import run_fusedet
 
 BACKENDS = ["cpu", pytest.param("tuned", marks=pytest.mark.gpu)]
-GPU_RECIPES = [
-    pytest.param(recipe, marks=pytest.mark.gpu) for recipe in ("tuned", "standard", "native")
+GPU_ENGINES = [
+    pytest.param(each, marks=pytest.mark.gpu) for each in ("timed", "tuned", "standard", "native")
 ]
 RUNTIMES = ["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)]
 
@@ -62,10 +62,22 @@ def plugin_library(kind="plugins"):
     return builds.for_tensorrt(f"lib{kind}_{{}}.so", installed_tensorrt().major)
 
 
+def _timed_arguments():
+    """The other engines are built at level 0, where no kernels are timed."""
+    folder = CACHE / "timed/yolo11n"
+    chosen = ["--optimization-level", 1, "--recipe", "tuned", "--plugin-library", plugin_library()]
+    done = run_fusedet("build", weights(), "-o", folder, *chosen)
+    assert done.returncode == 0, done.stderr
+    assert any("PassingAnchors" in path.read_text() for path in folder.glob("plans/*/*.json"))
+    return ["--model", folder, "--backend", "tensorrt", "--no-build", *chosen]
+
+
 def backend_arguments(backend, library="plugins"):
-    """`backend` is "cpu", or a recipe for the GPU."""
+    """`backend` is "cpu", a recipe for the GPU, or "timed" for `tuned` as users build it."""
     if backend == "cpu":
         return ["--model", weights(), "--backend", "cpu"]
+    if backend == "timed":
+        return _timed_arguments()
 
     def chosen(kind):
         return [

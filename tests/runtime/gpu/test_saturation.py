@@ -16,7 +16,7 @@ def test_every_reply_is_its_own_images(pictures, tmp_path):
     if not shutil.which("wrk"):
         pytest.skip("wrk is not installed")
     folder = write_set(pictures, data("coco/images"), tmp_path)
-    with Server(*backend_arguments("tuned")) as server:
+    with Server(*backend_arguments("timed")) as server:
         url = f"{server.url}/v1/detect"
         load = run_load(url, folder, answers_at_rest(url, folder), 128, seconds=3, check_every=1)
         assert server.metric("gpu_memory_used_bytes") > 0
