@@ -147,10 +147,10 @@ class Run:
         return {kind: measure_command(pictures, self.output, kind, *arguments) for kind in kinds}
 
     def _time_grpc(self, arguments: list, calls: int) -> None:
-        port, clients = servers.free_port(), max(self.results["cores"] // 4, 1)
-        with servers.fusedet(*arguments, "--grpc-port", port):
-            load = self.sets["coco"], calls, self.seconds, clients
-            self.results["grpc"] = measure_grpc(port, self.model.stem, *load)
+        port = servers.free_port()
+        with servers.fusedet(*arguments, "--grpc-port", port) as server:
+            load = self.sets["coco"], calls, self.seconds
+            self.results["grpc"] = measure_grpc(server, port, self.model.stem, *load)
         self.save()
 
     def _time_curve(self, name: str, server: servers.Running, *connections: int) -> None:

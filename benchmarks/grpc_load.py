@@ -1,52 +1,60 @@
-"""Loads a server over gRPC, with the same JPEGs as over HTTP."""
+"""Loads a server over gRPC with `h2load`, using the same JPEGs as over HTTP.
 
-import asyncio
-import multiprocessing
-import time
+Python's gRPC client would take too many of the cores that it shares with the server.
+"""
+
+import re
+import subprocess
+import tempfile
 from pathlib import Path
 
-import grpc
+import httpx
 import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.grpc import service_pb2
 
+from benchmarks.servers import Running
+
 _METHOD = "/inference.GRPCInferenceService/ModelInfer"
-# Otherwise a process's channels would share one connection, and so one of the server's processes.
-_OWN_CONNECTION = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-_CALLS_FOR_A_CHANNEL = 4
 
 
 def measure_grpc(
-    port: int, model: str, folder: Path, calls: int, seconds: int, clients: int
+    server: Running, port: int, model: str, folder: Path, calls: int, seconds: int
 ) -> float:
-    """Requests a second, with `calls` in flight from `clients` processes."""
-    with multiprocessing.get_context("spawn").Pool(clients) as pool:
-        arguments = f"127.0.0.1:{port}", model, folder, max(calls // clients, 1), seconds
-        return sum(pool.starmap(_client, [arguments] * clients, chunksize=1))
+    """Requests a second. h2load sends one body, so each JPEG has a process and a connection."""
+    pictures = sorted(folder.glob("*.jpg"))[:calls]
+    command = ["h2load", f"http://127.0.0.1:{port}{_METHOD}", "-H", "te: trailers"]
+    command += ["-H", "content-type: application/grpc", "-m", str(calls // len(pictures))]
+    command += ["--warm-up-time", "1", "--duration", str(seconds), "--data"]
+    before = _count_replies(server)
+    with tempfile.TemporaryDirectory() as scratch:
+        bodies = [Path(scratch, each.stem) for each in pictures]
+        for body, picture in zip(bodies, pictures, strict=True):
+            body.write_bytes(_request(model, picture.read_bytes()))
+        clients = [subprocess.Popen([*command, each], stdout=subprocess.PIPE) for each in bodies]
+        reports = [each.communicate()[0] for each in clients]
+    replies = sum(int(re.search(rb"(\d+) succeeded", each)[1]) for each in reports)
+    # h2load counts a refusal as a success, since gRPC's status is in a trailer.
+    answered, refused = _count_replies(server) - before
+    if refused or answered < replies:
+        raise RuntimeError(f"of {replies} calls, {answered} were answered and {refused} refused")
+    return replies / seconds
 
 
 def _request(model: str, jpeg: bytes) -> bytes:
-    return service_pb2.ModelInferRequest(
+    """With gRPC's prefix: a zero for no compression, and the length."""
+    message = service_pb2.ModelInferRequest(
         model_name=model,
         inputs=[{"name": "encoded_images", "datatype": "BYTES", "shape": [1]}],
         raw_input_contents=[np.uint32(len(jpeg)).tobytes() + jpeg],
     ).SerializeToString()
+    return len(message).to_bytes(5, "big") + message
 
 
-def _client(address: str, model: str, folder: Path, calls: int, seconds: int) -> float:
-    requests = [_request(model, each.read_bytes()) for each in sorted(folder.glob("*.jpg"))]
-
-    async def caller(channel: grpc.aio.Channel, first: int, start: float) -> int:
-        call, answered, at = channel.unary_unary(_METHOD), 0, first
-        while True:
-            await call(requests[(at := at + 1) % len(requests)])  # A refusal ends the benchmark.
-            if (now := time.monotonic()) > start + seconds:
-                return answered
-            answered += now > start
-
-    async def run() -> float:
-        count, start = -(-calls // _CALLS_FOR_A_CHANNEL), time.monotonic() + 1  # after a warm-up
-        channels = [grpc.aio.insecure_channel(address, _OWN_CONNECTION) for _ in range(count)]
-        callers = (caller(channels[at % count], at, start) for at in range(calls))
-        return sum(await asyncio.gather(*callers)) / seconds
-
-    return asyncio.run(run())
+def _count_replies(server: Running) -> np.ndarray:
+    """Those that were answered, and those that were refused, by the server's metrics."""
+    text = httpx.get(f"{server.base}/metrics", trust_env=False).text
+    samples = [each for family in text_string_to_metric_families(text) for each in family.samples]
+    answered = (each.value for each in samples if each.labels.get("status") == "200")
+    refused = (each.value for each in samples if each.name == "fusedet_refusals_total")
+    return np.array([sum(answered), sum(refused)], int)
