@@ -14,6 +14,7 @@ from fusedet.graph.editing import (
     tidy,
     values_of,
 )
+from fusedet.graph.passes.shapes import merge_reshapes
 from fusedet.graph.passes.yolo_head import is_feature_convolution
 from fusedet.ops import OPERATORS
 from fusedet.ops.deformable_attention import DEFORMABLE_ATTENTION, GRID_INPUT
@@ -46,6 +47,7 @@ def to_fp32(graph: gs.Graph) -> None:
 def detector_to_fp16(graph: gs.Graph) -> None:
     """Converts to FP16 up to the last convolution or layer norm. Boxes and scores stay FP32."""
     if _has_deformable_attention(graph):
+        merge_reshapes(graph)  # TensorRT 8.6 fails to build some runs of them that must be FP32.
         return nodes_to_fp16(graph, _transformer_body(graph))
     last = [
         node

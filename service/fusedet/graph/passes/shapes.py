@@ -130,3 +130,39 @@ def _remove_batch_size(graph: gs.Graph) -> None:
         if isinstance(tensor, gs.Variable) and tensor.shape and tensor.shape[0] == batch:
             tensor.shape = [BATCH, *tensor.shape[1:]]
     tidy(graph)
+
+
+def merge_reshapes(graph: gs.Graph) -> None:
+    """Replaces each run of Reshapes with one, across Expands and Slices that change nothing."""
+    for node in nodes_of(graph, "Expand", "Slice"):
+        if _changes_nothing(node):
+            redirect(graph, node.outputs[0], node.inputs[0])
+
+    def shape_of(node: gs.Node) -> list[int] | None:
+        is_plain = node.op == "Reshape" and not node.attrs.get("allowzero")
+        shape = values_of(node.inputs[1]) if is_plain else None
+        return None if shape is None else shape.tolist()
+
+    for second in nodes_of(graph, "Reshape"):
+        for first in list(second.inputs[0].inputs):
+            if (earlier := shape_of(first)) and (later := shape_of(second)):
+                # A size of 0 copies the input's, which is what the first Reshape gave.
+                shape = [size or earlier[axis] for axis, size in enumerate(later)]
+                if shape.count(-1) < 2:
+                    second.inputs = [first.inputs[0], constant(shape)]
+    tidy(graph)
+
+
+def _changes_nothing(node: gs.Node) -> bool:
+    """For an Expand or a Slice. Only the first axis may have a size that is not known."""
+    before, after = node.inputs[0].shape, node.outputs[0].shape
+    arguments = [values_of(each) for each in node.inputs[1:]]
+    if not before or not after or any(each is None for each in arguments):
+        return False
+    if list(before[1:]) != list(after[1:]) or not all(isinstance(n, int) for n in after[1:]):
+        return False
+    values = [each.tolist() for each in arguments if each is not None]
+    if node.op == "Expand":
+        return len(values[0]) < len(before) or values[0][0] == 1
+    axes, steps = (*values[2:], None, None)[:2]
+    return bool(axes) and all(axis % len(before) for axis in axes) and set(steps or [1]) == {1}
