@@ -47,7 +47,9 @@ def to_fp32(graph: gs.Graph) -> None:
 def detector_to_fp16(graph: gs.Graph) -> None:
     """Converts to FP16 up to the last convolution or layer norm. Boxes and scores stay FP32."""
     if _has_deformable_attention(graph):
-        merge_reshapes(graph)  # TensorRT 8.6 fails to build some runs of them that must be FP32.
+        # RF-DETR embeds its boxes with sines. TensorRT 8.6 cannot keep those Reshapes in FP32.
+        if nodes_of(graph, "Sin"):
+            merge_reshapes(graph)
         return nodes_to_fp16(graph, _transformer_body(graph))
     last = [
         node

@@ -156,13 +156,12 @@ def merge_reshapes(graph: gs.Graph) -> None:
 def _changes_nothing(node: gs.Node) -> bool:
     """For an Expand or a Slice. Only the first axis may have a size that is not known."""
     before, after = node.inputs[0].shape, node.outputs[0].shape
-    arguments = [values_of(each) for each in node.inputs[1:]]
-    if not before or not after or any(each is None for each in arguments):
+    values = [known.tolist() for each in node.inputs[1:] if (known := values_of(each)) is not None]
+    if not before or not after or len(values) < len(node.inputs) - 1:
         return False
     if list(before[1:]) != list(after[1:]) or not all(isinstance(n, int) for n in after[1:]):
         return False
-    values = [each.tolist() for each in arguments if each is not None]
     if node.op == "Expand":
         return len(values[0]) < len(before) or values[0][0] == 1
-    axes, steps = (*values[2:], None, None)[:2]
-    return bool(axes) and all(axis % len(before) for axis in axes) and set(steps or [1]) == {1}
+    axes, steps = values[2] if values[2:] else [0], values[3] if values[3:] else [1]
+    return all(axis % len(before) for axis in axes) and set(steps) == {1}
