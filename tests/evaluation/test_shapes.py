@@ -13,7 +13,8 @@ from fusedet.cli.main import main
 from fusedet.evaluation.dataset import Shape
 from fusedet.evaluation.shapes import compare
 from fusedet.offline.folders import _yolo_shape
-from fusedet.tasks.detections import SHAPES, from_json
+from fusedet.tasks import registry
+from fusedet.tasks.detections import from_json
 from tests.support.datasets import as_objects
 from tests.support.images import encode
 from tests.support.networks import saved
@@ -125,7 +126,8 @@ def test_yolo_labels_score_by_their_shapes(task, tmp_path):
         return run(tmp_path).stdout
 
     right, wrong = table(0), table(1)
-    assert right.startswith("Boxes\n") and SHAPES[task][1:].replace("_", " ") in right
+    heading = registry.TASKS[task].shapes.replace("_", " ").capitalize()
+    assert right.startswith("Boxes\n") and heading in right
     assert float(right.split()[-2]) > 0.2 + float(wrong.split()[-2])
 
 

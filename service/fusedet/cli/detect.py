@@ -103,7 +103,6 @@ class _Run:
         from fusedet.offline.runner import Runner, start_workers
         from fusedet.offline.sources import Search, find_sources
         from fusedet.offline.tracks import TrackingRunner, sequences_of
-        from fusedet.tasks.detections import SHAPES
 
         output, format_type, search = self._output, FORMATS[self._kind], Search()
         sources = find_sources(paths, self.failures.report, search)
@@ -117,8 +116,8 @@ class _Run:
             sources = [source for sequence in sequences_of(sources) for source in sequence]
         shared_out = 0 if self._track else len(sources)  # One process must see every frame.
         with start_workers(shared_out, format_type.draws) as workers, open_detector() as detector:
-            format_type = format_for(task := detector._task_name(), self._kind, self._track)
-            if SHAPES.get(task) == "masks":
+            format_type = format_for(task := detector._task(), self._kind, self._track)
+            if task.shapes == "masks":
                 parameters = {**parameters, "masks": format_type.masks_for(parameters["masks"])}
             writer = format_type(detector.class_names, output)
             if self._track:

@@ -53,7 +53,6 @@ def evaluate(
     from fusedet.evaluation.evaluate import score_dataset
     from fusedet.evaluation.layouts import read_dataset
     from fusedet.offline.failures import Failures, printable
-    from fusedet.tasks.detections import DETECTION_TASKS
 
     failures = Failures()
     dataset = read_dataset(path, truth, split, failures.report)
@@ -62,7 +61,7 @@ def evaluate(
     for line in report.describe(dataset):
         click.echo(printable(line), err=True)
     with open_detector() as detector:
-        if detector._task_name() not in DETECTION_TASKS:
+        if not detector._task().finds_boxes:
             raise FusedetError("The model is a classifier, and eval scores only detectors.")
         names = detector.class_names
         use_model_ids(dataset, names, parameters["classes"])

@@ -17,7 +17,6 @@ from fusedet.offline.runner import Runner, start_workers
 from fusedet.offline.sources import Source
 from fusedet.sdk.base import BaseDetector
 from fusedet.spec.params import MAX_DETECTIONS, NmsParams
-from fusedet.tasks.detections import SHAPES
 
 _log = logging.getLogger(__name__)
 _CONF = 0.001  # Precision is measured down to the lowest confidences.
@@ -30,7 +29,7 @@ def score_dataset(
     """Scores the boxes, and then any shapes. `dataset` must already use the model's class ids."""
     conf = _CONF if parameters["conf"] is None else parameters["conf"]
     scorer, of_shapes = (Scorer(conf, conf if conf > _CONF else _DEFAULTS.conf) for _ in range(2))
-    options, kind = {**parameters, "conf": conf}, SHAPES.get(detector._task_name())
+    options, kind = {**parameters, "conf": conf}, detector._task().shapes
     if kind == "masks":
         options["masks"] = "none" if options["masks"] == "none" else "rle"
         kind = kind if options["masks"] == "rle" else None

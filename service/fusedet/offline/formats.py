@@ -1,6 +1,6 @@
 """`fusedet detect`'s formats, by name."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fusedet.core.errors import FusedetError
 from fusedet.offline.annotating import AnnotatedCopies
@@ -9,7 +9,9 @@ from fusedet.offline.handlers import OutputFormat
 from fusedet.offline.label_listings import LabelCsv, LabelJsonLines, LabelTable
 from fusedet.offline.listings import CocoResults, Csv, JsonLines, Table
 from fusedet.offline.tracks import MotText
-from fusedet.tasks.detections import DETECTION_TASKS
+
+if TYPE_CHECKING:
+    from fusedet.tasks.base import Task
 
 FORMATS: dict[str, type[OutputFormat[Any]]] = {
     "table": Table,
@@ -27,8 +29,8 @@ _FOR_CLASSIFIERS: dict[str, type[OutputFormat[Any]]] = {
 }
 
 
-def format_for(task: str, kind: str, is_tracked: bool) -> type[OutputFormat[Any]]:
-    if task in DETECTION_TASKS:
+def format_for(task: type["Task"], kind: str, is_tracked: bool) -> type[OutputFormat[Any]]:
+    if task.finds_boxes:
         return FORMATS[kind]
     if is_tracked or kind not in _FOR_CLASSIFIERS:
         raise FusedetError(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from fusedet.pipeline.decoder import Loaded  # which is slow to load
+    from fusedet.tasks.base import Task
 
 Outcome = Any  # an image's result, or its Refusal
 Options = Mapping[str, Any]  # the fields of DetectParams that a caller has set
@@ -102,8 +103,7 @@ class BaseDetector:
         """As `Pipeline.draw_jpegs`."""
         raise NotImplementedError
 
-    def _task_name(self) -> str:
-        """The model's task, as `GET /v1/models` gives it."""
+    def _task(self) -> type["Task"]:
         raise NotImplementedError
 
     def _defaults(self) -> Options:

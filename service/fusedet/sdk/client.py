@@ -26,10 +26,12 @@ from fusedet.sdk.images import Image, load_image
 from fusedet.tasks import classification
 from fusedet.tasks.classes import as_padded_id, split_thresholds
 from fusedet.tasks.classification import CLASSIFY
-from fusedet.tasks.detections import DETECT, DETECTION_TASKS, Detections, from_json
+from fusedet.tasks.detections import DETECT, Detections, from_json
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from fusedet.tasks.base import Task
 
 _WORTH_SPLITTING = IMAGE_ERROR_CODES | {"too_many_images", "deadline_exceeded", "upload_timeout"}
 _MAX_BODY_BYTES = 8 << 20
@@ -120,26 +122,27 @@ class Client(BaseDetector):
     def _served(self) -> Any:
         return self._send(self._http.build_request("GET", "/v1/models"))
 
-    def _listed_model(self, tasks: Sequence[Sequence[str]] = (DETECTION_TASKS, [CLASSIFY])) -> Any:
-        """The chosen model's entry. With none chosen, that of the first with the first `tasks`."""
+    def _listed_model(self, routes: Sequence[str] = tuple(_READERS)) -> Any:
+        """The chosen model's entry. With none chosen, that of the first on the first `routes`."""
         listed, default = (served := self._served())["models"], served.get("defaultModel")
         listed.sort(key=lambda each: each["name"] != default)
-        for wanted, each in itertools.product(tasks, listed):
-            if each["task"] in wanted and self._model in (None, each["name"]):
+        for route, each in itertools.product(routes, listed):
+            task = _tasks().get(each["task"])
+            if task and task.route() == route and self._model in (None, each["name"]):
                 return each
         names = ", ".join(each["name"] for each in listed)
-        noun = "detector" if DETECTION_TASKS in tasks else "classifier"
+        noun = _tasks()[routes[0]].noun
         raise Refusal("unknown_model", f"There is no such {noun}. The models are {names}.")
 
     def _path(self, route: str) -> str:
         """Only detectors have a route that needs no name."""
         if not self._model and route == DETECT:
             return f"/v1/{route}"
-        name = self._model or self._listed_model([[route]])["name"]
+        name = self._model or self._listed_model([route])["name"]
         return f"/v1/models/{quote(name, safe='')}/{route}"
 
-    def _task_name(self) -> str:
-        return self._listed_model()["task"]
+    def _task(self) -> type["Task"]:
+        return _tasks()[self._listed_model()["task"]]
 
     def _defaults(self) -> Options:
         return self._listed_model()["defaults"]
@@ -256,3 +259,10 @@ def _as_file(image: bytes | np.ndarray) -> bytes:
     import cv2
 
     return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def _tasks() -> Mapping[Any, type["Task"]]:
+    """Imported late, since it is slow and most calls do without it."""
+    from fusedet.tasks.registry import TASKS
+
+    return TASKS

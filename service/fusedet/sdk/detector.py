@@ -30,6 +30,7 @@ from fusedet.spec.options import (
     Recipe,
     TaskName,
 )
+from fusedet.tasks.base import Task
 from fusedet.tasks.detect import DetectTask
 from fusedet.tasks.detections import Detections
 
@@ -116,8 +117,8 @@ class Detector(BaseDetector):
     def _draw_jpegs(self, drawings: Sequence[tuple[bytes, Detections]]) -> list[bytes | None]:
         return run_blocking(self._pipeline.draw_jpegs(self._model, drawings))
 
-    def _task_name(self) -> str:
-        return self._model.task.name
+    def _task(self) -> type[Task]:
+        return type(self._model.task)
 
     def _defaults(self) -> Options:
         return self._model.spec.defaults.model_dump()

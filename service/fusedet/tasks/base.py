@@ -68,6 +68,8 @@ class Task(ABC):
     has_recipes: ClassVar[bool] = False  # whether the recipe changes an exported graph
     takes_images: ClassVar[bool] = False  # True for an ImageTask
     has_default_route: ClassVar[bool] = False  # whether /v1/{task} goes to its first model
+    finds_boxes: ClassVar[bool] = False  # whether its results are Detections
+    shapes: ClassVar[str | None] = None  # what it finds besides an upright box
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec

@@ -120,7 +120,7 @@ class DetectTask(ImageTask[Detections]):
     params_type, entry_schema = DetectParams, Detection
     schema_names = "ImageResults", "Detections"
     has_recipes = can_draw = can_track = has_default_route = params_apply_to_tensors = True
-    _is_oriented = False
+    finds_boxes, _is_oriented = True, False
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)

@@ -13,9 +13,6 @@ from numpy.typing import NDArray
 from fusedet.vision.rle import decode_mask
 
 DETECT: Final = "detect"
-DETECTION_TASKS: Final = (DETECT, "segment", "pose", "obb")  # all answer on its routes
-# What each task finds besides an upright box.
-SHAPES: Final = {"segment": "masks", "pose": "keypoints", "obb": "oriented_boxes"}
 MIN_VISIBLE: Final = 0.5  # A keypoint with less confidence counts as hidden.
 _CORNER_KEYS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
 _POINT_KEYS = ("x", "y", "visible")

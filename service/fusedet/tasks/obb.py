@@ -19,7 +19,7 @@ _CORNERS = TensorInfo(name="corners", dtype="float32", shape=(FREE, FREE, 4, 2))
 
 class ObbTask(ExtrasTask):
     name, noun, kind = "obb", "detector of oriented boxes", "angle"
-    _is_oriented = True
+    shapes, _is_oriented = "oriented_boxes", True
 
     @property
     def output_tensors(self) -> Sequence[TensorInfo]:

@@ -14,6 +14,7 @@ from fusedet.vision.geometry import Placement
 
 class PoseTask(ExtrasTask):
     name, noun, kind = "pose", "pose model", "keypoints"
+    shapes = "keypoints"
 
     @property
     def summary(self) -> str:

@@ -21,6 +21,7 @@ _QUICK_OUTPUT_BYTES = 64 << 10  # about a dozen masks
 
 class SegmentTask(ExtrasTask):
     name, noun, kind = "segment", "segmentation model", "masks"
+    shapes = "masks"
 
     def finishes_slowly(self, outputs: Sequence[memoryview], params: ResolvedParams) -> bool:
         return params.values.masks == "rle" or sum(map(len, outputs)) > _QUICK_OUTPUT_BYTES

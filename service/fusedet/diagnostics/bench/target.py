@@ -18,7 +18,6 @@ from fusedet.core.errors import FusedetError, quoted
 from fusedet.core.processes import describe_exit, start_child
 from fusedet.diagnostics.bench.load import Address
 from fusedet.sdk.client import Client
-from fusedet.tasks.detections import DETECTION_TASKS
 from fusedet.tasks.registry import TASKS
 
 
@@ -41,7 +40,7 @@ class Target(Client):
         for model in sorted(
             usable,
             key=lambda e: (
-                e["task"] not in DETECTION_TASKS,
+                not TASKS[e["task"]].finds_boxes,
                 e["name"] != served.get("defaultModel"),
             ),
         ):

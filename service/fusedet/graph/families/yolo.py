@@ -18,7 +18,7 @@ from fusedet.graph.passes.yolo_extras import find_extras
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.options import GraphOptions, Recipe
 from fusedet.spec.params import NmsParams
-from fusedet.tasks.detections import DETECT, DETECTION_TASKS
+from fusedet.tasks.detections import DETECT
 
 _RESERVED = {"images", "boxes", "scores", "selected_indices", "conf", "iou", "max_det"}
 _RESERVED |= {"agnostic", "class_mask", "extras", "prototypes"}
@@ -37,7 +37,7 @@ class Yolo(ModelFamily):
     task, has_recipes = "detect", True
 
     def is_candidate(self, options: GraphOptions) -> bool:
-        return options.task in DETECTION_TASKS or super().is_candidate(options)
+        return options.task in _TASK_OF_EXTRAS.values() or super().is_candidate(options)
 
     def convert(self, source: ModelSource, recipe: Recipe) -> Converted:
         network = import_network(source.model, source.image_size, source.changes)
@@ -57,7 +57,7 @@ def import_network(
     if not isinstance(task, str) or task == DETECT:
         return _import(model, image_size, changes)
     what = _NOUNS.get(task, f"a model for the task '{task}'")
-    if task not in DETECTION_TASKS:
+    if task not in _TASK_OF_EXTRAS.values():
         raise head.NoDetector(what)
     try:
         if _task_of(network := _import(model, image_size, changes)) == task:
