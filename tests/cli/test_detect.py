@@ -69,6 +69,15 @@ def test_the_table(photos):
     assert bus[:6] == ["bus", "0.939", "12", "228", "799", "735"] and nothing[0] == "(nothing)"
 
 
+def test_results_are_utf8_in_any_locale(tiny, photos, tmp_path):
+    (labels := tmp_path / "names.txt").write_text("猫\ncafé\n行人", "utf-8")
+    options = ["--model", tiny, "--backend", "cpu", "--labels", labels, "--conf", 0]
+    locale = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    done = run_fusedet("detect", photos / "0042.jpg", *options, **locale)
+    names = {line.split()[0] for line in done.stdout.splitlines()[1:]}
+    assert done.returncode == 0 and names and names <= {"猫", "café", "行人"}
+
+
 def test_coco_results(photos, tmp_path):
     detect(photos / "0042.jpg", "-o", output := tmp_path / "results.json")
     first, *people = json.loads(output.read_text())

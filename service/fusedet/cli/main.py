@@ -1,5 +1,6 @@
 """The `fusedet` command. Commands import their libraries when run, so that --help is quick."""
 
+import io
 import os
 import sys
 from typing import Any
@@ -26,6 +27,8 @@ from fusedet.repository.files import NO_SPACE
 
 class _Commands(click.Group):
     def main(self, *arguments: Any, **options: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # As with -o, whatever the locale.
+            sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
         try:
             return super().main(*arguments, **options)
         except OSError as error:
