@@ -8,9 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import httpx
 import numpy as np
-from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.grpc import service_pb2
 
 from benchmarks.servers import Running
@@ -53,8 +51,7 @@ def _request(model: str, jpeg: bytes) -> bytes:
 
 def _count_replies(server: Running) -> np.ndarray:
     """Those that were answered, and those that were refused, by the server's metrics."""
-    text = httpx.get(f"{server.base}/metrics", trust_env=False).text
-    samples = [each for family in text_string_to_metric_families(text) for each in family.samples]
+    samples = server.metrics()
     answered = (each.value for each in samples if each.labels.get("status") == "200")
     refused = (each.value for each in samples if each.name == "fusedet_refusals_total")
     return np.array([sum(answered), sum(refused)], int)

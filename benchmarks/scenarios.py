@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.accuracy import mean_average_precision
 from benchmarks.load import answers_at_rest, run_load
@@ -96,13 +95,11 @@ def _stages_of_a_lone_request(target: Target) -> dict[str, float]:
     """Means, by the server's own metrics. `request` is all of its time in the application."""
 
     def totals() -> Counter:
-        text = httpx.get(f"{target.server.base}/metrics", trust_env=False).text
         return Counter(
             {
                 (each.labels.get("stage", "request"), each.name.rpartition("_")[2]): each.value
-                for family in text_string_to_metric_families(text)
-                if family.name in ("fusedet_stage_seconds", "fusedet_request_seconds")
-                for each in family.samples
+                for each in target.server.metrics()
+                if each.name.startswith(("fusedet_stage_seconds_", "fusedet_request_seconds_"))
             }
         )
 

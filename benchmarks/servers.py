@@ -14,6 +14,8 @@ from pathlib import Path
 
 import httpx
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from fusedet.loader.devices import choose_gpus
 
@@ -26,6 +28,10 @@ class Running:
     @property
     def url(self) -> str:
         return f"{self.base}/v1/detect"
+
+    def metrics(self) -> list[Sample]:
+        text = httpx.get(f"{self.base}/metrics", trust_env=False).text
+        return [each for family in text_string_to_metric_families(text) for each in family.samples]
 
     def host_megabytes(self) -> float:
         """Proportional set size, so that shared pages count once."""
