@@ -26,7 +26,12 @@ class LosslessEncoder:
     def __init__(self, _stream):
         pass
 
-    def encode(self, pixels, width, height):
+    def start(self, *image):
+        self.image = image
+
+    def finish(self):
+        """Reads the pixels only now, so that a canvas that was drawn on too soon shows."""
+        pixels, width, height = self.image
         levels = np.zeros((height, width, 3), np.uint8)
         emulated_cuda.Stream().download(levels.ctypes.data, pixels, levels.nbytes)
         return np.frombuffer(encode(levels), np.uint8)
@@ -86,6 +91,13 @@ def test_a_batch_that_goes_through_in_parts(decoder, monkeypatch):
         assert_as_on_cpu(decoder, *drawing, result)
 
 
+def test_images_that_only_one_canvas_holds(decoder, monkeypatch):
+    monkeypatch.setattr(drawing_runner, "_CANVAS_PIXELS", (200 * 64, 96 * 64))
+    drawings = [(jpeg(at, (width, 64)), FOUND) for at, width in enumerate((200, 200, 96, 96, 200))]
+    for drawing, result in zip(drawings, drawn(decoder, *drawings), strict=True):
+        assert_as_on_cpu(decoder, *drawing, result)
+
+
 def test_a_corrupt_file_gives_no_picture(decoder):
     spoilt = jpeg()[:-200] + b"\xff\x00" * 99 + jpeg()[-2:]
     before, bad, after = drawn(decoder, (jpeg(1), FOUND), (spoilt, FOUND), (jpeg(2), FOUND))
@@ -94,7 +106,7 @@ def test_a_corrupt_file_gives_no_picture(decoder):
     assert_as_on_cpu(decoder, jpeg(2), FOUND, after)
 
 
-@pytest.mark.parametrize("failing", ["__init__", "encode"])
+@pytest.mark.parametrize("failing", ["__init__", "start", "finish"])
 def test_if_the_encoder_fails_the_cpu_is_left_to_draw(decoder, failing, monkeypatch, caplog):
     def fail(*_):
         raise GpuError("No room.")

@@ -84,7 +84,7 @@ class JpegDecoder:
 
 
 class JpegEncoder:
-    """One worker's encoder, with the settings of `vision.drawing.encode_image`."""
+    """Encodes one image at a time, with the settings of `vision.drawing.encode_image`."""
 
     def __init__(self, stream: Stream) -> None:
         self._library, self._stream, self._image = _load(), stream, np.zeros((), _IMAGE)
@@ -97,15 +97,19 @@ class JpegEncoder:
         _check(library.nvjpegEncoderParamsSetQuality(settings, DRAWN_JPEG_QUALITY, on))
         _check(library.nvjpegEncoderParamsSetSamplingFactors(settings, _FULL_CHROMA, on))
 
-    def encode(self, pixels: int, width: int, height: int) -> np.ndarray:
-        """Encodes packed RGB, and waits for the stream."""
+    def start(self, pixels: int, width: int, height: int) -> None:
+        """Enqueues the encoding of packed RGB, which must stay as it is until `finish`."""
         self._image["channel"][0], self._image["pitch"][0] = pixels, 3 * width
         source = c_void_p(self._image.ctypes.data), _INTERLEAVED_RGB, width, height
+        on = c_void_p(self._stream.address)
+        _check(self._library.nvjpegEncodeImage(*self._handles, *source, on))
+
+    def finish(self) -> np.ndarray:
+        """Waits for the file."""
         on, length = c_void_p(self._stream.address), c_size_t()
         retrieve = functools.partial(
             self._library.nvjpegEncodeRetrieveBitstream, *self._handles[:2]
         )
-        _check(self._library.nvjpegEncodeImage(*self._handles, *source, on))
         _check(retrieve(None, byref(length), on))
         self._stream.synchronize()
         file = np.empty(length.value, np.uint8)
