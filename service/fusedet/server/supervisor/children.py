@@ -95,7 +95,11 @@ class StreamChild(FeedingChild):
         self, gpu: int, gpu_name: str | None, table: int, slot: int, settings: ServerSettings
     ) -> None:
         super().__init__([gpu], table, slot, settings)
-        self._variables = _only_gpu(gpu_name)  # It must decode where its frames are read.
+        self._variables = {
+            **_only_gpu(gpu_name),  # It must decode where its frames are read.
+            # Or glibc would give each thread a heap, and each would keep the frames it once held.
+            "MALLOC_ARENA_MAX": "2",
+        }
         self.streams: list[StreamConfig] = []
 
 
