@@ -4,6 +4,7 @@
 // is libjpeg's default, so a file gives the same pixels whichever processor decoded it. A file
 // that is not sound is left undecoded, and goes to the CPU.
 #include "huffman.cuh"
+#include "zigzag.cuh"
 
 // Mirrors JPEG and DECODE_JPEG in runtime/gpu/kernel_arguments.py.
 struct Jpeg {
@@ -35,15 +36,6 @@ struct alignas(256) Workspace {
   __device__ Block* block(int index) { return reinterpret_cast<Block*>(this + 1) + index; }
 };
 static_assert(sizeof(Workspace) == 256, "");
-
-// Zigzag order runs along the block's diagonals, down and up in turn.
-__device__ int naturalIndex(int zigzag) {
-  const int nearer = min(zigzag, 63 - zigzag);  // The order is the same from either end.
-  int diagonal = 0, along = nearer;
-  while (along > diagonal) along -= ++diagonal;
-  const int row = diagonal % 2 ? along : diagonal - along, index = 8 * row + diagonal - row;
-  return nearer == zigzag ? index : 63 - index;
-}
 
 // Reads what `readHeader` leaves out. That has already checked the bounds of each segment.
 __device__ bool readLayout(const Jpeg& jpeg, const Frame& frame, Workspace& out, int (&tables)[3]) {

@@ -1,4 +1,4 @@
-// Makes an upright copy of a picture with boxes and labels on it, as vision/drawing.py does.
+// Draws boxes and labels on decoded pictures, in place, as vision/drawing.py does.
 #include "picture.cuh"
 
 // Mirrors MARK in runtime/drawing_jobs.py.
@@ -8,30 +8,34 @@ struct Mark {
   int opacities;                 // their offset from the first mark, or -1 for a solid rectangle
 };
 
-// Mirrors DRAW in runtime/gpu/kernel_arguments.py.
-struct Draw {
-  const Picture* picture;
+// Mirrors DRAWING and DRAW in runtime/gpu/kernel_arguments.py.
+struct Drawing {
   const Mark* marks;  // The last is on top.
-  unsigned char* out;  // RGB
   int count;
 };
+struct Draw {
+  const Picture* pictures;
+  const Drawing* drawings;
+};
 
-// Grid: blocks over the pixels.
+// Grid: a block for each picture.
 extern "C" __global__ void draw(const Draw p) {
-  const Picture picture = *p.picture;
-  const int index = blockIdx.x * blockDim.x + threadIdx.x;
-  if (index >= picture.width * picture.height) return;
-  const int x = index % picture.width, y = index / picture.width;
-  const RgbPixel pixel(picture, x, y);
-  int levels[3] = {pixel[0], pixel[1], pixel[2]};
-  for (int at = 0; at < p.count; ++at) {
-    const Mark mark = p.marks[at];
-    if (y < mark.top || y >= mark.bottom || x < mark.left || x >= mark.right) continue;
-    const int offset = mark.opacities + (y - mark.top) * (mark.right - mark.left) + x - mark.left;
-    const int opacity = mark.opacities < 0 ? 255 : reinterpret_cast<const unsigned char*>(p.marks)[offset];
-    for (int i = 0; i < 3; ++i) {
-      levels[i] = (levels[i] * (255 - opacity) + (mark.colour >> 8 * i & 255) * opacity + 127) / 255;
+  const Picture picture = p.pictures[blockIdx.x];
+  const Drawing drawing = p.drawings[blockIdx.x];
+  const auto* masks = reinterpret_cast<const unsigned char*>(drawing.marks);
+  for (int at = 0; at < drawing.count; ++at) {
+    const Mark mark = drawing.marks[at];
+    const int left = max(mark.left, 0), width = max(min(mark.right, picture.width) - left, 0);
+    const int top = max(mark.top, 0), height = max(min(mark.bottom, picture.height) - top, 0);
+    for (int index = threadIdx.x; index < width * height; index += blockDim.x) {
+      const int x = left + index % width, y = top + index / width;
+      const int offset = mark.opacities + (y - mark.top) * (mark.right - mark.left) + x - mark.left;
+      const int opacity = mark.opacities < 0 ? 255 : masks[offset];
+      auto* levels = const_cast<unsigned char*>(RgbPixel(picture, x, y).levels);
+      for (int i = 0; i < 3; ++i) {
+        levels[i] = (levels[i] * (255 - opacity) + (mark.colour >> 8 * i & 255) * opacity + 127) / 255;
+      }
     }
+    __syncthreads();
   }
-  for (int i = 0; i < 3; ++i) p.out[3 * index + i] = levels[i];
 }

@@ -67,7 +67,7 @@ class Stream:
         pass
 
     download = copy = upload
-    record = wait_for = synchronize
+    record = wait = wait_for = synchronize
 
 
 class Kernel:
@@ -83,7 +83,7 @@ class Kernel:
 
 
 def install(monkeypatch, *modules):
-    fakes = {"Kernel": Kernel, "Stream": Stream, "Event": Stream}
+    fakes = {"Kernel": Kernel, "Stream": Stream, "Event": lambda blocking=False: Stream()}
     for name, fake in (fakes | {"DeviceMemory": Memory, "PinnedMemory": Memory}).items():
         for module in modules:
             if hasattr(module, name):

@@ -16,32 +16,16 @@ from tests.support.images import encode, opened, with_orientation
 from tests.support.task_networks import smooth_picture
 
 pytest.importorskip("cuda.bindings")
-from fusedet.runtime.gpu import cuda_jpeg, drawing_runner, preprocessing
+from fusedet.runtime.gpu import cuda_jpeg, drawing_runner, jpeg_encoder, preprocessing
 
 FOUND = [(1, "dog", 0.9, (10.4, 30.6, 70.2, 55)), (0, "cat", 0.5, (0, 0, 999, 41))]
 GPU = [pytest.param(each, marks=pytest.mark.gpu) for each in ("nvjpeg", "cuda")]
 
 
-class LosslessEncoder:
-    def __init__(self, _stream):
-        pass
-
-    def start(self, *image):
-        self.image = image
-
-    def finish(self):
-        """Reads the pixels only now, so that a canvas that was drawn on too soon shows."""
-        pixels, width, height = self.image
-        levels = np.zeros((height, width, 3), np.uint8)
-        emulated_cuda.Stream().download(levels.ctypes.data, pixels, levels.nbytes)
-        return np.frombuffer(encode(levels), np.uint8)
-
-
 @pytest.fixture(params=["emulator", *GPU])
 def decoder(request, monkeypatch):
     if request.param == "emulator":
-        emulated_cuda.install(monkeypatch, cuda_jpeg, drawing_runner, preprocessing)
-        monkeypatch.setattr(drawing_runner, "JpegEncoder", LosslessEncoder)
+        emulated_cuda.install(monkeypatch, cuda_jpeg, drawing_runner, jpeg_encoder, preprocessing)
     else:
         from fusedet.runtime.gpu.cuda import current_gpu
 
@@ -61,13 +45,13 @@ def drawn(decoder, *drawings):
     jobs, _held = pack_batch(inputs, pack_params(NmsParams(), None, 1), 1)
     stream = preprocessing.Stream()
     preprocessor = preprocessing.Preprocessor(stream, 16, decoder.replace("emulator", "cuda"))
-    return split_output(drawing_runner.DrawingRunner(stream).run(jobs, preprocessor))
+    return split_output(drawing_runner.DrawingRunner(stream, 16).run(jobs, preprocessor))
 
 
 def assert_as_on_cpu(decoder, file, found, result):
     expected, ours = draw_detections(decode_file(file), found), opened(bytes(result))
-    if decoder == "emulator":
-        return np.testing.assert_array_equal(ours, expected)
+    if decoder != "nvjpeg":  # whose pixels differ a little from libjpeg's
+        assert bytes(result) == encode_image(expected, "jpeg")
     by_cpu = opened(encode_image(expected, "jpeg"))
     assert (ours.layer, ours.quantization) == (by_cpu.layer, by_cpu.quantization)
     errors = [np.abs(np.asarray(each, int) - expected).mean() for each in (ours, by_cpu)]
@@ -91,9 +75,41 @@ def test_a_batch_that_goes_through_in_parts(decoder, monkeypatch):
         assert_as_on_cpu(decoder, *drawing, result)
 
 
-def test_images_that_only_one_canvas_holds(decoder, monkeypatch):
-    monkeypatch.setattr(drawing_runner, "_CANVAS_PIXELS", (200 * 64, 96 * 64))
+def test_a_batch_that_is_encoded_in_groups(decoder, monkeypatch):
+    monkeypatch.setattr(jpeg_encoder, "_MAX_BLOCKS", 3 * 25 * 8)
     drawings = [(jpeg(at, (width, 64)), FOUND) for at, width in enumerate((200, 200, 96, 96, 200))]
+    for drawing, result in zip(drawings, drawn(decoder, *drawings), strict=True):
+        assert_as_on_cpu(decoder, *drawing, result)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (8, 8), (7, 300), (333, 251)])
+def test_noise_and_plain_pictures_of_any_size(decoder, size):
+    noise = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8)
+    pictures = Image.fromarray(noise), Image.new("RGB", size, "white"), smooth_picture(*size, 0)
+    files = [encode(each, "JPEG", quality=100, subsampling=0) for each in pictures]
+    drawings = [(file, found) for file in files for found in ([], FOUND)]
+    for drawing, result in zip(drawings, drawn(decoder, *drawings), strict=True):
+        assert_as_on_cpu(decoder, *drawing, result)
+
+
+def longest_codes(counts):
+    return [16] * sum(counts)
+
+
+@pytest.mark.parametrize("limit", [("_codes", longest_codes), ("_OUTPUT_BYTES", 3000)])
+def test_a_block_or_a_file_with_no_room_is_left_to_the_cpu(decoder, limit, monkeypatch):
+    monkeypatch.setattr(jpeg_encoder, *limit)
+    monkeypatch.setattr(jpeg_encoder, "_MAX_BLOCKS", 3 * 12 * 8)
+    noise = Image.fromarray(np.random.default_rng(0).random((64, 96)) < 0.5)
+    pictures = noise.convert("RGB"), Image.new("RGB", (96, 64), "white")
+    large, small = drawn(decoder, *[(encode(each, "JPEG", quality=100), []) for each in pictures])
+    assert large is None
+    assert opened(bytes(small)).size == (96, 64)
+
+
+def test_more_marks_than_the_first_buffer_holds(decoder, monkeypatch):
+    monkeypatch.setattr(drawing_runner, "MAX_MARK_BYTES", 100)
+    drawings = [(jpeg(seed), FOUND) for seed in range(3)]
     for drawing, result in zip(drawings, drawn(decoder, *drawings), strict=True):
         assert_as_on_cpu(decoder, *drawing, result)
 
@@ -106,7 +122,7 @@ def test_a_corrupt_file_gives_no_picture(decoder):
     assert_as_on_cpu(decoder, jpeg(2), FOUND, after)
 
 
-@pytest.mark.parametrize("failing", ["__init__", "start", "finish"])
+@pytest.mark.parametrize("failing", ["__init__", "encode"])
 def test_if_the_encoder_fails_the_cpu_is_left_to_draw(decoder, failing, monkeypatch, caplog):
     def fail(*_):
         raise GpuError("No room.")

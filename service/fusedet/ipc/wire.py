@@ -23,7 +23,7 @@ class Handshake(BaseModel):
     arena_address: int  # where the workers' process has mapped the arena
 
 
-def frame(*parts: bytes) -> bytes:
+def frame(*parts: bytes | memoryview) -> bytes:
     return b"".join((LENGTH.pack(sum(map(len, parts))), *parts))
 
 
@@ -36,4 +36,5 @@ def frame_reply(
 ) -> bytes:
     timing = batch_size, is_first, batch_seconds, output.inference_seconds
     head = REPLY.pack(len(job_ids), output.row_bytes, *timing)
-    return frame(head, job_ids.tobytes(), output.counts.tobytes(), output.rows.tobytes())
+    rows = np.ascontiguousarray(output.rows).ravel().view(np.uint8).data  # without a copy
+    return frame(head, job_ids.tobytes(), output.counts.tobytes(), rows)

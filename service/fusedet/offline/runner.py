@@ -15,7 +15,7 @@ from fusedet.sdk.chunks import in_chunks, in_order
 
 _MIN_FILES, _MIN_CORES = 5000, 4  # Fewer files are done before a process has started.
 _MAX_WORKERS = 12
-# Drawing needs every core, and small chunks so that each gets a share.
+# Drawing needs every core, and with few files, small chunks so that each gets a share.
 _MAX_DRAWING_WORKERS, _DRAWING_CHUNK_SIZE = 32, 8
 
 
@@ -58,7 +58,8 @@ class Runner(ExitStack, Generic[Finished]):
         self._chunk_size, self._at_once, on_gpu = detector._batching()
         self.takes_frames = detector._takes_frames()
         if handler.draws and on_gpu:
-            self._chunk_size = min(self._chunk_size, _DRAWING_CHUNK_SIZE)
+            if not workers:
+                self._chunk_size = min(self._chunk_size, _DRAWING_CHUNK_SIZE)
             self._at_once = max(self._at_once, min(usable_cores(), _MAX_DRAWING_WORKERS))
         self._workers = workers[: self._at_once if on_gpu else 0]
         _stop(workers[len(self._workers) :])

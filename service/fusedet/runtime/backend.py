@@ -18,7 +18,7 @@ from fusedet.vision.limits import MAX_GPU_JPEG_SIDE
 UNDECODED = -1
 MAX_JPEG_BYTES = 16 << 20  # for a backend that takes JPEGs
 _MIN_JPEG_SIDE = 16
-_MAX_DRAWING_BATCH = 16  # Inference waits for the worker while its files are encoded.
+_MAX_DRAWING_BATCH = 32  # Inference waits for the worker while its files are encoded.
 # Page-locks an address range for fast copies to the GPU, and returns a function that unlocks it.
 Pin = Callable[[int, int], Callable[[], object]]
 

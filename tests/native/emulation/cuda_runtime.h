@@ -63,6 +63,7 @@ T __ldg(const T* address) { return *address; }
 inline float __fdividef(float a, float b) { return a / b; }
 inline int __float2int_rn(float x) { return std::lrint(x); }
 inline uint32_t __float_as_uint(float x) { return reinterpret_cast<uint32_t&>(x); }
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int atomicAdd(int* address, int value) { return (*address += value) - value; }
 
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {

@@ -4,6 +4,7 @@
 #include "nvrtc/check_scan.cu"
 #include "nvrtc/decode_jpeg.cu"
 #include "nvrtc/draw.cu"
+#include "nvrtc/encode_jpeg.cu"
 #include "nvrtc/gather.cu"
 #include "nvrtc/letterbox.cu"
 #include "nvrtc/render_masks.cu"
@@ -19,6 +20,8 @@ extern "C" void launchServiceKernel(const char* name, int x, int y, int threads,
     else if (!std::strcmp(name, "read_coefficients")) read_coefficients(*static_cast<const DecodeJpeg*>(arguments));
     else if (!std::strcmp(name, "inverse_dct")) inverse_dct(*static_cast<const DecodeJpeg*>(arguments));
     else if (!std::strcmp(name, "write_rgb")) write_rgb(*static_cast<const DecodeJpeg*>(arguments));
+    else if (!std::strcmp(name, "code_blocks")) code_blocks(*static_cast<const EncodeJpeg*>(arguments));
+    else if (!std::strcmp(name, "write_scan")) write_scan(*static_cast<const EncodeJpeg*>(arguments));
     else if (!std::strcmp(name, "draw")) draw(*static_cast<const Draw*>(arguments));
     else if (!std::strcmp(name, "gather")) gather(*static_cast<const Gather*>(arguments));
     else if (!std::strcmp(name, "stretch")) stretch(*static_cast<const Letterbox*>(arguments));

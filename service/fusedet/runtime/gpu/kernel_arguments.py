@@ -38,4 +38,11 @@ JPEG = np.dtype(
     align=True,
 )
 DECODE_JPEG = np.dtype([("jpegs", "u8"), ("unsound", "u8")])
-DRAW = np.dtype([("picture", "u8"), ("marks", "u8"), ("out", "u8"), ("count", "i4")], align=True)
+DRAWING = np.dtype([("marks", "u8"), ("count", "i4")], align=True)
+DRAW = np.dtype([("pictures", "u8"), ("drawings", "u8")])
+CODING = np.dtype([("steps", "u4", (64,)), ("codes", "u4", (2, 256))])
+ENCODE_JPEG = np.dtype(
+    [(name, "u8") for name in ("pictures", "codings", "blocks", "used", "out", "spans")]
+    + [("capacity", "i4")],
+    align=True,
+)

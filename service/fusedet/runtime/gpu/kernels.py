@@ -16,6 +16,7 @@ _FILES = {
     "centre_crop": "letterbox",
     "stretch": "letterbox",
     **dict.fromkeys(("read_coefficients", "inverse_dct", "write_rgb"), "decode_jpeg"),
+    **dict.fromkeys(("code_blocks", "write_scan"), "encode_jpeg"),
     **dict.fromkeys(("list_rotated", "suppress_rotated", "rank_rotated"), "rotated_nms"),
 }
 

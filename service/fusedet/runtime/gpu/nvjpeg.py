@@ -1,18 +1,16 @@
-"""nvJPEG's hardware decoder and its encoder, through ctypes: cuda-python has no binding."""
+"""nvJPEG's hardware decoder, through ctypes: cuda-python has no binding."""
 
 import ctypes
 import functools
-import weakref
-from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
+from ctypes import byref, c_int, c_uint, c_void_p
 
 import numpy as np
 from cuda import pathfinder
 
 from fusedet.core.errors import INSTALL_GPU_PACKAGES, GpuError
 from fusedet.runtime.gpu.cuda import OUT_OF_MEMORY, Event, Stream
-from fusedet.vision.jpeg import DRAWN_JPEG_QUALITY
 
-_HARDWARE, _INTERLEAVED_RGB, _FULL_CHROMA = 3, 5, 0
+_HARDWARE, _INTERLEAVED_RGB = 3, 5
 _INTERPOLATE_CHROMA = 1 << 5  # as libjpeg does
 _ALLOCATOR_FAILURE = 5
 _IMAGE = np.dtype([("channel", "u8", (4,)), ("pitch", "u8", (4,))])
@@ -81,47 +79,6 @@ class JpegDecoder:
         )
         self._prepared_for = 0 if status else count
         return not status
-
-
-class JpegEncoder:
-    """Encodes one image at a time, with the settings of `vision.drawing.encode_image`."""
-
-    def __init__(self, stream: Stream) -> None:
-        self._library, self._stream, self._image = _load(), stream, np.zeros((), _IMAGE)
-        library, on = self._library, c_void_p(stream.address)
-        self._handles = handle, state, settings = c_void_p(), c_void_p(), c_void_p()
-        _check(library.nvjpegCreateSimple(byref(handle)))
-        _check(library.nvjpegEncoderStateCreate(handle, byref(state), on))
-        _check(library.nvjpegEncoderParamsCreate(handle, byref(settings), on))
-        weakref.finalize(self, _close_encoder, *self._handles).atexit = False
-        _check(library.nvjpegEncoderParamsSetQuality(settings, DRAWN_JPEG_QUALITY, on))
-        _check(library.nvjpegEncoderParamsSetSamplingFactors(settings, _FULL_CHROMA, on))
-
-    def start(self, pixels: int, width: int, height: int) -> None:
-        """Enqueues the encoding of packed RGB, which must stay as it is until `finish`."""
-        self._image["channel"][0], self._image["pitch"][0] = pixels, 3 * width
-        source = c_void_p(self._image.ctypes.data), _INTERLEAVED_RGB, width, height
-        on = c_void_p(self._stream.address)
-        _check(self._library.nvjpegEncodeImage(*self._handles, *source, on))
-
-    def finish(self) -> np.ndarray:
-        """Waits for the file."""
-        on, length = c_void_p(self._stream.address), c_size_t()
-        retrieve = functools.partial(
-            self._library.nvjpegEncodeRetrieveBitstream, *self._handles[:2]
-        )
-        _check(retrieve(None, byref(length), on))
-        self._stream.synchronize()
-        file = np.empty(length.value, np.uint8)
-        _check(retrieve(c_void_p(file.ctypes.data), byref(length), on))
-        self._stream.synchronize()
-        return file[: length.value]
-
-
-def _close_encoder(handle: c_void_p, state: c_void_p, settings: c_void_p) -> None:
-    _load().nvjpegEncoderParamsDestroy(settings)
-    _load().nvjpegEncoderStateDestroy(state)
-    _load().nvjpegDestroy(handle)
 
 
 def _check(status: int) -> None:

@@ -71,11 +71,11 @@ class Preprocessor:
         self._crop.arguments[()] = table, images, width, height, is_cubic, how.mean, how.std
         self._enqueue(jobs, rows, self._crop, width * height)
 
-    def decode(self, jobs: np.ndarray) -> Iterator[int]:
-        """Yields the address of each job's PICTURE. Enqueue its reader before taking the next."""
-        table = self._device_table.address
+    def decode(self, jobs: np.ndarray) -> Iterator[tuple[int, slice]]:
+        """Yields a table of PICTUREs and its jobs. Enqueue its readers before taking the next."""
+        first = 0
         for count in self._decode_in_parts(jobs, np.arange(len(jobs))):
-            yield from range(table, table + count * PICTURE.itemsize, PICTURE.itemsize)
+            yield self._device_table.address, slice(first, first := first + count)
 
     def _enqueue(self, jobs: np.ndarray, slots: np.ndarray, resize: Kernel, area: int) -> None:
         for count in self._decode_in_parts(jobs, slots):

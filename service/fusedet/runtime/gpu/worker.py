@@ -29,7 +29,7 @@ class GpuWorker:
             model_id: _RUNNERS[type(engine.layout)](engine, engine.layout, self._stream)
             for model_id, engine in engines.items()
         }
-        self._runners[DRAWING_ID] = DrawingRunner(self._stream)
+        self._runners[DRAWING_ID] = DrawingRunner(self._stream, max(batches, default=0))
 
     def run(self, jobs: np.ndarray) -> BatchOutput:
         self._gpu.use_in_this_thread()
