@@ -1,5 +1,6 @@
 import json
 import socket
+import sys
 from fractions import Fraction
 
 import av
@@ -8,6 +9,7 @@ import pytest
 
 from fusedet.core.errors import BadVideo
 from fusedet.offline.sources import Source, iter_items
+from fusedet.offline.upright import orientation_of
 from fusedet.offline.video_reader import VideoReader
 from tests.support import data
 from tests.support.videos import (
@@ -132,6 +134,15 @@ def test_frames_and_copies_are_upright(detect, tmp_path, matrix, turned):
     set_matrix(path := write_video(tmp_path / "a.mp4", times=[0, 40]), *matrix)
     for video in path, copy_of(detect, path):
         assert abs(read(video)[0][0].pixels - turned(picture(0)).astype(int)).mean() < 16
+
+
+def test_reading_the_orientation_leaves_no_frame_for_the_garbage_collector(tmp_path):
+    set_matrix(path := write_video(tmp_path / "a.mp4", times=[0]), 0, 1, -1, 0)
+    with av.open(path) as file:
+        (frame,) = file.decode(video=0)
+        references = sys.getrefcount(frame)
+        assert orientation_of(frame).transpose
+        assert sys.getrefcount(frame) == references
 
 
 @pytest.mark.parametrize(

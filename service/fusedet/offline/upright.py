@@ -5,6 +5,7 @@ from typing import NamedTuple
 import av
 import cv2
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 
 from fusedet.core.errors import BadVideo
@@ -21,7 +22,8 @@ class Orientation(NamedTuple):
 
 def orientation_of(frame: av.VideoFrame) -> Orientation:
     """Reads the display matrix, which may mirror the image as well as rotate it."""
-    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+    # In PyAV 17, `frame.side_data` would keep the frame until the garbage collector ran.
+    if (matrix := SideDataContainer(frame).get("DISPLAYMATRIX")) is None:
         return Orientation()
     a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()
     transpose = abs(b) > abs(a)
