@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # Such jobs are queued and batched as if for a model with this key and id.
 DRAWING, DRAWING_ID = ModelKey("", "detect"), 0xFFFF
 MAX_PIXELS, MAX_MARK_BYTES = 3840 * 2160, 2 << 20
-_MAX_WORK = 1 << 31  # Each pixel looks at each mark.
+_MAX_WORK = 1 << 31  # A mark may cover every pixel.
 _HEADER = struct.Struct("<II")  # the number of marks, and their bytes with the masks'
 MARK = struct.Struct("<4i3Bxi")
 
