@@ -23,7 +23,8 @@ class Orientation(NamedTuple):
 def orientation_of(frame: av.VideoFrame) -> Orientation:
     """Reads the display matrix, which may mirror the image as well as rotate it."""
     # In PyAV 17, `frame.side_data` would keep the frame until the garbage collector ran.
-    if (matrix := SideDataContainer(frame).get("DISPLAYMATRIX")) is None:
+    side_data = SideDataContainer(frame)  # type: ignore[call-arg]
+    if (matrix := side_data.get("DISPLAYMATRIX")) is None:
         return Orientation()
     a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()
     transpose = abs(b) > abs(a)
