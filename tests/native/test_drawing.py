@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fusedet.core.errors import GpuError
 from fusedet.runtime.drawing_jobs import pack_drawing
@@ -17,6 +17,7 @@ from tests.support.task_networks import smooth_picture
 
 pytest.importorskip("cuda.bindings")
 from fusedet.runtime.gpu import cuda_jpeg, drawing_runner, jpeg_encoder, preprocessing
+from fusedet.runtime.gpu.kernel_arguments import PICTURE
 
 FOUND = [(1, "dog", 0.9, (10.4, 30.6, 70.2, 55)), (0, "cat", 0.5, (0, 0, 999, 41))]
 GPU = [pytest.param(each, marks=pytest.mark.gpu) for each in ("nvjpeg", "cuda")]
@@ -58,14 +59,38 @@ def assert_as_on_cpu(decoder, file, found, result):
     assert errors[0] < errors[1] + 1
 
 
-def test_every_orientation_size_and_number_of_boxes(decoder):
+def varied_drawings():
     drawings = [
         (jpeg(at, (96 + 9 * at, 64), exif=with_orientation(at + 1)), FOUND[: (at + 2) % 3])
         for at in range(8)
     ]
-    drawings.append((encode(Image.new("L", (40, 33), 90), "JPEG"), FOUND))
+    return [*drawings, (encode(Image.new("L", (40, 33), 90), "JPEG"), FOUND)]
+
+
+def test_every_orientation_size_and_number_of_boxes(decoder):
+    drawings = varied_drawings()
     for drawing, result in zip(drawings, drawn(decoder, *drawings), strict=True):
         assert_as_on_cpu(decoder, *drawing, result)
+
+
+def encode_losslessly(_encoder, pictures, sizes):
+    """As PNGs, with the orientation in which the pixels are stored."""
+    table = np.zeros(len(sizes), PICTURE)
+    emulated_cuda.Stream().download(table.ctypes.data, pictures, table.nbytes)
+    for pixels, (width, height, turn, *_) in zip(table["pixels"], table["geometry"], strict=True):
+        levels = np.zeros((width, height, 3) if turn >= 5 else (height, width, 3), np.uint8)
+        emulated_cuda.Stream().download(levels.ctypes.data, int(pixels), levels.nbytes)
+        yield encode(Image.fromarray(levels), "PNG", exif=with_orientation(int(turn)))
+
+
+@pytest.mark.parametrize("decoder", ["emulator"], indirect=True)
+def test_the_pixels_are_exactly_the_cpus_before_encoding(decoder, monkeypatch):
+    """A JPEG's rounding could hide a small error."""
+    monkeypatch.setattr(jpeg_encoder.JpegEncoder, "encode", encode_losslessly)
+    drawings = varied_drawings()
+    for (file, found), result in zip(drawings, drawn(decoder, *drawings), strict=True):
+        ours = ImageOps.exif_transpose(opened(bytes(result)))
+        np.testing.assert_array_equal(ours, draw_detections(decode_file(file), found))
 
 
 def test_a_batch_that_goes_through_in_parts(decoder, monkeypatch):
