@@ -7,7 +7,7 @@ import onnx
 import onnx_graphsurgeon as gs
 import onnxruntime
 
-from fusedet.graph.editing import BATCH, constant, nodes_of, redirect, tidy, values_of
+from fusedet.graph.editing import BATCH, constant, nodes_of, producer, redirect, tidy, values_of
 from fusedet.graph.exporting import ONNXRUNTIME_ERRORS, evaluate, export_model
 from fusedet.graph.passes.batching import batch_images
 
@@ -139,17 +139,16 @@ def merge_reshapes(graph: gs.Graph) -> None:
             redirect(graph, node.outputs[0], node.inputs[0])
 
     def shape_of(node: gs.Node) -> list[int] | None:
-        is_plain = node.op == "Reshape" and not node.attrs.get("allowzero")
-        shape = values_of(node.inputs[1]) if is_plain else None
+        shape = None if node.attrs.get("allowzero") else values_of(node.inputs[1])
         return None if shape is None else shape.tolist()
 
     for second in nodes_of(graph, "Reshape"):
-        for first in list(second.inputs[0].inputs):
-            if (earlier := shape_of(first)) and (later := shape_of(second)):
-                # A size of 0 copies the input's, which is what the first Reshape gave.
-                shape = [size or earlier[axis] for axis, size in enumerate(later)]
-                if shape.count(-1) < 2:
-                    second.inputs = [first.inputs[0], constant(shape)]
+        first = producer(second.inputs[0], "Reshape")
+        if first and (earlier := shape_of(first)) and (later := shape_of(second)):
+            # A size of 0 copies the input's, which is what the first Reshape gave.
+            shape = [size or earlier[axis] for axis, size in enumerate(later)]
+            if shape.count(-1) < 2:
+                second.inputs = [first.inputs[0], constant(shape)]
     tidy(graph)
 
 
