@@ -61,7 +61,7 @@ def test_the_python_examples(served, page, printed, monkeypatch):
 
 
 def test_no_other_page_has_python_examples():
-    tested = {"python.md", "triton.md", "streams.md"}  # the last in tests/streams
+    tested = {"python.md", "triton.md", "streams.md", "tasks.md"}  # the last two in their folders
     assert {page.name for page in PAGES if blocks(page, "python")} == tested
 
 

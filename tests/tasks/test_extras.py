@@ -1,6 +1,7 @@
 """Masks, keypoints and oriented boxes, on small networks, everywhere that boxes go."""
 
 import json
+import re
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ from fusedet.graph.optimize import stored_spec
 from fusedet.tasks.detections import from_json
 from fusedet.vision import masks
 from tests.support.backends import model_folder
+from tests.support.data import ROOT
 from tests.support.images import encode, opened
 from tests.support.networks import saved
 from tests.support.server import Server, assert_refused, run_fusedet
@@ -130,6 +132,17 @@ def test_a_detector_and_a_client_agree_and_reach_supervision(server, folder, tas
         task == "segment",
         task == "obb",
     )
+
+
+def test_the_manuals_way_from_keypoints_to_supervision(server):
+    (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tasks.md").read_text(), re.S)
+    exec(script, some := {"found": found_by(server, "pose")})
+    exec(script, nothing := {"found": found_by(server, "pose", conf=1)})
+    assert (len(some["points"]), len(nothing["points"])) == (FEW["max_det"], 0)
+    for (xy, confidences, *_), expected in zip(
+        some["points"], some["found"].keypoints, strict=True
+    ):
+        np.testing.assert_array_equal(np.column_stack([xy, confidences]), expected)
 
 
 @pytest.mark.parametrize("task", TASKS)
