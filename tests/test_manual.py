@@ -14,15 +14,11 @@ from fusedet.cli.main import main
 from tests.support import data
 from tests.support.backends import model_folder
 from tests.support.images import blank, encode, noise
+from tests.support.manual import blocks
 from tests.support.server import Server
 
 PAGES = [data.ROOT / "README.md", *sorted((data.ROOT / "docs").glob("*.md"))]
 ADDRESS = "127.0.0.1:8000"
-
-
-def blocks(page, *languages):
-    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
-    return [text for language, text in found if language in languages]
 
 
 def commands(program):

@@ -20,6 +20,7 @@ import fusedet
 from tests.support.cameras import PASSWORD, RATE, Camera, mediamtx, web_camera
 from tests.support.data import ROOT
 from tests.support.images import encode, opened
+from tests.support.manual import blocks
 from tests.support.networks import classifier, saved
 from tests.support.server import Server, assert_refused, environment, eventually
 from tests.support.squares import red_left, square_finder, squares, write_squares
@@ -210,7 +211,7 @@ def test_the_client_iterates_events(server):
 
 
 def test_the_manuals_python_example(server, capsys):
-    (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/streams.md").read_text(), re.S)
+    (script,) = blocks(ROOT / "docs/streams.md", "python")
     script = script.replace('"http://127.0.0.1:8000"', f"{server.url!r}, api_key={KEY!r}")
     exec(script.replace("person", "red"), {})
     assert re.search(r"at the door: \[\d+ \d+\]", capsys.readouterr().out)

@@ -1,7 +1,6 @@
 """Masks, keypoints and oriented boxes, on small networks, everywhere that boxes go."""
 
 import json
-import re
 
 import cv2
 import numpy as np
@@ -16,6 +15,7 @@ from fusedet.vision import masks
 from tests.support.backends import model_folder
 from tests.support.data import ROOT
 from tests.support.images import encode, opened
+from tests.support.manual import blocks
 from tests.support.networks import saved
 from tests.support.server import Server, assert_refused, run_fusedet
 from tests.support.task_networks import TASKS, overlap, smooth_picture, with_extras
@@ -135,7 +135,7 @@ def test_a_detector_and_a_client_agree_and_reach_supervision(server, folder, tas
 
 
 def test_the_manuals_way_from_keypoints_to_supervision(server):
-    (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tasks.md").read_text(), re.S)
+    (script,) = blocks(ROOT / "docs/tasks.md", "python")
     exec(script, some := {"found": found_by(server, "pose")})
     exec(script, nothing := {"found": found_by(server, "pose", conf=1)})
     assert (len(some["points"]), len(nothing["points"])) == (FEW["max_det"], 0)
