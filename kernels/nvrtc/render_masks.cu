@@ -1,12 +1,6 @@
 // Makes the kept boxes' masks as runtime/cpu/masks.py does, with one bit for each cell of a box's
-// window. NVRTC compiles this, so it includes nothing.
-
-// Mirrors MASK_JOB in runtime/masks.py.
-struct MaskJob {
-  int left, top, width, height, step;
-  int image, row;
-  unsigned offset;
-};
+// window.
+#include "mask_job.cuh"
 
 // Mirrors RENDER_MASKS in runtime/gpu/kernel_arguments.py.
 struct RenderMasks {

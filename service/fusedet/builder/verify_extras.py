@@ -35,4 +35,4 @@ def _sample(mask: Mask, corners: np.ndarray) -> np.ndarray:
     x1, y1, x2, y2 = corners.clip(0, limit) / step
     columns = (x1 + _GRID * (x2 - x1) - left).astype(int).clip(0, width - 1)
     rows = (y1 + _GRID * (y2 - y1) - top).astype(int).clip(0, height - 1)
-    return mask.bits[rows[:, None], columns // 8] >> columns % 8 & 1
+    return mask.data[rows[:, None], columns // 8] >> columns % 8 & 1

@@ -46,7 +46,7 @@ def job_type(classes: int) -> np.dtype:
             ("iou", "<f4"),
             ("max_det", "<i4"),
             ("agnostic", "<u2"),
-            ("skips_masks", "<u2"),
+            ("mask_form", "<u2"),
             ("class_mask", "u1", (-(-classes // 8),)),
         ]
     )

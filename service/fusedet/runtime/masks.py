@@ -6,17 +6,22 @@ import numpy as np
 
 from fusedet.runtime.backend import BatchOutput
 from fusedet.spec.detector_io import DetectorIO
-from fusedet.spec.params import SKIP_ALL, SKIP_PAST_TILE_LIMIT
-from fusedet.vision.masks import MASKED_BOX, WINDOW, bytes_per_row
+from fusedet.spec.params import AS_OUTLINES, AS_TILE_BITS, NO_MASKS
+from fusedet.vision.masks import BYTES_PER_POINT, MASKED_BOX, NOT_TRACED, WINDOW, bytes_per_row
 
 # Once an image's boxes cover its input this many times, the masks of the rest are not upsampled.
 MAX_FINE_COVER = 64
 # An image has dozens of tiles, so a tile's masks may have only this many bits for each input pixel.
 MAX_TILE_COVER = 16
+# An outline may take the place of a mask's bits, and of this many points more.
+SPARE_POINTS = 128
 # `row` is the box's among the batch's. `offset` is the first byte of its mask among the batch's.
-MASK_JOB = np.dtype([("window", WINDOW), ("image", "<i4"), ("row", "<i4"), ("offset", "<u4")])
-# Takes MASK_JOB records and the size of all their masks, and returns those bytes.
-Render = Callable[[np.ndarray, int], np.ndarray]
+MASK_JOB = np.dtype(
+    [("window", WINDOW), *((name, "<i4") for name in ("image", "row", "offset", "max_points"))]
+)
+# Takes MASK_JOB records and the size of all their masks. Returns those bytes, and the number of
+# points in each outline.
+Render = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
 
 def add_masks(boxes: BatchOutput, jobs: np.ndarray, io: DetectorIO, render: Render) -> BatchOutput:
@@ -25,28 +30,43 @@ def add_masks(boxes: BatchOutput, jobs: np.ndarray, io: DetectorIO, render: Rend
     row_starts, images = np.append(0, counts.cumsum()), np.arange(len(jobs)).repeat(counts)
     table, listed = np.zeros(len(images), MASK_JOB), np.empty(len(images), MASKED_BOX)
     windows = _windows(boxes.rows[:, :4], row_starts[images], io)
-    offsets, skips = _offsets(windows), jobs["skips_masks"][images]
-    if skips.any():
-        is_past = (offsets[1:] - offsets[row_starts[images]]) * 8 > MAX_TILE_COVER * io.input_pixels
-        windows[(skips == SKIP_ALL) | ((skips == SKIP_PAST_TILE_LIMIT) & is_past)] = 0
-        offsets = _offsets(windows)
+    forms, tile_bits = jobs["mask_form"][images], MAX_TILE_COVER * io.input_pixels
+    if (is_tile := forms == AS_TILE_BITS).any():
+        ends = _offsets(_bit_bytes(windows))
+        windows[is_tile & ((ends[1:] - ends[row_starts[images]]) * 8 > tile_bits)] = 0
+    windows[forms == NO_MASKS] = 0
+    sizes = _bit_bytes(windows)
+    may_trace = (forms == AS_OUTLINES) & (sizes > 0)
+    room = sizes + may_trace * SPARE_POINTS * BYTES_PER_POINT
     listed["window"] = table["window"] = windows.view(WINDOW)[:, 0]
-    listed["box"] = boxes.rows[:, :6]
+    listed["box"], listed["points"], offsets = boxes.rows[:, :6], NOT_TRACED, _offsets(room)
     table["image"], table["row"], table["offset"] = images, np.arange(len(images)), offsets[:-1]
-    table = table[np.diff(offsets) > 0]
-    bits = render(table, int(offsets[-1])) if len(table) else np.empty(0, np.uint8)
-    parts, sizes = [np.empty(0, np.uint8)], boxes.counts.copy()
-    for image in np.flatnonzero(boxes.counts >= 0).tolist():
-        first, last = row_starts[image : image + 2]
-        count = np.array([last - first], "<i4").view(np.uint8)
-        parts += count, listed[first:last].view(np.uint8), bits[offsets[first] : offsets[last]]
-        sizes[image] = sum(map(len, parts[-3:]))
-    return BatchOutput(sizes, np.concatenate(parts), boxes.inference_seconds)
+    table["max_points"], data = may_trace * room // BYTES_PER_POINT, np.empty(0, np.uint8)
+    if (is_rendered := sizes > 0).any():
+        data, listed["points"][is_rendered] = render(table[is_rendered], int(offsets[-1]))
+    sizes = np.where(listed["points"] == NOT_TRACED, sizes, listed["points"] * BYTES_PER_POINT)
+    spans = zip(offsets.tolist(), sizes.tolist(), strict=False)
+    return _pack(boxes, listed, [data.data[start : start + size] for start, size in spans])
 
 
-def _offsets(windows: np.ndarray) -> np.ndarray:
-    """The first byte of each window's mask, and then the end of the last."""
-    return np.append(0, (bytes_per_row(windows[:, 2]) * windows[:, 3]).cumsum())
+def _pack(boxes: BatchOutput, listed: np.ndarray, masks: list[memoryview]) -> BatchOutput:
+    outputs, sizes, last = [], boxes.counts.copy(), 0
+    for image, count in enumerate(boxes.counts.tolist()):
+        if count >= 0:
+            own = slice(last, last := last + count)
+            head = count.to_bytes(4, "little") + listed[own].tobytes()
+            outputs.append(b"".join([head, *masks[own]]))
+            sizes[image] = len(outputs[-1])
+    return BatchOutput(sizes, np.frombuffer(b"".join(outputs), np.uint8), boxes.inference_seconds)
+
+
+def _bit_bytes(windows: np.ndarray) -> np.ndarray:
+    return bytes_per_row(windows[:, 2]) * windows[:, 3]
+
+
+def _offsets(sizes: np.ndarray) -> np.ndarray:
+    """The first byte of each mask, and then the end of the last."""
+    return np.append(0, sizes.cumsum())
 
 
 def _windows(corners: np.ndarray, first_rows: np.ndarray, io: DetectorIO) -> np.ndarray:

@@ -8,8 +8,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 MAX_DETECTIONS = 1000
-# The values of a job's `skips_masks`: which of its boxes get no mask.
-SKIP_NONE, SKIP_ALL, SKIP_PAST_TILE_LIMIT = range(3)
+# The values of a job's `mask_form`. A tile's bits have a lower limit. A worker may give bits in
+# place of any outline.
+AS_BITS, NO_MASKS, AS_TILE_BITS, AS_OUTLINES = range(4)
 Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 
 
@@ -42,12 +43,12 @@ def pack_params(
     params: NmsParams,
     class_ids: Sequence[int] | None,
     mask_classes: int,
-    skips_masks: int = SKIP_NONE,
+    mask_form: int = AS_BITS,
 ) -> bytes:
     """The end of a job's record, as `runtime.jobs.job_type` lays it out. None keeps all classes."""
     mask = np.full(mask_classes, class_ids is None)
     mask[list(class_ids or ())] = True
-    values = params.conf, params.iou, params.max_det, params.agnostic_nms, skips_masks
+    values = params.conf, params.iou, params.max_det, params.agnostic_nms, mask_form
     return struct.pack("<ffiHH", *values) + np.packbits(mask).tobytes()
 
 

@@ -12,10 +12,11 @@ from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.model import ModelSpec
 from fusedet.spec.options import TaskName
 from fusedet.spec.params import (
+    AS_BITS,
+    AS_OUTLINES,
+    AS_TILE_BITS,
     MAX_DETECTIONS,
-    SKIP_ALL,
-    SKIP_NONE,
-    SKIP_PAST_TILE_LIMIT,
+    NO_MASKS,
     NmsParams,
     pack_params,
 )
@@ -56,10 +57,12 @@ class DetectParams(NmsParams):
     )
 
     @property
-    def skips_masks(self) -> int:
+    def mask_form(self) -> int:
         if self.masks == "none":
-            return SKIP_ALL
-        return SKIP_PAST_TILE_LIMIT if self.tile else SKIP_NONE
+            return NO_MASKS
+        if self.tile:
+            return AS_TILE_BITS
+        return AS_OUTLINES if self.masks == "outline" else AS_BITS
 
 
 class Box(BaseModel):
@@ -195,7 +198,7 @@ class DetectTask(ImageTask[Detections]):
             thresholds = thresholds_by_id(params, self.spec.class_names, model_name)
             lowest = (thresholds if kept is None else thresholds[kept]).min()
             for_worker = params.model_copy(update={"conf": lowest, "max_det": MAX_DETECTIONS})
-        packed = pack_params(for_worker, kept, mask_classes, params.skips_masks)
+        packed = pack_params(for_worker, kept, mask_classes, params.mask_form)
         return ResolvedParams(params, packed, params.tile, min_confidences=thresholds)
 
     def prepare(self, pixels: np.ndarray) -> ModelInput:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Final, NamedTuple
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from fusedet.vision.rle import decode_mask
@@ -133,17 +134,20 @@ def _optional_json(result: Detections) -> Iterator[tuple[str, Sequence[Any]]]:
         rows = result.corners.reshape(-1, 8).tolist()
         yield "box", [dict(zip(_CORNER_KEYS, row, strict=True)) for row in rows]
     if result.segments is not None:
-        yield "segments", list(map(points_to_json, result.segments))
+        yield "segments", list(map(outline_to_json, result.segments))
     if result.rles is not None:
         yield "rle", result.rles
     if result.keypoints is not None:
-        yield "keypoints", list(map(points_to_json, result.keypoints))
+        rows = result.keypoints.transpose(0, 2, 1).tolist()
+        yield "keypoints", [dict(zip(_POINT_KEYS, row, strict=False)) for row in rows]
     if result.track_ids is not None:
         yield "track_id", result.track_ids.tolist()
 
 
-def points_to_json(points: np.ndarray) -> dict[str, list[float]]:
-    return dict(zip(_POINT_KEYS, points.T.tolist(), strict=False))
+def outline_to_json(points: np.ndarray) -> orjson.Fragment:
+    """Already as text, which for hundreds of points takes half as long as going through lists."""
+    x, y = np.ascontiguousarray(points.T)
+    return orjson.Fragment(orjson.dumps({"x": x, "y": y}, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def from_json(image: Mapping[str, Any], tracked: bool = False) -> Detections:

@@ -8,7 +8,7 @@ import orjson
 
 from fusedet.spec.tensor_io import FREE, TensorInfo
 from fusedet.spec.tensors import Tensors
-from fusedet.tasks.detections import Detections, points_to_json
+from fusedet.tasks.detections import Detections, outline_to_json
 from fusedet.tasks.extras import ExtrasTask, padded
 from fusedet.tasks.params import ResolvedParams
 from fusedet.vision.boxes import Boxes
@@ -39,7 +39,7 @@ class SegmentTask(ExtrasTask):
         """Each mask is JSON, as in the `segments` or the `rle` of a reply."""
         texts = [np.full(len(found), "", object) for found in results]
         for own, found in zip(texts, results, strict=True):
-            for at, mask in enumerate(found.rles or map(points_to_json, found.segments or ())):
+            for at, mask in enumerate(found.rles or map(outline_to_json, found.segments or ())):
                 own[at] = orjson.dumps(mask).decode()
         return {**super().to_tensors(results), _MASKS.name: padded(texts, "")}
 
@@ -51,7 +51,7 @@ class SegmentTask(ExtrasTask):
         boxes = Boxes.in_image(rows, place, masks)
         if params.values.masks == "none":
             return boxes
-        return boxes[np.flatnonzero([mask.bits.any() for mask in masks])]
+        return boxes[np.flatnonzero([not mask.is_empty() for mask in masks])]
 
     def _detections(self, boxes: Boxes, place: Placement, params: ResolvedParams) -> Detections:
         assert boxes.extras is not None

@@ -6,6 +6,7 @@ the image's size.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,26 +16,34 @@ from fusedet.vision.rle import encode_runs
 
 # The part of the network's input that a mask covers, in cells of `step` x `step` pixels.
 WINDOW = np.dtype([(name, "<i4") for name in ("left", "top", "width", "height", "step")])
-# A worker's output for an image is a count, that many of these, and then each mask's bits.
-MASKED_BOX = np.dtype([("box", "<f4", (6,)), ("window", WINDOW)])
+# A worker's output for an image is a count, that many of these, and then each mask's bytes.
+MASKED_BOX = np.dtype([("box", "<f4", (6,)), ("window", WINDOW), ("points", "<i4")])
+# Those are its outline's points, as int16 x and y, or with this number of points, its bits.
+NOT_TRACED, BYTES_PER_POINT = -1, 4
 MAX_POINTS, MAX_RUNS = 250_000, 2_000_000  # for an image
 _MAX_PARTS = 32
+_Size = TypeVar("_Size", int, np.ndarray)
 
 
-def bytes_per_row(width: np.ndarray) -> np.ndarray:
+def bytes_per_row(width: _Size) -> _Size:
     """A mask has a bit for each cell, lowest first, and each row is padded to 32 bits."""
     return (width + 31) // 32 * 4
 
 
 @dataclass(slots=True)
 class Mask:
-    bits: np.ndarray  # [rows, `bytes_per_row`]
+    data: np.ndarray  # its bits, [rows, `bytes_per_row`], or else its outline, [points, 2]
+    is_traced: bool
     window: tuple[int, ...]  # as WINDOW
     placement: Placement  # of the image or tile in which it was found
     origin: tuple[int, int]  # of that tile
 
+    def is_empty(self) -> bool:
+        return not (self.data.size if self.is_traced else self.data.any())
+
     def cells(self) -> np.ndarray:
-        return np.unpackbits(self.bits, axis=1, count=self.window[2], bitorder="little")
+        assert not self.is_traced
+        return np.unpackbits(self.data, axis=1, count=self.window[2], bitorder="little")
 
 
 def read_masks(
@@ -43,17 +52,20 @@ def read_masks(
     """The rows of one image's boxes, and an array of their masks."""
     count = int.from_bytes(output[:4], "little")
     listed = np.frombuffer(output, MASKED_BOX, count, 4)
-    windows, masks, at = listed["window"], np.empty(count, object), 4 + listed.nbytes
-    strides = bytes_per_row(windows["width"]).tolist()
-    for index, (window, stride) in enumerate(zip(windows.tolist(), strides, strict=True)):
-        bits = np.ndarray((window[3], stride), np.uint8, output, at)
-        masks[index], at = Mask(bits, window, placement, origin), at + bits.size
+    masks, at = np.empty(count, object), 4 + listed.nbytes
+    headers = zip(listed["window"].tolist(), listed["points"].tolist(), strict=True)
+    for index, (window, points) in enumerate(headers):
+        if is_traced := points != NOT_TRACED:
+            data = np.ndarray((points, 2), np.int16, output, at)
+        else:
+            data = np.ndarray((window[3], bytes_per_row(window[2])), np.uint8, output, at)
+        masks[index], at = Mask(data, is_traced, window, placement, origin), at + data.nbytes
     return listed["box"], masks
 
 
 def outlines(masks: Sequence[Mask], decimals: int | None = None) -> list[np.ndarray]:
     """One polygon for each mask, in the image's pixels. No mask may be empty."""
-    traced = [_outline(mask.cells()) for mask in masks]
+    traced = [mask.data if mask.is_traced else _outline(mask.cells()) for mask in masks]
     if not traced:
         return []
     if sum(map(len, traced)) > MAX_POINTS:
@@ -73,7 +85,10 @@ def outlines(masks: Sequence[Mask], decimals: int | None = None) -> list[np.ndar
 
 
 def _outline(cells: np.ndarray) -> np.ndarray:
-    """Joins the largest parts where they are near, with lines that enclose no area."""
+    """Joins the largest parts where they are near, with lines that enclose no area.
+
+    trace_outlines.cu does the same.
+    """
     import cv2
 
     contours = cv2.findContours(cells, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
@@ -82,11 +97,15 @@ def _outline(cells: np.ndarray) -> np.ndarray:
     largest = sorted(contours, key=len)[: -_MAX_PARTS - 1 : -1]
     outline, *parts = (each.astype(np.float32).view(np.complex64).ravel() for each in largest)
     for part in parts:
-        own = np.abs(outline - part[0]).argmin()
-        its = np.abs(part - outline[own]).argmin()
-        own = np.abs(outline - part[its]).argmin()
+        its = _nearest(part, outline[_nearest(outline, part[0])])
+        own = _nearest(outline, part[its])
         outline = np.concatenate([outline[: own + 1], part[its:], part[: its + 1], outline[own:]])
     return outline.view(np.float32).reshape(-1, 2)
+
+
+def _nearest(points: np.ndarray, point: np.complex64) -> int:
+    gaps = points - point
+    return int((gaps * gaps.conj()).real.argmin())  # `abs` would round, and so break ties anyhow.
 
 
 def run_lengths(masks: Sequence[Mask], height: int, width: int) -> list[str]:

@@ -64,6 +64,8 @@ inline float __fdividef(float a, float b) { return a / b; }
 inline int __float2int_rn(float x) { return std::lrint(x); }
 inline uint32_t __float_as_uint(float x) { return reinterpret_cast<uint32_t&>(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+inline int __ffs(int x) { return __builtin_ffs(x); }
+inline void atomicMin(unsigned long long* address, unsigned long long value) { *address = min(*address, value); }
 inline int atomicAdd(int* address, int value) { return (*address += value) - value; }
 
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {

@@ -9,11 +9,13 @@
 #include "nvrtc/letterbox.cu"
 #include "nvrtc/render_masks.cu"
 #include "nvrtc/rotated_nms.cu"
+#include "nvrtc/trace_outlines.cu"
 
 extern "C" void launchServiceKernel(const char* name, int x, int y, int threads, const void* arguments) {
   emulation::runGrid(dim3(x, y), threads, [&] {
     if (!std::strcmp(name, "check_scan")) check_scan(*static_cast<const CheckScan*>(arguments));
     else if (!std::strcmp(name, "render_masks")) render_masks(*static_cast<const RenderMasks*>(arguments));
+    else if (!std::strcmp(name, "trace_outlines")) trace_outlines(*static_cast<const TraceOutlines*>(arguments));
     else if (!std::strcmp(name, "list_rotated")) list_rotated(*static_cast<const RotatedNms*>(arguments));
     else if (!std::strcmp(name, "suppress_rotated")) suppress_rotated(*static_cast<const RotatedNms*>(arguments));
     else if (!std::strcmp(name, "rank_rotated")) rank_rotated(*static_cast<const RotatedNms*>(arguments));

@@ -3,18 +3,18 @@
 import cv2
 import numpy as np
 
-from fusedet.vision.masks import bytes_per_row
+from fusedet.vision.masks import NOT_TRACED, bytes_per_row
 
 
 def render_masks(
     prototypes: np.ndarray, coefficients: np.ndarray, stride: int, table: np.ndarray, size: int
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
     """A mask is where the sum of the prototypes, each times the box's coefficient, is positive.
 
-    The sum is upsampled bilinearly first, as in Ultralytics. `table` has MASK_JOB records.
+    The sum is upsampled bilinearly first, as in Ultralytics. This is a `runtime.masks.Render`.
     """
     bits = np.zeros(size, np.uint8)
-    for (left, top, width, height, step), image, row, offset in table.tolist():
+    for (left, top, width, height, step), image, row, offset, _ in table.tolist():
         zoom = stride // step
         # A margin of one keeps the interpolation the same as in the whole image.
         x, y = max(left // zoom - 1, 0), max(top // zoom - 1, 0)
@@ -25,4 +25,4 @@ def render_masks(
         packed = np.packbits(inside, axis=1, bitorder="little")
         rows = np.ndarray((height, bytes_per_row(width)), np.uint8, bits, offset)
         rows[:, : packed.shape[1]] = packed
-    return bits
+    return bits, np.full(len(table), NOT_TRACED)

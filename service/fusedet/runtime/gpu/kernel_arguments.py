@@ -30,6 +30,7 @@ RENDER_MASKS = np.dtype(
     + [(name, "i4") for name in ("channels", "height", "width", "stride")],
     align=True,
 )
+TRACE_OUTLINES = np.dtype([(name, "u8") for name in ("jobs", "bits", "out", "points")])
 SCAN = np.dtype([("file", "u8"), ("size", "i4"), ("unsound", "i4")])
 CHECK_SCAN = np.dtype([("scans", "u8")])
 JPEG = np.dtype(
