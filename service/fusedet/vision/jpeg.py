@@ -4,9 +4,9 @@ import struct
 from typing import NamedTuple
 
 DRAWN_JPEG_QUALITY = 90  # of annotated images
-_START, _END = b"\xff\xd8", b"\xff\xd9"
-_BASELINE_FRAME, _SCAN, _EXIF, _ADOBE = 0xC0, 0xDA, 0xE1, 0xEE
-_HUFFMAN, _QUANTISATION, _RESTART_INTERVAL, _COMMENT = 0xC4, 0xDB, 0xDD, 0xFE
+_START, END = b"\xff\xd8", b"\xff\xd9"
+BASELINE_FRAME, HUFFMAN, SCAN, QUANTISATION = 0xC0, 0xC4, 0xDA, 0xDB
+_RESTART_INTERVAL, _EXIF, _ADOBE, _COMMENT = 0xDD, 0xE1, 0xEE, 0xFE
 _FULL = 0x11  # sampling factors of 1 x 1
 _LUMA_SAMPLINGS = (_FULL, 0x21, 0x22)  # 4:4:4, 4:2:2 and 4:2:0
 _MAX_SEGMENTS = 256
@@ -31,12 +31,12 @@ def read_plain_jpeg(data: bytes) -> PlainJpeg | None:
         marker, end = data[at + 1], at + 2 + (data[at + 2] << 8 | data[at + 3])
         if not at + 4 <= end <= len(data):
             return None
-        if marker == _SCAN:
+        if marker == SCAN:
             break
-        if marker in (_HUFFMAN, _QUANTISATION, _RESTART_INTERVAL):
+        if marker in (HUFFMAN, QUANTISATION, _RESTART_INTERVAL):
             kept.append(data[at:end])
             seen.add(marker)
-        elif marker == _BASELINE_FRAME and not frame:
+        elif marker == BASELINE_FRAME and not frame:
             kept.append(data[at:end])
             frame = data[at + 4 : end]
         elif marker == _EXIF and not orientation and data.startswith(b"Exif\0\0", at + 4):
@@ -46,11 +46,11 @@ def read_plain_jpeg(data: bytes) -> PlainJpeg | None:
         at = end
     else:
         return None
-    if not (_is_plain_frame(frame) and {_HUFFMAN, _QUANTISATION} <= seen):
+    if not (_is_plain_frame(frame) and {HUFFMAN, QUANTISATION} <= seen):
         return None
     if data[at + 4 : at + 5] != frame[5:6]:  # The components are in separate scans.
         return None
-    last = len(data) - 2 if data.endswith(_END) else data.find(_END, end)
+    last = len(data) - 2 if data.endswith(END) else data.find(END, end)
     if last <= end:
         return None
     height, width = struct.unpack_from(">HH", frame, 1)

@@ -10,11 +10,10 @@ from PIL import Image
 from fusedet.runtime.gpu.cuda import DeviceMemory, Event, PinnedMemory, Stream
 from fusedet.runtime.gpu.kernel_arguments import CODING, ENCODE_JPEG, PICTURE
 from fusedet.runtime.gpu.kernels import THREADS, Kernel
-from fusedet.vision.jpeg import DRAWN_JPEG_QUALITY
+from fusedet.vision import jpeg
 
 _BLOCK_BYTES, _MAX_BLOCKS = 128, 1 << 19  # enough for a 4K picture, or 36 of 640 x 480
 _OUTPUT_BYTES = 16 << 20
-_FRAME, _HUFFMAN, _SCAN, _QUANTISATION, _END = 0xC0, 0xC4, 0xDA, 0xDB, b"\xff\xd9"
 
 
 class JpegEncoder:
@@ -44,7 +43,7 @@ class JpegEncoder:
             for (width, height), (start, size) in zip(sizes[group].tolist(), spans, strict=True):
                 header = self._before_size, struct.pack(">HH", height, width), self._after_size
                 scan = self._host.array.data[start : start + size]
-                yield b"".join((*header, scan, _END)) if size else b""
+                yield b"".join((*header, scan, jpeg.END)) if size else b""
             first = group.stop
 
     def _run(self, pictures: int, blocks: np.ndarray) -> list[list[int]]:
@@ -65,17 +64,17 @@ class JpegEncoder:
 def _read_settings() -> tuple[bytes, bytes, np.ndarray]:
     """The header that libjpeg writes, before and after the size, and its tables as CODINGs."""
     Image.new("RGB", (1, 1)).save(
-        out := io.BytesIO(), "jpeg", quality=DRAWN_JPEG_QUALITY, subsampling=0
+        out := io.BytesIO(), "jpeg", quality=jpeg.DRAWN_JPEG_QUALITY, subsampling=0
     )
     file, codings, at, marker = out.getvalue(), np.zeros(2, CODING), 2, 0
-    while marker != _SCAN:
+    while marker != jpeg.SCAN:
         marker, length = struct.unpack_from(">xBH", file, at)
         kind, *table = file[at + 4 : at + 2 + length]
-        if marker == _FRAME:
+        if marker == jpeg.BASELINE_FRAME:
             size_at = at + 5
-        elif marker == _QUANTISATION:
+        elif marker == jpeg.QUANTISATION:
             codings["steps"][kind] = table
-        elif marker == _HUFFMAN:
+        elif marker == jpeg.HUFFMAN:
             codings["codes"][kind & 1, kind >> 4, table[16:]] = list(_codes(table[:16]))
         at += 2 + length
     return file[:size_at], file[size_at + 4 : at], codings

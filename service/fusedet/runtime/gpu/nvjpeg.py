@@ -16,7 +16,6 @@ _ALLOCATOR_FAILURE = 5
 _IMAGE = np.dtype([("channel", "u8", (4,)), ("pitch", "u8", (4,))])
 
 
-@functools.cache
 def _load() -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nvjpeg").abs_path)
