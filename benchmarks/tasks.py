@@ -3,6 +3,7 @@
 import functools
 import json
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import click
 
 from benchmarks import servers
 from benchmarks.image_sets import write_set
-from benchmarks.load import Wrk, answers_at_rest, is_same_image
+from benchmarks.load import Load, Wrk, answers_at_rest, is_same_image
 from fusedet.core.cores import usable_cores
 from fusedet.core.processes import call_in_child
 from fusedet.repository.matching import PlanQuery
@@ -83,8 +84,12 @@ def measure(url: str, pictures: Path, connections: int, seconds: int) -> dict:
         pair = reply["images"][0], expected[index]
         return is_same_image(*map(_with_enclosing_boxes, pair))
 
-    for duration in 1, seconds:  # the first to warm up
-        load = Wrk(url, pictures, connections, duration, 0, _CHECK_EVERY).result(is_right)
+    def run() -> Load:
+        return Wrk(url, pictures, connections, seconds, 0, _CHECK_EVERY).result(is_right)
+
+    # After warming up, the server still works on the requests that wrk left unanswered.
+    time.sleep(run().p99_ms / 1000)
+    load = run()
     found = [each for image in expected for each in image["results"]]
     points = sum(len(each["segments"]["x"]) for each in found if "segments" in each)
     sizes = {"objects": len(found) / len(expected), "outline_points": points / max(len(found), 1)}

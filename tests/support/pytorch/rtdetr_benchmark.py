@@ -14,7 +14,15 @@ def saved(model):
 
 
 torch.manual_seed(0)
-model = enliven(RTDETRDetectionModel("rtdetr-l.yaml", nc=80, verbose=False), 640)
+model = RTDETRDetectionModel("rtdetr-l.yaml", nc=80, verbose=False)
+# The decoder's layers start as copies, with biases of zero. The export would keep only one of their
+# six value projections, and so be faster than any trained model.
+for weight in model.model[-1].parameters():
+    if weight.dim() == 2:
+        weight.data = weight.data.flatten()[torch.randperm(weight.numel())].view_as(weight)
+    elif not weight.any():
+        weight.data.normal_(0, 0.01)
+model = enliven(model, 640)
 model.names = {index: f"c{index}" for index in range(80)}
 # So that, as with trained weights, a photo has a few boxes above the default threshold.
 tenth = saved(model)(PHOTO, conf=0, imgsz=640)[0].boxes.conf[9]
