@@ -69,6 +69,7 @@ def operators_alone():
 def for_tensorrt(pattern, major):
     """A file compiled against one TensorRT's headers, such as libplugins_{}.so."""
     path = _native_folder() / pattern.format(major)
-    if not path.exists():
+    # Without the headers, a file in the build folder is left over from older sources.
+    if not (path.exists() if os.getenv("FUSEDET_TEST_NATIVE") else major in tensorrt_headers()):
         pytest.skip(f"no TensorRT {major} headers: set TensorRT_ROOT or FUSEDET_TEST_HEADERS")
     return path
