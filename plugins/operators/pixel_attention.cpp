@@ -9,13 +9,15 @@ struct PixelAttention : FeatureMapOperator {
   explicit PixelAttention(const Attributes& a) : heads(a.integer("heads")), scale(a.number("scale")) {}
 
   std::vector<Extent> outputShape(int, int) const override {
-    return {kBatch, {heads * kValueChannels}, {1, 2}, {1, 3}};
+    return {kBatch, {heads * kPixelValueChannels}, {1, 2}, {1, 3}};
   }
 
   cudaError_t run(const Tensors& in, const Tensors& out, void*, cudaStream_t stream) const override {
     const int32_t* size = in[0].shape;
-    require(size[1] == heads * (2 * kKeyChannels + kValueChannels), "each head needs 128 channels");
-    return attend({in[0].as<__half>(), out[0].as<__half>(), size[0], size[2] * size[3], heads, scale}, stream);
+    require(size[1] == heads * kPixelHeadChannels, "each head needs 128 channels");
+    const __half *queries = in[0].as<__half>(), *keys = queries + kKeyChannels, *values = keys + kKeyChannels;
+    const int pixels = size[2] * size[3];
+    return attendToPixels({queries, keys, values, out[0].as<__half>(), size[0], pixels, pixels, heads, scale}, stream);
   }
 
   int heads;

@@ -15,9 +15,11 @@ from fusedet.repository.matching import PlanQuery
 from fusedet.repository.models import open_model
 from fusedet.spec.options import BuildOptions
 from tests.repository.test_plans import FORMAT_1, MANIFEST
+from tests.support.deformable_network import deformable_detr
 from tests.support.networks import classifier, detector, saved
 
 EXPORT = BuildConstraints(None, "fp16", False)
+TRANSFORMER = BuildConstraints(None, "fp16", False, "tensors", has_standard=False)
 FAULTS = {
     "tuned fp16": ChildExited("It crashed."),
     "standard fp16": WrongResults("It is wrong."),
@@ -179,7 +181,7 @@ def test_with_no_library_there_is_one_warning_and_later_the_better_recipe(model,
         without = Builder(problem="There is no g++.")
         assert start(model, without, max_batch=8) == ("native fp16", ["no_plugin_library"])
     (warning,) = (each.message for each in caplog.records if each.levelname == "WARNING")
-    assert all(part in warning for part in ("half the rate", "no g++", "fusedet plugins build"))
+    assert all(part in warning for part in ("slower than tuned", "no g++", "fusedet plugins build"))
     with pytest.raises(GpuError, match=r"needs the plugin library.*no g\+\+"):
         start(model, without, recipe="tuned")
     plan, _ = find_or_build(model, PlanQuery(), Builder(), may_build=True)
@@ -213,6 +215,21 @@ def test_a_model_with_one_recipe_needs_no_library_and_falls_back_to_fp32(model):
     assert start(model, builder) == ("native fp32", ["build_failed"]) and not builder.compiled
 
 
+def test_a_transformer_falls_from_tuned_to_native(model):
+    builder = Builder(FAULTS, constraints=TRANSFORMER)
+    assert start(model, builder) == ("native fp32", ["build_crashed", "build_failed"])
+    assert builder.tried == ["tuned fp16", "native fp16", "native fp32"]
+
+
+@pytest.mark.parametrize(
+    ("named", "served"),
+    [({"recipe": "standard"}, "native fp16"), ({"precision": "fp32"}, "native fp32")],
+)
+def test_a_transformer_gets_native_for_standard_with_no_library(model, named, served):
+    assert start(model, builder := Builder(constraints=TRANSFORMER), **named) == (served, [])
+    assert not builder.compiled
+
+
 def test_what_each_kind_of_model_leaves_to_choose(tmp_path):
     pytest.importorskip("cuda.bindings")
     from fusedet.builder.engines import read_constraints
@@ -221,6 +238,7 @@ def test_what_each_kind_of_model_leaves_to_choose(tmp_path):
         return read_constraints(open_model(str(saved(network, tmp_path))), ())
 
     assert constraints(detector()) == EXPORT
+    assert constraints(deformable_detr()) == TRANSFORMER
     assert constraints(classifier()) == BuildConstraints("native", "fp16", False)
     assert constraints(optimize(saved(detector(), tmp_path), "tuned").model) == BuildConstraints(
         "tuned", "fp16", True

@@ -37,6 +37,7 @@ def test_each_kernel_matches_its_reference(device, examples, name):
         "SigmoidMul_TRT": ["float16", "float32", "feature map"],
         "PixelStem_TRT": ["int32"],
         "DeformableAttention_TRT": ["float16", "float32"],
+        "MultiHeadAttention_TRT": ["float16"],
     }
     assert [part.partition(" in ")[2] for part in tried.split(", ")] == kinds.get(
         name, ["feature map"]

@@ -84,3 +84,16 @@ def test_attention(device, random, size):
     out = unwritten(2, 128, *size)
     device.run("PixelAttention_TRT", [features], [out], heads=2, scale=0.18)
     np.testing.assert_allclose(out.values, (value @ shares).reshape(2, 128, *size), atol=5e-3)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (70, 21), (9, 100), (32, 32)])
+def test_multi_head_attention(device, random, queries, keys):
+    inputs = [random.normal(0, 1.5, (2, n, 96)).astype(np.float16) for n in (queries, keys, keys)]
+    query, key, value = (each.reshape(2, -1, 3, 32).astype(float) for each in inputs)
+    shares = references.softmax(np.einsum("bqhc,bkhc->bhqk", query, key) * 0.18, 3)
+    out = np.full_like(inputs[0], np.nan)
+    device.run("MultiHeadAttention_TRT", inputs, [out], heads=3, scale=0.18)
+    expected = np.einsum("bhqk,bkhc->bqhc", shares, value)
+    np.testing.assert_allclose(out, expected.reshape(out.shape), atol=5e-3)
+    with pytest.raises(GpuError, match="each input must be"):
+        device.run("MultiHeadAttention_TRT", inputs, [out], heads=2, scale=0.18)

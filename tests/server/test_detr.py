@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fusedet import Client
-from tests.support.backends import RUNTIMES
+from tests.support.backends import RUNTIMES, plugin_library
 from tests.support.data import BUS_TABLE, bus, detr
 from tests.support.images import encode, noise
 from tests.support.server import Server, assert_refused
@@ -15,8 +15,10 @@ from tests.support.server import Server, assert_refused
 def server(request):
     detr()
     options = ["--backend", request.param, "--optimization-level", 0, "--http-processes", 1]
+    if on_gpu := request.param == "tensorrt":
+        options += ["--plugin-library", plugin_library()]
     with Server("--model", "detr-resnet-50", *options) as server:
-        server.on_gpu = request.param == "tensorrt"
+        server.on_gpu = on_gpu
         yield server
 
 
@@ -37,7 +39,8 @@ def test_it_finds_the_bus_and_its_people(server):
 def test_what_is_served(server):
     (model,) = server.client.get("/v1/models").json()["models"]
     assert (model["task"], model["imageSize"], model["fallbacks"]) == ("detect", [800, 800], [])
-    assert model["precision"] == ("fp16" if server.on_gpu else "fp32")
+    built = ("tuned", "fp16") if server.on_gpu else ("native", "fp32")
+    assert (model["recipe"], model["precision"]) == built
     assert len(model["classes"]) == 91 and len(model["unusedClasses"]) == 11
 
 

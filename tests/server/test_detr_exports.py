@@ -12,19 +12,24 @@ from tests.support.task_networks import smooth_picture
 
 pytestmark = pytest.mark.gpu
 MODELS = {
-    "layers": (False, ""),
-    "plugin": (False, 'use_plugins = ["DeformableAttention"]'),
-    "roboflow": (True, ""),  # It resizes with OpenCV's filter, and the others with Pillow's.
+    "small": {},
+    "large": {"size": 384, "attends": True},  # Every pass of `tuned` applies to it.
+    "roboflow": {"roboflow": True},  # It resizes with OpenCV's filter, not Pillow's.
 }
 
 
+@pytest.fixture(scope="module", params=["tuned", "native"])
+def recipe(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def servers(tmp_path_factory):
+def servers(tmp_path_factory, recipe):
     folder = tmp_path_factory.mktemp("engines")
-    for name, (roboflow, settings) in MODELS.items():
-        model_folder(folder / name, deformable_detr(roboflow), f'task = "detect"\n{settings}')
+    for name, options in MODELS.items():
+        model_folder(folder / name, deformable_detr(**options), 'task = "detect"')
     with (
-        Server(*serving_arguments("tensorrt", folder)) as gpu,
+        Server(*serving_arguments("tensorrt", folder, recipe=recipe)) as gpu,
         Server(*serving_arguments("cpu", folder)) as cpu,
     ):
         yield gpu, cpu
@@ -36,9 +41,10 @@ def grainy_jpeg(seed):
     return encode(pixels, "JPEG", quality=95, subsampling=0)
 
 
-def test_none_fell_back_to_fp32(servers):
+def test_none_fell_back(servers, recipe):
     models = servers[0].client.get("/v1/models").json()["models"]
-    assert [(each["precision"], each["fallbacks"]) for each in models] == [("fp16", [])] * 3
+    built = [(each["recipe"], each["precision"], each["fallbacks"]) for each in models]
+    assert built == [(recipe, "fp16", [])] * 3
 
 
 @pytest.mark.parametrize("name", MODELS)

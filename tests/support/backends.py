@@ -34,10 +34,11 @@ def example_library(runtime):
     return library
 
 
-def serving_arguments(runtime, folder, *libraries):
+def serving_arguments(runtime, folder, *libraries, recipe=None):
     """For a folder of model folders. On a GPU, builds them all at once first."""
     libraries = [*libraries, *([plugin_library()] if runtime == "tensorrt" else [])]
     loading = [word for library in libraries for word in ("--plugin-library", library)]
+    loading += ["--recipe", recipe] if recipe else []
 
     def build(model):
         done = run_fusedet("build", model, "--optimization-level", 0, "--max-batch", 4, *loading)

@@ -56,6 +56,7 @@ def read_constraints(model: Model, libraries: Sequence[Path]) -> BuildConstraint
         precision=task_of(spec).default_precision,
         needs_library=bool(spec.plugins.keys() & BUILT_IN_VERSIONS.keys()),
         second_task=None if model.graph_options.task else task_of(spec).also_serves_as,
+        has_standard=model.recipe_for(spec, "standard") != "native",
     )
 
 
@@ -174,7 +175,7 @@ def check_plan(
 def _check_recipe(
     model: Model, options: BuildOptions, spec: ModelSpec, plugins: Mapping[str, str]
 ) -> None:
-    if model.has_recipes(spec) and options.recipe != spec.recipe:
+    if model.recipe_for(spec, options.recipe) not in (None, spec.recipe):
         raise GpuError(
             f"{model.source} is already optimised with the {spec.recipe} recipe. "
             "Give the original export, or leave out --recipe."

@@ -21,6 +21,7 @@ from fusedet.repository.matching import PlanQuery, choose_plan
 from fusedet.repository.models import Model
 from fusedet.repository.plans import StoredPlan, Target
 from fusedet.spec.options import BuildOptions, Fallback, FallbackCause, Precision, Recipe, TaskName
+from fusedet.tasks.registry import task_of
 
 _log = logging.getLogger(__name__)
 _MAX_REASON = 1000
@@ -48,6 +49,7 @@ class BuildConstraints:
     precision: Precision  # the default, if the user names no precision
     needs_library: bool  # whether every recipe needs the plugin library
     second_task: TaskName | None = None  # with which it can be served if its own engine fails
+    has_standard: bool = True  # if not, `native` takes its place
 
 
 class Builder(Protocol):
@@ -108,16 +110,18 @@ def build_fastest(model: Model, options: BuildOptions, builder: Builder) -> Choi
 
 def _steps(constraints: BuildConstraints, options: BuildOptions) -> list[Step]:
     """The builds to try, fastest engine first."""
-    if options.recipe:
-        return [Step(options.recipe, options.precision or constraints.precision)]
     precision = options.precision or constraints.precision
+    if options.recipe:
+        is_native = options.recipe == "standard" and not constraints.has_standard
+        return [Step("native" if is_native else options.recipe, precision)]
     if constraints.recipe:
         can_use_fp32 = precision == "fp16" and constraints.recipe != "tuned"
         return [
             Step(constraints.recipe, precision),
             *[Step(constraints.recipe, "fp32")] * can_use_fp32,
         ]
-    return list(_STEPS) if precision == "fp16" else [Step("standard", "fp32"), _STEPS[-1]]
+    steps = _STEPS if precision == "fp16" else (Step("standard", "fp32"), _STEPS[-1])
+    return [each for each in steps if each.recipe != "standard" or constraints.has_standard]
 
 
 class _FallbackChain:
@@ -164,7 +168,7 @@ class _FallbackChain:
                     self._report_known_failure(failure)
                 else:
                     _log.warning(
-                        "%s has only a native engine, at about half the rate of a tuned one. "
+                        "%s has only a native engine, which is slower than a tuned one. "
                         "Run `%s`, or leave out --no-build.",
                         self._model.name,
                         _build_command(self._model),
@@ -204,7 +208,7 @@ class _FallbackChain:
             fp16_steps[: fp16_steps.index(stored_step)] if stored_step in fp16_steps else fp16_steps
         )
         steps = [each for each in better if self._failures.find(each.of(self._options))]
-        is_export = self._model.has_recipes(stored.manifest.model)
+        is_export = task_of(stored.manifest.model).has_recipes
         if (
             stored_step == _NATIVE
             and _TUNED not in steps
@@ -290,7 +294,7 @@ class _FallbackChain:
 @functools.cache  # to warn once, not for every model
 def _warn_of_no_library(problem: str) -> None:
     _log.warning(
-        "There is no plugin library, so the native recipe is used, at about half the rate of "
+        "There is no plugin library, so the native recipe is used, which is slower than "
         "tuned. %s Then run `fusedet plugins build`, or start again.",
         problem,
     )

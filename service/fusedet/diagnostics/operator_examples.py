@@ -18,6 +18,7 @@ from fusedet.ops import OPERATORS
 from fusedet.ops.deformable_attention import DEFORMABLE_ATTENTION
 from fusedet.ops.detect_head import DETECT_HEAD
 from fusedet.ops.fused_conv import FUSED_CONV
+from fusedet.ops.multi_head_attention import MULTI_HEAD_ATTENTION
 from fusedet.ops.operator import DOMAIN
 from fusedet.ops.passing_anchors import PASSING_ANCHORS
 from fusedet.ops.task_heads import EXTRAS_HEAD, ORIENTED_HEAD
@@ -75,10 +76,12 @@ def _beyond_the_sample(head: Case) -> dict[str, list[Case]]:
     angles |= {"anchors": sum(each[0, 0].size for each in maps[::2]), "direct": 0}
     sampling = {"levels": [6, 8, 4, 3, 4, 2], "heads": 2, "channels": 16}
     sampled = [noise(3, 60, 2, 16), noise(6, 1, 50, 6), noise(6, 50, 6, 2)]
+    tokens = [noise(3, count, 64) for count in (50, 70, 70)]
     return {
         EXTRAS_HEAD.name: [Case([*with_branch(51), *head.inputs[count:]], keypoints)],
         ORIENTED_HEAD.name: [Case([*with_branch(1), conf, class_mask], angles)],
         DEFORMABLE_ATTENTION.name: [Case(sampled, sampling)],
+        MULTI_HEAD_ATTENTION.name: [Case(tokens, {"heads": 2, "scale": 1.0})],
     }
 
 

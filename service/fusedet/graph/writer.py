@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from fusedet.ops.operator import DOMAIN, Operator
+
 Shapes = Mapping[str, Sequence[int | str] | None]
 
 
@@ -30,6 +32,10 @@ class Writer:
         read = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         self._nodes.append(helper.make_node(kind, read, names, **attributes))
         return names[0] if outputs == 1 else names
+
+    def custom(self, operator: Operator, *inputs: str, **attributes: Any) -> str:
+        identity = {"plugin_namespace": DOMAIN, "plugin_version": operator.version}
+        return self.op(operator.name, *inputs, domain=DOMAIN, **identity, **attributes)
 
     def split(self, x: str, sizes: list[int], axis: int = 1) -> list[str]:
         if self._opset < 13:
@@ -60,6 +66,6 @@ class Writer:
             for each in (inputs, outputs)
         )
         graph = helper.make_graph(self._nodes, "sample", ins, outs, self._constants)
-        return helper.make_model(
-            graph, ir_version=8, opset_imports=[helper.make_opsetid("", self._opset)]
-        )
+        versions = {"": self._opset} | {node.domain: 1 for node in self._nodes if node.domain}
+        opsets = list(itertools.starmap(helper.make_opsetid, versions.items()))
+        return helper.make_model(graph, ir_version=8, opset_imports=opsets)

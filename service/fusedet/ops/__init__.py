@@ -4,6 +4,7 @@ from fusedet.ops.deformable_attention import DEFORMABLE_ATTENTION
 from fusedet.ops.detect_head import DETECT_HEAD
 from fusedet.ops.elementwise import RECIPROCAL, SIGMOID_MUL
 from fusedet.ops.fused_conv import FUSED_CONV
+from fusedet.ops.multi_head_attention import MULTI_HEAD_ATTENTION
 from fusedet.ops.passing_anchors import PASSING_ANCHORS
 from fusedet.ops.pixel_attention import PIXEL_ATTENTION
 from fusedet.ops.pixel_stem import PIXEL_STEM
@@ -24,6 +25,7 @@ OPERATORS = {
         EXTRAS_HEAD,
         ORIENTED_HEAD,
         DEFORMABLE_ATTENTION,
+        MULTI_HEAD_ATTENTION,
     )
 }
 BUILT_IN_VERSIONS = {name: operator.version for name, operator in OPERATORS.items()}

@@ -60,7 +60,6 @@ def _differences(
 ) -> list[str]:
     spec, options = manifest.model, manifest.options
     size = spec.layout.image_size
-    has_recipes = model.has_recipes(spec)
     task, settings = task_of(spec), manifest.graph_options
     if model.graph_options.task in (task.name, task.route()):  # however the plan came by that task
         settings = settings.model_copy(update={"task": model.graph_options.task})
@@ -68,7 +67,7 @@ def _differences(
         ("the source", spec.source_sha256[:12], model.source_sha256[:12]),
         ("TensorRT", manifest.target.tensorrt_version, target.tensorrt_version),
         ("the GPU", manifest.target.gpu, target.gpu),
-        ("the recipe", spec.recipe, wanted.recipe if has_recipes else None),
+        ("the recipe", spec.recipe, model.recipe_for(spec, wanted.recipe)),
         ("the precision", options.precision, wanted.precision),
         ("optimization level", options.optimization_level, wanted.optimization_level),
         (

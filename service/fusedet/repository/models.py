@@ -18,7 +18,7 @@ from fusedet.repository.transformers_exports import read_export
 from fusedet.spec.detr import DetrSettings
 from fusedet.spec.image_size import ImageSize, Rect
 from fusedet.spec.model import UNUSED_LABEL, ModelSpec
-from fusedet.spec.options import GraphOptions
+from fusedet.spec.options import GraphOptions, Recipe
 from fusedet.tasks.detections import DETECT
 from fusedet.tasks.registry import task_of
 
@@ -91,9 +91,12 @@ class Model:
             customised = changed
         return customised.model_copy(update={"defaults": defaults})
 
-    def has_recipes(self, spec: ModelSpec) -> bool:
-        """Whether the recipe matters. The transformers, which stretch images, have only one."""
-        return task_of(spec).has_recipes and not spec.layout.stretches
+    def recipe_for(self, spec: ModelSpec, wanted: Recipe | None) -> Recipe | None:
+        """The recipe that asking for `wanted` gives, or None if any will do."""
+        if not task_of(spec).has_recipes:
+            return None
+        # The transformers, which stretch images, have no `standard`.
+        return "native" if wanted == "standard" and spec.layout.stretches else wanted
 
 
 def open_models(given: Sequence[str]) -> list[Model]:

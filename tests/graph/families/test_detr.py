@@ -6,6 +6,7 @@ import pytest
 from fusedet import Detector
 from fusedet.builder.plan import build_plan
 from fusedet.core.errors import ModelError
+from fusedet.graph.exporting import evaluate
 from fusedet.graph.for_tensorrt import for_tensorrt, tensor_precisions
 from fusedet.graph.optimize import optimize, stored_spec
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
@@ -84,12 +85,24 @@ def test_a_folders_faults_are_named(file, text, message, folder):
 
 @pytest.fixture(scope="module")
 def optimized():
-    return optimize(detr().source, "tuned", (128, 160), options=detr().graph_options)
+    return optimize(detr().source, "standard", (128, 160), options=detr().graph_options)
 
 
 def test_an_optimised_file_has_a_format_that_earlier_releases_refuse(optimized):
     spec = stored_spec(optimized.model)
     assert (spec.format_version, spec.recipe) == (2, "native")
+
+
+def test_tuned_fuses_every_attention_and_gives_the_same(optimized):
+    tuned = optimize(detr().source, "tuned", (128, 160), options=detr().graph_options)
+    precisions = tensor_precisions(typed := for_tensorrt(tuned.model, "fp16"))
+    fused = [node for node in typed.graph.node if node.op_type == "MultiHeadAttention_TRT"]
+    assert [precisions[node.output[0]] for node in fused] == ["fp16"] * 18
+    feeds = optimized.spec.layout.sample_feeds()
+    ours, theirs = (evaluate(e.model, feeds, ["boxes", "scores"]) for e in (tuned, optimized))
+    assert tuned.spec.recipe == "tuned" and np.ptp(theirs[0]) > 50
+    for actual, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-3)
 
 
 def test_tensorrt_rtx_builds_it_in_fp16_with_fp32_boxes(optimized):

@@ -16,9 +16,9 @@ from fusedet.repository.models import open_model
 from fusedet.runtime.cpu.session import CpuModel
 from fusedet.runtime.cpu.worker import CpuWorker
 from fusedet.runtime.gpu.tensorrt_api import TensorRt
-from fusedet.spec.options import BuildOptions, GraphOptions
+from fusedet.spec.options import BuildOptions
 from tests.support import data
-from tests.support.backends import model_folder
+from tests.support.backends import model_folder, plugin_library
 from tests.support.half_precision import with_fp16_rounding
 from tests.support.server import run_fusedet
 
@@ -68,20 +68,20 @@ DETRS = [
     ("transformers_detectors", "rt_detr"),
     ("transformers_detectors", "d_fine"),
 ]
-FUSED = {"use_plugins": ["DeformableAttention"]}
 
 
-def optimized(script, name, **options):
-    model = open_model(str(made(script) / name)).overridden(GraphOptions(**options))
-    return optimize(model.source, "native", model.image_size, options=model.graph_options)
+def optimized(script, name, recipe="native"):
+    model = open_model(str(made(script) / name))
+    return optimize(model.source, recipe, model.image_size, options=model.graph_options)
 
 
 @pytest.mark.parametrize(("script", "name"), DETRS)
-def test_each_familys_deformable_attention_fuses(script, name):
-    nodes = {node.op_type for node in optimized(script, name, **FUSED).model.graph.node}
-    assert "DeformableAttention_TRT" in nodes and "GridSample" not in nodes
+def test_each_familys_attention_fuses(script, name):
+    nodes = {node.op_type for node in optimized(script, name, "tuned").model.graph.node}
+    assert {"DeformableAttention_TRT", "MultiHeadAttention_TRT"} < nodes
+    assert "GridSample" not in nodes
     path = made(script) / name
-    assert_same(path, path.with_suffix(".npy"), **FUSED)
+    assert_same(path, path.with_suffix(".npy"), recipe="tuned")
 
 
 @pytest.mark.parametrize(("script", "name"), DETRS)
@@ -107,9 +107,11 @@ def test_tensorrt_rtx_builds_each_family_in_fp16(script, name):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("recipe", ["tuned", "native"])
 @pytest.mark.parametrize(("script", "name"), DETRS)
-def test_each_family_builds_in_fp16_and_agrees_with_the_cpu(script, name, tmp_path):
-    quick = "--optimization-level", 0, "--max-batch", 4, "--precision", "fp16"
+def test_each_family_builds_in_fp16_and_agrees_with_the_cpu(script, name, recipe, tmp_path):
+    quick = "--optimization-level", 0, "--max-batch", 4, "--precision", "fp16", "--recipe", recipe
+    quick += "--plugin-library", plugin_library()
     done = run_fusedet("build", made(script) / name, "--task", "detect", *quick, "-o", tmp_path)
     assert done.returncode == 0, done.stderr
     (manifest,) = tmp_path.glob("plans/*/manifest.json")

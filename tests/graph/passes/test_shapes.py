@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 
+from fusedet.graph.editing import nodes_of
 from fusedet.graph.exporting import evaluate, export_plain
 from fusedet.graph.importing import import_optimized
+from fusedet.graph.optimize import optimize
 from fusedet.graph.passes.shapes import merge_reshapes
 from fusedet.graph.writer import Writer
+from tests.support.deformable_network import deformable_detr
+from tests.support.networks import saved
 
 
 def nodes_after_merging(writer, output):
@@ -47,3 +51,10 @@ def test_reshapes_merge_across_a_node_only_if_it_changes_nothing(op, arguments, 
     w = Writer(17)
     between = w.op(op, w.op("Reshape", "x", [0, 1, 12]), *arguments)
     assert nodes_after_merging(w, w.op("Reshape", between, [-1, 6])) == left
+
+
+def test_a_batch_of_tokens_on_the_first_axis_makes_one_large_product(tmp_path):
+    model = optimize(saved(deformable_detr(attends=True), tmp_path), "native").model
+    products = nodes_of(import_optimized(model), "MatMul")
+    projections = [each for each in products if list(each.inputs[1].shape) == [32, 64]]
+    assert [len(each.inputs[0].shape) for each in projections] == [2, 2, 2]

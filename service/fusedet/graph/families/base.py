@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -46,6 +46,12 @@ class Converted:
         return cls(
             network.graph, network.layout, recipe, network.defaults, network.exported_thresholds
         )
+
+    @classmethod
+    def from_transformer(cls, network: Network, recipe: Recipe, changes: Changes) -> "Converted":
+        """Its family has done the tuning. With no NMS to add, `standard` is just `native`."""
+        native = cls.from_detector(network, "native", changes)
+        return replace(native, recipe="tuned") if recipe == "tuned" else native
 
 
 class ModelFamily(ABC):

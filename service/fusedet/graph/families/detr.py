@@ -15,6 +15,7 @@ from fusedet.graph.families.architectures import batch_norm_factors, conv_window
 from fusedet.graph.families.base import Converted, ModelFamily, ModelSource
 from fusedet.graph.network import Network
 from fusedet.graph.writer import Writer
+from fusedet.ops.multi_head_attention import HEAD_DEPTH, MULTI_HEAD_ATTENTION
 from fusedet.repository.weights import Weights, read_weights
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.model import UNUSED_LABEL
@@ -41,7 +42,7 @@ _RENAMES = (
 
 
 class Detr(ModelFamily):
-    task, architectures = "detect", ("detr",)
+    task, architectures, has_recipes = "detect", ("detr",), True
 
     def is_candidate(self, options: GraphOptions) -> bool:
         return options.arch in self.architectures
@@ -49,15 +50,15 @@ class Detr(ModelFamily):
     def convert(self, source: ModelSource, recipe: Recipe) -> Converted:
         if source.options.task not in (None, self.task) or source.options.shapes:
             raise ModelError(f"{source.path} is DETR, a detector. Leave out --task and --shape.")
-        network = assemble_detr(read_weights(source.path), source.image_size)
-        return Converted.from_detector(network, "native", source.changes)
+        network = assemble_detr(read_weights(source.path), source.image_size, recipe == "tuned")
+        return Converted.from_transformer(network, recipe, source.changes)
 
 
-def assemble_detr(weights: Weights, image_size: tuple[int, int] | None) -> Network:
+def assemble_detr(weights: Weights, image_size: tuple[int, int] | None, is_tuned: bool) -> Network:
     """Builds DETR's graph. The numbers of layers, queries and classes come from the weights."""
     height, width = image_size or _IMAGE_SIZE
     renamed = Weights(weights.path, {_canonical_name(n): v for n, v in weights.tensors.items()})
-    detr = _Assembler(renamed)
+    detr = _Assembler(renamed, is_tuned)
     grid = -(-height // _STRIDE), -(-width // _STRIDE)
     positions = detr.writer.constant(_sine_positions(*grid, detr.width))
     memory = detr.encode(detr.backbone("images"), positions)
@@ -103,12 +104,13 @@ def _sine_positions(rows: int, columns: int, width: int) -> np.ndarray:
 class _Assembler:
     """Adds DETR's layers to a `Writer`. The methods take and return the names of tensors."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, is_tuned: bool) -> None:
         self.writer, self._weights = Writer(), weights
         self._op: Callable[..., Any] = self.writer.op
         self.width = self._count("input_projection.bias")
         self.queries = self._count("query_position_embeddings.weight") // self.width
         self.classes = self._count("class_labels_classifier.bias") - 1
+        self._fuses = is_tuned and self.width == _HEADS * HEAD_DEPTH
 
     def backbone(self, images: str) -> str:
         """A ResNet of bottleneck blocks, projected to [batch, positions, width]."""
@@ -193,20 +195,27 @@ class _Assembler:
         return self._op("Conv", x, folded, shift, **conv_window(size, stride))
 
     def _attend(self, x: str, name: str, queries: str, keys: str, values: str) -> str:
-        op, depth = self._op, self.width // _HEADS
-
-        def heads(source: str, part: str, order: list[int], scale: float = 1) -> str:
-            projected = self._linear(source, f"{name}.{part}_proj", scale=scale)
-            return op("Transpose", op("Reshape", projected, [0, 0, _HEADS, depth]), perm=order)
-
         # Scaled before the product, which keeps it within FP16's range.
-        logits = op(
-            "MatMul", heads(queries, "q", [0, 2, 1, 3], depth**-0.5), heads(keys, "k", [0, 2, 3, 1])
+        mixed = self._mix(
+            self._linear(queries, f"{name}.q_proj", scale=(self.width // _HEADS) ** -0.5),
+            self._linear(keys, f"{name}.k_proj"),
+            self._linear(values, f"{name}.v_proj"),
         )
-        mixed = op("MatMul", op("Softmax", logits, axis=3), heads(values, "v", [0, 2, 1, 3]))
-        joined = op("Reshape", op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, self.width])
-        summed = op("Add", x, self._linear(joined, f"{name}.out_proj"))
+        summed = self._op("Add", x, self._linear(mixed, f"{name}.out_proj"))
         return self._normalize(summed, f"{name}_layer_norm")
+
+    def _mix(self, queries: str, keys: str, values: str) -> str:
+        op, depth = self._op, self.width // _HEADS
+        if self._fuses:
+            inputs = queries, keys, values
+            return self.writer.custom(MULTI_HEAD_ATTENTION, *inputs, heads=_HEADS, scale=1.0)
+
+        def heads(tokens: str, order: list[int]) -> str:
+            return op("Transpose", op("Reshape", tokens, [0, 0, _HEADS, depth]), perm=order)
+
+        logits = op("MatMul", heads(queries, [0, 2, 1, 3]), heads(keys, [0, 2, 3, 1]))
+        mixed = op("MatMul", op("Softmax", logits, axis=3), heads(values, [0, 2, 1, 3]))
+        return op("Reshape", op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, self.width])
 
     def _feed_forward(self, x: str, name: str) -> str:
         hidden = self._op("Relu", self._linear(x, f"{name}.fc1"))

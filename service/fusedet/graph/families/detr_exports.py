@@ -16,9 +16,9 @@ from fusedet.graph.importing import image_shape, import_graph
 from fusedet.graph.loading import is_dynamically_quantised, metadata_value
 from fusedet.graph.network import Network, fix_image_size
 from fusedet.graph.passes import detr_head
-from fusedet.graph.passes.deformable_attention import fuse_deformable_attention
 from fusedet.graph.passes.precision import to_fp32
 from fusedet.graph.passes.shapes import with_dynamic_batch
+from fusedet.graph.recipes import tune_transformer
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.detr import DetrExport, DetrSettings
 from fusedet.spec.model import UNUSED_LABEL
@@ -82,7 +82,7 @@ class _RoboflowMetadata(BaseModel):
 
 
 class DetrExports(ModelFamily):
-    task = "detect"
+    task, has_recipes = "detect", True
 
     def convert(self, source: ModelSource, recipe: Recipe) -> Converted:
         options = source.options
@@ -94,7 +94,7 @@ class DetrExports(ModelFamily):
                 )
             raise WrongFamily("This is not a transformer detector.")
         try:
-            return _convert(source, form)
+            return _convert(source, form, recipe)
         except ModelError as error:
             # A YOLO with such attention in its backbone looks like Ultralytics' RT-DETR at first.
             if options.detr or (options.task and form is not _ULTRALYTICS):
@@ -119,7 +119,7 @@ def _form_of(model: onnx.ModelProto) -> _Form | None:
     return _ULTRALYTICS if metadata_value(model, "task") and outputs == {"output0"} else None
 
 
-def _convert(source: ModelSource, form: _Form) -> Converted:
+def _convert(source: ModelSource, form: _Form, recipe: Recipe) -> Converted:
     if is_dynamically_quantised(source.model):
         raise ModelError("It is dynamically quantised. Give the export that it was made from.")
     graph, changes = import_graph(source.model, source.changes), source.changes
@@ -151,9 +151,8 @@ def _convert(source: ModelSource, form: _Form) -> Converted:
         detr_head.end_in_boxes_and_scores(graph, head, height, width)
     with changes.by("Normalise the image", graph):
         _normalise(graph, export.settings)
-    if "DeformableAttention" in source.options.use_plugins:
-        with changes.by("Fuse deformable attention", graph):
-            fuse_deformable_attention(graph)
+    if recipe == "tuned":
+        tune_transformer(graph, changes)
     _, queries, classes = graph.outputs[1].shape
     if not (dynamic := with_dynamic_batch(graph, ranks_rows=True)):
         raise ModelError(
@@ -170,9 +169,8 @@ def _convert(source: ModelSource, form: _Form) -> Converted:
         detr=export,
     )
     rows = min(metadata.num_select, queries) if metadata else head.rows
-    converted = Converted.from_detector(
-        Network(dynamic, layout, NmsParams(), rows), "native", changes
-    )
+    network = Network(dynamic, layout, NmsParams(), rows)
+    converted = Converted.from_transformer(network, recipe, changes)
     if not (metadata and (by_id := metadata.class_id_to_name)):
         return converted
     return replace(converted, names=tuple(by_id.get(at, UNUSED_LABEL) for at in range(classes)))

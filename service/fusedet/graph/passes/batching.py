@@ -92,8 +92,12 @@ class _Batcher:
         shapes = [_shape(each) for each in node.inputs]
         rank = max(map(len, shapes))
         first = max(shape[0] if len(shape) == rank > 0 else 1 for shape in shapes)
-        if node.op == "MatMul" and rank <= 2 and values_of(node.inputs[1]) is not None:
-            return
+        if node.op == "MatMul" and values_of(node.inputs[1]) is not None and len(shapes[1]) <= 2:
+            # One large product, where [tokens, 1, width] would be thousands of tiny ones.
+            if rank > 2 and first > 1:
+                self._run_apart(node, self._reshaped(node.inputs[0], [-1, shapes[0][-1]]))
+            if rank <= 2 or first > 1:
+                return
         is_aligned = all(
             len(shape) == rank and shape[:1] in ([], [first])
             if values_of(each) is None

@@ -18,6 +18,7 @@ from fusedet.graph.passes.shapes import merge_reshapes
 from fusedet.graph.passes.yolo_head import is_feature_convolution
 from fusedet.ops import OPERATORS
 from fusedet.ops.deformable_attention import DEFORMABLE_ATTENTION, GRID_INPUT
+from fusedet.ops.multi_head_attention import MULTI_HEAD_ATTENTION
 
 FLOAT, HALF = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
@@ -83,7 +84,7 @@ def _transformer_body(graph: gs.Graph) -> set[int]:
     exact = [node.inputs[1] for node in nodes_of(graph, "GridSample")]
     exact += [node.inputs[GRID_INPUT] for node in nodes_of(graph, DEFORMABLE_ATTENTION.name)]
     exact += [node.inputs[0] for node in nodes_of(graph, "TopK")] + graph.outputs
-    products = _PRODUCTS | {DEFORMABLE_ATTENTION.name}
+    products = _PRODUCTS | {DEFORMABLE_ATTENTION.name, MULTI_HEAD_ATTENTION.name}
     kept = set(map(id, ancestors(exact, stop=lambda node: node.op in products)))
     body: set[int] = set()
 

@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from fusedet.core.errors import ModelError
 from fusedet.graph.editing import (
     add_custom_node,
     add_node,
-    ancestors,
     constant,
     fresh_name,
     nodes_of,
@@ -22,11 +20,10 @@ from fusedet.graph.editing import (
     sole_consumer,
     tidy,
 )
-from fusedet.graph.exporting import evaluate, export_model
+from fusedet.graph.passes.tuned.equivalence import RESHAPING, agree
 from fusedet.ops.deformable_attention import CHANNEL_MULTIPLE, DEFORMABLE_ATTENTION, MAX_LEVELS
 
-_RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-_REARRANGING = (*_RESHAPING, "Transpose", "Split", "Slice")
+_REARRANGING = (*RESHAPING, "Transpose", "Split", "Slice")
 
 
 def fuse_deformable_attention(graph: gs.Graph) -> None:
@@ -34,11 +31,6 @@ def fuse_deformable_attention(graph: gs.Graph) -> None:
     for total in nodes_of(graph, "ReduceSum"):
         _fuse(graph, total)
     tidy(graph)
-    if not nodes_of(graph, DEFORMABLE_ATTENTION.name):
-        raise ModelError(
-            "It has no deformable attention that the plugin can compute. "
-            "Leave out --use-plugin DeformableAttention."
-        )
 
 
 def _fuse(graph: gs.Graph, total: gs.Node) -> None:
@@ -67,7 +59,7 @@ def _fuse(graph: gs.Graph, total: gs.Node) -> None:
     sizes: dict[str, Any] = {"levels": np.ravel(levels).tolist(), "heads": heads}
     inputs = [by_head, weights, grid]
     add_custom_node(graph, DEFORMABLE_ATTENTION, inputs, [fused], **sizes, channels=channels)
-    if _agree(graph, [values, weights, *grids], fused, result):
+    if agree(graph, [values, weights, *grids], fused, result):
         redirect(graph, result, fused)
 
 
@@ -75,7 +67,7 @@ def _samplers(samples: gs.Tensor) -> list[gs.Node]:
     """The GridSample nodes whose results are joined into `samples`, in the order of joining."""
     if node := producer(samples, "GridSample"):
         return [node]
-    if node := producer(samples, *_RESHAPING):
+    if node := producer(samples, *RESHAPING):
         return _samplers(node.inputs[0])
     node = producer(samples, "Concat")
     parts = [_samplers(each) for each in node.inputs] if node else []
@@ -89,23 +81,3 @@ def _source(tensor: gs.Tensor, leading: list[int], width: int) -> gs.Tensor | No
         if list(tensor.shape[:2]) == leading and np.prod(tensor.shape[2:]) == width:
             return tensor
     return None
-
-
-def _agree(graph: gs.Graph, inputs: list[gs.Tensor], ours: gs.Tensor, theirs: gs.Tensor) -> bool:
-    """Exports arrange their tensors in many ways, so this compares results on random inputs."""
-    part = graph.copy()
-    tensors = part.tensors()
-    part.inputs = list({each.name: tensors[each.name] for each in inputs}.values())
-    if any(isinstance(each, gs.Constant) for each in part.inputs):
-        return False
-    for tensor in part.inputs:
-        tensor.inputs.clear()
-        tensor.dtype = np.dtype(np.float32)
-    part.outputs = [tensors[ours.name], tensors[theirs.name]]
-    if any(graph.inputs[0].name == e.name for n in ancestors(part.outputs) for e in n.inputs):
-        return False
-    tidy(part)
-    random = np.random.default_rng(0)
-    feeds = {each.name: random.uniform(-1.2, 1.2, each.shape).astype("f4") for each in part.inputs}
-    actual, expected = evaluate(export_model(part), feeds)
-    return np.allclose(actual, expected, atol=1e-4)
