@@ -118,6 +118,22 @@ def test_stem(device, random, channels, size):
     np.testing.assert_allclose(result.values, expected, atol=6e-3, rtol=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("channels", "size"), [(64, (16, 32)), (16, (35, 70)), (80, (6, 17)), (16, (1, 1))]
+)
+def test_resnet_stem(device, random, channels, size):
+    pixels = random.integers(0, 256, (2, *size, 4), np.uint8)
+    pixels[..., 3] = 0
+    weights, bias = halves(random, channels, 3, 7, 7) / 4, halves(random, channels)
+    mean, std = np.array([0.485, 0.2, 0.9]), np.array([0.229, 0.5, 0.3])
+    planes = ((pixels[..., :3] / 255 - mean) / std).transpose(0, 3, 1, 2)
+    expected = references.max_pool(references.convolve(planes, weights, bias, 2).clip(0))
+    result = unwritten(*expected.shape)
+    attributes = {"mean": mean, "std": std, "weights": weights, "bias": bias}
+    device.run("ResNetStem_TRT", [pixels.view(np.int32)[..., 0].copy()], [result], **attributes)
+    np.testing.assert_allclose(result.values, expected, atol=6e-3, rtol=2e-3)
+
+
 def test_weights_of_the_wrong_size_are_refused(device):
     attributes = {"out_shape": (8, 1, 1), "weights": np.zeros(5), "bias": np.zeros(8)}
     with pytest.raises(GpuError, match="wrong size"):

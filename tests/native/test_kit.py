@@ -36,6 +36,7 @@ def test_each_kernel_matches_its_reference(device, examples, name):
         "Reciprocal_TRT": ["float16", "float32", "float64"],
         "SigmoidMul_TRT": ["float16", "float32", "feature map"],
         "PixelStem_TRT": ["int32"],
+        "ResNetStem_TRT": ["int32"],
         "DeformableAttention_TRT": ["float16", "float32"],
         "MultiHeadAttention_TRT": ["float16"],
     }

@@ -28,6 +28,11 @@ def convolve(x, weights, bias, stride=1, depthwise=False):
     return np.einsum("nchwyx,ocyx->nohw", windows, weights, optimize=True) + bias[:, None, None]
 
 
+def max_pool(x):
+    """3 x 3 with a stride of 2, for values that are not negative."""
+    return _windows(x, 3)[:, :, ::2, ::2].max(axis=(4, 5))
+
+
 def iou(box, others):
     """Of corners."""
     sides = np.minimum(box[2:4], others[:, 2:4]) - np.maximum(box[:2], others[:, :2])

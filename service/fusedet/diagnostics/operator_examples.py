@@ -21,6 +21,7 @@ from fusedet.ops.fused_conv import FUSED_CONV
 from fusedet.ops.multi_head_attention import MULTI_HEAD_ATTENTION
 from fusedet.ops.operator import DOMAIN
 from fusedet.ops.passing_anchors import PASSING_ANCHORS
+from fusedet.ops.resnet_stem import RESNET_STEM
 from fusedet.ops.task_heads import EXTRAS_HEAD, ORIENTED_HEAD
 from fusedet.ops.tiled_conv import TILED_CONV
 from fusedet.repository.models import Model
@@ -77,11 +78,14 @@ def _beyond_the_sample(head: Case) -> dict[str, list[Case]]:
     sampling = {"levels": [6, 8, 4, 3, 4, 2], "heads": 2, "channels": 16}
     sampled = [noise(3, 60, 2, 16), noise(6, 1, 50, 6), noise(6, 50, 6, 2)]
     tokens = [noise(3, count, 64) for count in (50, 70, 70)]
+    stem = [random.integers(1 << 24, size=(2, 37, 50), dtype=np.int32), noise(64, 3, 7, 7) / 9]
+    levels = {"mean": [0.5, 0.4, 0.3], "std": [0.2, 0.3, 0.25]}
     return {
         EXTRAS_HEAD.name: [Case([*with_branch(51), *head.inputs[count:]], keypoints)],
         ORIENTED_HEAD.name: [Case([*with_branch(1), conf, class_mask], angles)],
         DEFORMABLE_ATTENTION.name: [Case(sampled, sampling)],
         MULTI_HEAD_ATTENTION.name: [Case(tokens, {"heads": 2, "scale": 1.0})],
+        RESNET_STEM.name: [Case([*stem, noise(64)], levels)],
     }
 
 

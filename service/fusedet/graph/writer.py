@@ -33,9 +33,9 @@ class Writer:
         self._nodes.append(helper.make_node(kind, read, names, **attributes))
         return names[0] if outputs == 1 else names
 
-    def custom(self, operator: Operator, *inputs: str, **attributes: Any) -> str:
-        identity = {"plugin_namespace": DOMAIN, "plugin_version": operator.version}
-        return self.op(operator.name, *inputs, domain=DOMAIN, **identity, **attributes)
+    def custom(self, operator: Operator, *inputs: Any, **attributes: Any) -> str:
+        attributes |= {"plugin_namespace": DOMAIN, "plugin_version": operator.version}
+        return self.op(operator.name, *inputs, domain=DOMAIN, **attributes)
 
     def split(self, x: str, sizes: list[int], axis: int = 1) -> list[str]:
         if self._opset < 13:

@@ -8,6 +8,7 @@ from fusedet.ops.multi_head_attention import MULTI_HEAD_ATTENTION
 from fusedet.ops.passing_anchors import PASSING_ANCHORS
 from fusedet.ops.pixel_attention import PIXEL_ATTENTION
 from fusedet.ops.pixel_stem import PIXEL_STEM
+from fusedet.ops.resnet_stem import RESNET_STEM
 from fusedet.ops.task_heads import EXTRAS_HEAD, ORIENTED_HEAD
 from fusedet.ops.tiled_conv import TILED_CONV
 
@@ -26,6 +27,7 @@ OPERATORS = {
         ORIENTED_HEAD,
         DEFORMABLE_ATTENTION,
         MULTI_HEAD_ATTENTION,
+        RESNET_STEM,
     )
 }
 BUILT_IN_VERSIONS = {name: operator.version for name, operator in OPERATORS.items()}

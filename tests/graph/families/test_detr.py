@@ -6,7 +6,6 @@ import pytest
 from fusedet import Detector
 from fusedet.builder.plan import build_plan
 from fusedet.core.errors import ModelError
-from fusedet.graph.exporting import evaluate
 from fusedet.graph.for_tensorrt import for_tensorrt, tensor_precisions
 from fusedet.graph.optimize import optimize, stored_spec
 from fusedet.repository.models import open_for_folder, open_model, save_in_folder
@@ -93,16 +92,19 @@ def test_an_optimised_file_has_a_format_that_earlier_releases_refuse(optimized):
     assert (spec.format_version, spec.recipe) == (2, "native")
 
 
-def test_tuned_fuses_every_attention_and_gives_the_same(optimized):
+def test_tuned_fuses_every_attention_and_gives_the_same():
     tuned = optimize(detr().source, "tuned", (128, 160), options=detr().graph_options)
     precisions = tensor_precisions(typed := for_tensorrt(tuned.model, "fp16"))
     fused = [node for node in typed.graph.node if node.op_type == "MultiHeadAttention_TRT"]
     assert [precisions[node.output[0]] for node in fused] == ["fp16"] * 18
-    feeds = optimized.spec.layout.sample_feeds()
-    ours, theirs = (evaluate(e.model, feeds, ["boxes", "scores"]) for e in (tuned, optimized))
-    assert tuned.spec.recipe == "tuned" and np.ptp(theirs[0]) > 50
-    for actual, expected in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(actual, expected, atol=1e-3)
+    assert "ResNetStem_TRT" in tuned.spec.plugins
+    found = []
+    for recipe in "tuned", "native":
+        with Detector(detr().name, backend="cpu", imgsz=(203, 150), recipe=recipe) as detector:
+            found.append(detector.detect(bus(), conf=0.5))
+    assert found[0].class_ids.tolist() == found[1].class_ids.tolist() and len(found[0]) > 3
+    np.testing.assert_allclose(found[0].boxes, found[1].boxes, atol=0.02)
+    np.testing.assert_allclose(found[0].confidences, found[1].confidences, atol=1e-4)
 
 
 def test_tensorrt_rtx_builds_it_in_fp16_with_fp32_boxes(optimized):

@@ -75,7 +75,9 @@ inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
   return out;
 }
 
-inline float __shfl_xor_sync(unsigned, float value, int mask) {
-  const auto* lanes = emulation::exchangeInWarp({{__float_as_uint(value)}});
-  return reinterpret_cast<const float&>(lanes[threadIdx.x % 32 ^ mask].words[0]);
+inline uint32_t __shfl_sync(unsigned, uint32_t value, int lane) { return emulation::exchangeInWarp({{value}})[lane].words[0]; }
+
+inline float __shfl_xor_sync(unsigned lanes, float value, int mask) {
+  const uint32_t bits = __shfl_sync(lanes, __float_as_uint(value), threadIdx.x % 32 ^ mask);
+  return reinterpret_cast<const float&>(bits);
 }

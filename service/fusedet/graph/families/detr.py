@@ -16,6 +16,7 @@ from fusedet.graph.families.base import Converted, ModelFamily, ModelSource
 from fusedet.graph.network import Network
 from fusedet.graph.writer import Writer
 from fusedet.ops.multi_head_attention import HEAD_DEPTH, MULTI_HEAD_ATTENTION
+from fusedet.ops.resnet_stem import RESNET_STEM
 from fusedet.repository.weights import Weights, read_weights
 from fusedet.spec.detector_io import DetectorIO
 from fusedet.spec.model import UNUSED_LABEL
@@ -66,20 +67,21 @@ def assemble_detr(weights: Weights, image_size: tuple[int, int] | None, is_tuned
     outputs = {"boxes": detr.boxes(hidden, width, height), "scores": detr.scores(hidden)}
     renamed.require_all_taken("detr")
 
-    model = detr.writer.model(
-        {"images": [BATCH, 3, height, width]}, dict.fromkeys(outputs.values())
-    )
-    graph = gs.import_onnx(onnx.shape_inference.infer_shapes(model))
-    for output, name in zip(graph.outputs, outputs, strict=True):
-        output.name = name
     layout = DetectorIO(
         height=height,
         width=width,
         classes=detr.classes,
         candidates=detr.queries,
+        pixels="packed" if is_tuned else "planes",
         stretches=True,
         unused_label=UNUSED_LABEL,
     )
+    images = layout.inputs()["images"]
+    model = detr.writer.model({"images": [BATCH, *images.shape]}, dict.fromkeys(outputs.values()))
+    graph = gs.import_onnx(onnx.shape_inference.infer_shapes(model))
+    graph.inputs[0].dtype = np.dtype(images.dtype)
+    for output, name in zip(graph.outputs, outputs, strict=True):
+        output.name = name
     return Network(graph, layout, NmsParams(), rows=detr.queries)
 
 
@@ -105,20 +107,15 @@ class _Assembler:
     """Adds DETR's layers to a `Writer`. The methods take and return the names of tensors."""
 
     def __init__(self, weights: Weights, is_tuned: bool) -> None:
-        self.writer, self._weights = Writer(), weights
+        self.writer, self._weights, self._is_tuned = Writer(), weights, is_tuned
         self._op: Callable[..., Any] = self.writer.op
         self.width = self._count("input_projection.bias")
         self.queries = self._count("query_position_embeddings.weight") // self.width
         self.classes = self._count("class_labels_classifier.bias") - 1
-        self._fuses = is_tuned and self.width == _HEADS * HEAD_DEPTH
 
     def backbone(self, images: str) -> str:
         """A ResNet of bottleneck blocks, projected to [batch, positions, width]."""
-        imagenet, op = Preprocessing(), self._op
-        mean, std = (np.reshape(each, (1, 3, 1, 1)) for each in (imagenet.mean, imagenet.std))
-        x = op("Mul", op("Sub", images, mean), 1 / std)
-        x = op("Relu", self._convolve(x, "backbone.conv1", "backbone.bn1", (3, 64), 7, 2))
-        x, channels = op("MaxPool", x, **conv_window(3, 2)), 64
+        op, x, channels = self._op, self._stem(images), 64
         for stage in range(4):
             for index, name in enumerate(self._layers(f"backbone.layer{stage + 1}", "conv1")):
                 stride = 2 if stage and not index else 1
@@ -174,6 +171,16 @@ class _Assembler:
         is_best = op("Equal", op("Cast", best, to=onnx.TensorProto.FLOAT), numbers)
         return op("Where", is_best, objects, 0.0)
 
+    def _stem(self, images: str) -> str:
+        imagenet, op = Preprocessing(), self._op
+        weights = self._folded("backbone.conv1", "backbone.bn1", (3, 64), 7)
+        if self._is_tuned:
+            levels = {"mean": imagenet.mean, "std": imagenet.std}
+            return self.writer.custom(RESNET_STEM, images, *weights, **levels)
+        mean, std = (np.reshape(each, (1, 3, 1, 1)) for each in (imagenet.mean, imagenet.std))
+        x = op("Conv", op("Mul", op("Sub", images, mean), 1 / std), *weights, **conv_window(7, 2))
+        return op("MaxPool", op("Relu", x), **conv_window(3, 2))
+
     def _bottleneck(self, x: str, name: str, channels: int, inner: int, stride: int) -> str:
         op, y = self._op, x
         shapes = ((channels, inner), 1, 1), ((inner, inner), 3, stride), ((inner, 4 * inner), 1, 1)
@@ -188,11 +195,16 @@ class _Assembler:
     def _convolve(
         self, x: str, conv: str, norm: str, channels: tuple[int, int], size: int, stride: int
     ) -> str:
-        """Adds a convolution with its batch norm folded in."""
+        weights = self._folded(conv, norm, channels, size)
+        return self._op("Conv", x, *weights, **conv_window(size, stride))
+
+    def _folded(
+        self, conv: str, norm: str, channels: tuple[int, int], size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A convolution's kernels and bias, with its batch norm folded in."""
         kernels = self._weights.take(f"{conv}.weight", channels[1], channels[0], size, size)
         scale, shift = batch_norm_factors(self._weights, norm, channels[1])
-        folded = kernels * scale[:, None, None, None]
-        return self._op("Conv", x, folded, shift, **conv_window(size, stride))
+        return kernels * scale[:, None, None, None], shift
 
     def _attend(self, x: str, name: str, queries: str, keys: str, values: str) -> str:
         # Scaled before the product, which keeps it within FP16's range.
@@ -206,7 +218,7 @@ class _Assembler:
 
     def _mix(self, queries: str, keys: str, values: str) -> str:
         op, depth = self._op, self.width // _HEADS
-        if self._fuses:
+        if self._is_tuned and depth == HEAD_DEPTH:
             inputs = queries, keys, values
             return self.writer.custom(MULTI_HEAD_ATTENTION, *inputs, heads=_HEADS, scale=1.0)
 
