@@ -96,8 +96,7 @@ class _Batcher:
             # One large product, where [tokens, 1, width] would be thousands of tiny ones.
             if rank > 2 and first > 1:
                 self._run_apart(node, self._reshaped(node.inputs[0], [-1, shapes[0][-1]]))
-            if rank <= 2 or first > 1:
-                return
+            return
         is_aligned = all(
             len(shape) == rank and shape[:1] in ([], [first])
             if values_of(each) is None
