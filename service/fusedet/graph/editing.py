@@ -12,6 +12,7 @@ import onnx_graphsurgeon as gs
 from fusedet.ops.operator import DOMAIN, Definition, Operator
 
 BATCH = "batch"
+RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")  # These move no values.
 _numbers = count()
 
 
@@ -101,7 +102,7 @@ def add_custom_node(
     """Adds a custom node that replaces the current producers of `outputs`."""
     for output in outputs:
         output.inputs.clear()
-    attributes |= {"plugin_namespace": DOMAIN, "plugin_version": operator.version}
+    attributes |= operator.plugin_id
     name = fresh_name(operator.name)
     graph.nodes.append(
         gs.Node(operator.name, name, attributes, list(inputs), list(outputs), domain=DOMAIN)

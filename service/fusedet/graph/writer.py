@@ -34,7 +34,7 @@ class Writer:
         return names[0] if outputs == 1 else names
 
     def custom(self, operator: Operator, *inputs: Any, **attributes: Any) -> str:
-        attributes |= {"plugin_namespace": DOMAIN, "plugin_version": operator.version}
+        attributes |= operator.plugin_id
         return self.op(operator.name, *inputs, domain=DOMAIN, **attributes)
 
     def split(self, x: str, sizes: list[int], axis: int = 1) -> list[str]:

@@ -61,6 +61,11 @@ class Operator:
     fp32_inputs: tuple[int, ...] = ()
     elementwise: bool = False
 
+    @property
+    def plugin_id(self) -> dict[str, str]:
+        """The attributes of a node by which TensorRT's parser finds the plugin."""
+        return {"plugin_namespace": DOMAIN, "plugin_version": self.version}
+
 
 # Each function below returns lines of a `Definition` body that compute the tensor `name`.
 def _constant(name: str, kind: str, values: Sequence[float]) -> str:

@@ -11,12 +11,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from fusedet.graph.editing import BATCH, add_node, constant, fresh_name, tidy, values_of
+from fusedet.graph.editing import BATCH, RESHAPING, add_node, constant, fresh_name, tidy, values_of
 
 _BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "Sum", "Mean", "PRelu"}
 _BROADCASTING |= {"Where", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 _BROADCASTING |= {"And", "Or", "Xor", "MatMul"}
-_RESHAPING = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 _REDUCING = {f"Reduce{kind}" for kind in ("Max", "Min", "Mean", "Sum", "Prod", "L2")}
 # Each one's default axis, and how many of its inputs are data (None for all).
 _ALONG_AN_AXIS: dict[str, tuple[int, int | None]] = {
@@ -56,7 +55,7 @@ class _Batcher:
         self._batch = add_node(graph, "Slice", [sizes, constant([0]), constant([1])])
         self.rules: dict[str, Callable[[gs.Node], None]] = {
             **dict.fromkeys(_BROADCASTING, self._broadcast),
-            **dict.fromkeys(_RESHAPING, self._reshape),
+            **dict.fromkeys(RESHAPING, self._reshape),
             **dict.fromkeys(_REDUCING, self._reduce),
             **dict.fromkeys(_ALONG_AN_AXIS, self._along_axis),
             "Expand": self._expand,

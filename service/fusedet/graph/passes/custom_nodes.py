@@ -35,7 +35,7 @@ def adopt_custom_nodes(model: onnx.ModelProto) -> None:
             continue
         attributes = attributes_of(node)
         _check_node(operator, attributes, len(node.input))
-        attributes |= {"plugin_namespace": DOMAIN, "plugin_version": operator.version}
+        attributes |= operator.plugin_id
         node.CopyFrom(
             onnx.helper.make_node(
                 node.op_type, node.input, node.output, node.name, domain=DOMAIN, **attributes

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from fusedet.graph.editing import add_node, ancestors, constant, producer, tidy
+from fusedet.graph.editing import RESHAPING, add_node, ancestors, constant, producer, tidy
 from fusedet.spec.detr import DetrSettings
 
-_REARRANGING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Concat", "Gather")
+_REARRANGING = (*RESHAPING, "Concat", "Gather")
 
 
 class Head(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from fusedet.graph.editing import (
+    RESHAPING,
     add_custom_node,
     add_node,
     constant,
@@ -20,7 +21,7 @@ from fusedet.graph.editing import (
     sole_consumer,
     tidy,
 )
-from fusedet.graph.passes.tuned.equivalence import RESHAPING, agree
+from fusedet.graph.passes.tuned.equivalence import agree
 from fusedet.ops.deformable_attention import CHANNEL_MULTIPLE, DEFORMABLE_ATTENTION, MAX_LEVELS
 
 _REARRANGING = (*RESHAPING, "Transpose", "Split", "Slice")

@@ -6,8 +6,6 @@ import onnx_graphsurgeon as gs
 from fusedet.graph.editing import ancestors, tidy
 from fusedet.graph.exporting import evaluate, export_model
 
-RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-
 
 def agree(graph: gs.Graph, inputs: list[gs.Tensor], ours: gs.Tensor, theirs: gs.Tensor) -> bool:
     """Whether the two tensors of a frozen graph are equal when `inputs` are random."""

@@ -8,6 +8,7 @@ import math
 import onnx_graphsurgeon as gs
 
 from fusedet.graph.editing import (
+    RESHAPING,
     add_custom_node,
     add_node,
     constant,
@@ -19,7 +20,7 @@ from fusedet.graph.editing import (
     tidy,
     values_of,
 )
-from fusedet.graph.passes.tuned.equivalence import RESHAPING, agree
+from fusedet.graph.passes.tuned.equivalence import agree
 from fusedet.ops.multi_head_attention import HEAD_DEPTH, MULTI_HEAD_ATTENTION
 
 _REARRANGING = (*RESHAPING, "Transpose")
