@@ -75,12 +75,20 @@ def optimized(script, name, recipe="native"):
     return optimize(model.source, recipe, model.image_size, options=model.graph_options)
 
 
-@pytest.mark.parametrize(("script", "name"), DETRS)
+@pytest.mark.parametrize(("script", "name"), [each for each in DETRS if each[0] != "rf_detr"])
 def test_each_familys_attention_fuses(script, name):
     nodes = {node.op_type for node in optimized(script, name, "tuned").model.graph.node}
     assert {"DeformableAttention_TRT", "MultiHeadAttention_TRT"} < nodes
     assert "GridSample" not in nodes
     path = made(script) / name
+    assert_same(path, path.with_suffix(".npy"), recipe="tuned")
+
+
+def test_rf_detr_is_left_to_tensorrt():
+    tuned, native = (optimized("rf_detr", "static.onnx", each) for each in ("tuned", "native"))
+    ours, theirs = ([node.op_type for node in each.model.graph.node] for each in (tuned, native))
+    assert ours == theirs and "GridSample" in ours
+    path = made("rf_detr") / "static.onnx"
     assert_same(path, path.with_suffix(".npy"), recipe="tuned")
 
 

@@ -151,7 +151,8 @@ def _convert(source: ModelSource, form: _Form, recipe: Recipe) -> Converted:
         detr_head.end_in_boxes_and_scores(graph, head, height, width)
     with changes.by("Normalise the image", graph):
         _normalise(graph, export.settings)
-    if recipe == "tuned":
+    # TensorRT 8.6 cannot compile the first layer of RF-DETR's decoder once it ends in a plugin.
+    if recipe == "tuned" and form is not _ROBOFLOW:
         tune_transformer(graph, changes)
     _, queries, classes = graph.outputs[1].shape
     if not (dynamic := with_dynamic_batch(graph, ranks_rows=True)):
