@@ -13,7 +13,8 @@ _Given = TypeVar("_Given")
 _Made = TypeVar("_Made")
 _MAX_CHUNK_BYTES = 48 << 20
 # NVDEC runs only one frame ahead, so it idles while a long chunk is being tracked and written.
-_GPU_FRAME_WEIGHT = 6
+# With shorter chunks than this gives, a slow core cannot keep up with the calls to the model.
+_GPU_FRAME_WEIGHT = 3
 
 
 def in_chunks(
