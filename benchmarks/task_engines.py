@@ -1,5 +1,6 @@
 """Builds and times the engines of `benchmarks.tasks`. Each function has a process to itself."""
 
+import sys
 from pathlib import Path
 
 from benchmarks import engines
@@ -40,6 +41,7 @@ def keep_stock(model: Model, options: BuildOptions, output: Path) -> Path:
     path = output / f"stock-{'-'.join(map(str, parts))}.plan"
     with build_lock(path):  # Two of the models may have one source.
         if not path.exists():
+            print(f"Building {path}. This can take ten minutes or more.", file=sys.stderr)
             read = optimize(model.source, "native", model.image_size, options=model.graph_options)
             if read.spec.layout.stretches:
                 write_atomically(path, build_stock_transformer(model, options))
